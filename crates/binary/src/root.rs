@@ -1,0 +1,48 @@
+//! Opening files as another process sees them.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// The top of a file system as some process sees it: `/`, a container's root or a sysroot.
+///
+/// Whoever owns that process controls what lies below, so no path or symbolic link leads out of
+/// it, and only regular files are opened.
+#[derive(Debug)]
+pub struct Root(OwnedFd);
+
+impl Root {
+    /// Holds `folder` open, so that it stays usable after its process has exited.
+    pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(rustix::fs::open(folder.as_ref(), LOOK_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
+    /// Opens the regular file at `path` below this root, for reading.
+    pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let find =
+            || rustix::fs::openat2(&self.0, path.as_ref(), LOOK_ONLY, Mode::empty(), resolve);
+        // The kernel asks for a retry when a rename races with a `..` in the path.
+        let found = (0..8).map(|_| find()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+        reopen_regular(&found.unwrap_or(Err(Errno::AGAIN))?)
+    }
+
+    /// Opens a regular file in unspool's own view. Links are followed, those in `/proc` too.
+    pub fn open_own(path: impl AsRef<Path>) -> io::Result<File> {
+        reopen_regular(&rustix::fs::open(path.as_ref(), LOOK_ONLY, Mode::empty())?)
+    }
+}
+
+/// Opening a FIFO blocks and opening a device can act on it, so the type is checked first.
+fn reopen_regular(found: &OwnedFd) -> io::Result<File> {
+    if FileType::from_raw_mode(rustix::fs::fstat(found)?.st_mode) != FileType::RegularFile {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+    }
+    File::open(format!("/proc/self/fd/{}", found.as_raw_fd()))
+}

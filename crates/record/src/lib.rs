@@ -1,0 +1,3 @@
+//! The pipeline from a sampler to a profile.
+//!
+//! Internal to unspool: this API changes without notice.

@@ -1,0 +1,11 @@
+//! A process, live or in a core file: threads, registers, mappings and memory.
+//!
+//! Internal to unspool: this API changes without notice.
+
+mod mapping;
+mod memory;
+mod registers;
+
+pub use mapping::{Backing, FileId, Mapping};
+pub use memory::Memory;
+pub use registers::Registers;

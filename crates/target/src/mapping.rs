@@ -1,0 +1,48 @@
+//! A range of a process's address space, and what backs it.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use unspool_binary::{FileOffset, ProcessAddress};
+
+/// A file as the kernel identifies it in `/proc/PID/maps` and in perf's records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileId {
+    /// The device's major and minor numbers. On btrfs and overlayfs, `stat` gives others.
+    pub device: (u32, u32),
+    /// The inode number.
+    pub inode: u64,
+}
+
+/// What a mapping's contents come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// A file.
+    File {
+        /// Its path as the process sees it, without the kernel's ` (deleted)`.
+        path: PathBuf,
+        /// Which file it is. A core does not say.
+        id: Option<FileId>,
+        /// Where in the file the mapping starts.
+        offset: FileOffset,
+    },
+    /// The code that the kernel maps into every process.
+    Vdso,
+    /// No file: a stack, a heap or generated code.
+    Anonymous,
+}
+
+/// A range of addresses with one set of permissions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// The addresses that it covers.
+    pub range: Range<ProcessAddress>,
+    /// Whether the process can read it.
+    pub readable: bool,
+    /// Whether the process can write to it.
+    pub writable: bool,
+    /// Whether the process can run it.
+    pub executable: bool,
+    /// What its contents come from.
+    pub backing: Backing,
+}

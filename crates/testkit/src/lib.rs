@@ -1,0 +1,11 @@
+//! Builds and runs the programs that tests examine.
+//!
+//! Internal to unspool: this API changes without notice.
+//!
+//! Everything here panics with the cause, so a test that lacks a tool fails and says which.
+
+mod running;
+mod scratch;
+
+pub use running::Running;
+pub use scratch::{Scratch, workloads};

@@ -1,0 +1,47 @@
+//! A program that runs beside a test.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+/// A child process, which is killed when this is dropped.
+pub struct Running {
+    /// The process.
+    pub child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Running {
+    /// Starts `command`.
+    pub fn new(mut command: Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().expect("cannot start the program");
+        let output = BufReader::new(child.stdout.take().expect("standard output is piped"));
+        Self { child, output }
+    }
+
+    /// Starts `command` and waits until it prints `ready`.
+    #[track_caller]
+    pub fn until_ready(command: Command) -> Self {
+        let mut running = Self::new(command);
+        assert_eq!(running.line(), "ready", "the program did not get ready");
+        running
+    }
+
+    /// Its process ID.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The next line that it prints. Empty once it has ended.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.output.read_line(&mut line).expect("cannot read the program's output");
+        line.trim_end().to_owned()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
