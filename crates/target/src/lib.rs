@@ -2,10 +2,12 @@
 //!
 //! Internal to unspool: this API changes without notice.
 
+mod live;
 mod mapping;
 mod memory;
 mod registers;
 
+pub use live::{LiveMemory, Process, open_mapped_file, own_vdso};
 pub use mapping::{Backing, FileId, Mapping};
 pub use memory::Memory;
 pub use registers::Registers;

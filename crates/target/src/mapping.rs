@@ -1,6 +1,8 @@
 //! A range of a process's address space, and what backs it.
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use unspool_binary::{FileOffset, ProcessAddress};
@@ -32,6 +34,20 @@ pub enum Backing {
     Anonymous,
 }
 
+impl Backing {
+    /// Interprets a mapping's name as `/proc/PID/maps`, a core or a perf record spells it.
+    pub fn from_kernel_name(name: &[u8], id: Option<FileId>, offset: FileOffset) -> Self {
+        match name.strip_suffix(b" (deleted)").unwrap_or(name) {
+            b"[vdso]" => Self::Vdso,
+            // The kernel's names for private, shared, huge and System V anonymous memory.
+            b"//anon" | b"/dev/zero" | b"/anon_hugepage" => Self::Anonymous,
+            [b'/', b'S', b'Y', b'S', b'V', key @ ..] if key.len() == 8 => Self::Anonymous,
+            path @ [b'/', ..] => Self::File { path: OsStr::from_bytes(path).into(), id, offset },
+            _ => Self::Anonymous,
+        }
+    }
+}
+
 /// A range of addresses with one set of permissions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
@@ -45,4 +61,11 @@ pub struct Mapping {
     pub executable: bool,
     /// What its contents come from.
     pub backing: Backing,
+}
+
+impl Mapping {
+    /// How many bytes it covers.
+    pub fn size(&self) -> u64 {
+        self.range.end.0.saturating_sub(self.range.start.0)
+    }
 }

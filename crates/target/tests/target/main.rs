@@ -1,0 +1,3 @@
+//! Live processes and cores, made by the real kernel.
+
+mod process;
