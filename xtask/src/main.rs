@@ -1,3 +1,49 @@
-//! Development commands.
+//! Development commands, one module each. They call ordinary tools, and install those that are missing.
 
-fn main() {}
+mod bench;
+mod cache;
+mod cargo;
+mod demo;
+mod install;
+mod lint;
+mod packages;
+mod shell;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo           build, and profile a bundled program
+  test [FILTER]  lint and test; with FILTER, only the tests whose names contain it
+  lint           only lint
+  setup          only install what the tests need, so that `cargo test` works
+  bench [NAME]   run the benchmarks, or one of them";
+
+fn dispatch(arguments: &[&str]) -> Result<ExitCode> {
+    match arguments {
+        ["-h" | "--help" | "help"] | [_, "-h" | "--help"] => println!("{USAGE}"),
+        ["demo"] => demo::run()?,
+        ["test"] => return test::run(None),
+        ["test", filter] => return test::run(Some(filter)),
+        ["lint"] => lint::run()?,
+        ["setup"] => install::for_tests()?,
+        ["bench"] => bench::run(None)?,
+        ["bench", name] => bench::run(Some(name))?,
+        [] => bail!("name a command\n\n{USAGE}"),
+        _ => bail!("cannot understand `{}`\n\n{USAGE}", arguments.join(" ")),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    dispatch(&arguments).unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::from(2)
+    })
+}

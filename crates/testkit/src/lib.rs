@@ -4,8 +4,11 @@
 //!
 //! Everything here panics with the cause, so a test that lacks a tool fails and says which.
 
+mod cache;
 mod running;
 mod scratch;
+mod tools;
 
 pub use running::Running;
 pub use scratch::{Scratch, workloads};
+pub use tools::environment;

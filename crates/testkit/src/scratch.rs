@@ -6,6 +6,8 @@ use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
 use crate::Running;
+use crate::cache::dev_cache;
+use crate::tools::search_path;
 
 /// The folder of test programs, which shell commands know as `$W`.
 pub fn workloads() -> PathBuf {
@@ -44,6 +46,8 @@ impl Scratch {
         let mut command = Command::new("bash");
         command.args(["-o", "pipefail", "-c", script]).current_dir(self.0.path());
         command.env("W", workloads()).env("XDG_CACHE_HOME", self.path(".cache"));
+        command.env("PATH", search_path()).env("GOCACHE", dev_cache().join("go-build"));
+        command.env("GOTOOLCHAIN", "local").env("UNSPOOL_DEV_CACHE", dev_cache());
         command.env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
         command
     }

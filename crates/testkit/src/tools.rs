@@ -1,0 +1,22 @@
+//! The tools that `cargo xtask test` installs outside the system's folders.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::cache::dev_cache;
+
+/// The folder of the environment called `name` in `xtask/src/packages.rs`.
+#[track_caller]
+pub fn environment(name: &str) -> PathBuf {
+    let folder = dev_cache().join(name);
+    assert!(folder.is_dir(), "{} is missing: run `cargo xtask setup`", folder.display());
+    folder
+}
+
+/// The `PATH` of a test's commands: the default Go, then the test's own.
+pub(crate) fn search_path() -> OsString {
+    let mut path = dev_cache().join("go/bin").into_os_string();
+    path.push(":");
+    path.push(std::env::var_os("PATH").unwrap_or_default());
+    path
+}

@@ -1,0 +1,30 @@
+//! What must be installed, as plain lists.
+
+/// Debian packages that building unspool needs.
+pub const BUILD: &[&str] = &["clang", "g++", "libelf-dev", "make", "pkg-config", "zlib1g-dev"];
+
+/// Debian packages that the tests need as well.
+#[rustfmt::skip]
+pub const TEST: &[&str] = &[
+    "binutils",
+    "debuginfod",
+    "elfutils",
+    "gcc",
+    "gdb",
+    "libc6-dbg",
+    "lld",
+    "llvm",
+    "lz4",
+    "musl-tools",
+    "util-linux",
+    "xz-utils",
+    "zstd",
+];
+
+/// Environments from conda-forge that the tests need: a name, and its packages.
+///
+/// A test finds one with `unspool_testkit::environment(NAME)`. `go` is also on its `PATH`.
+#[rustfmt::skip]
+pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    ("go", &["go-nocgo=1.26"]),
+];
