@@ -1,3 +1,36 @@
 //! The profile model, its file formats and the viewer.
 //!
 //! Internal to unspool: this API changes without notice.
+//!
+//! ```
+//! use std::time::Duration;
+//! use unspool_profile::{Format, Frame, Profile, Thread};
+//!
+//! let mut profile = Profile::sampled(Duration::from_millis(2));
+//! let libc = profile.add_module("/usr/lib/libc.so.6", None);
+//! let frames = [
+//!     profile.add_frame(Frame::named("main")),
+//!     profile.add_frame(Frame { module: Some(libc), address: Some(0x2a0), ..Frame::default() }),
+//! ];
+//! let stack = profile.add_stack(frames, Some("too deep"));
+//! let labels = profile.add_thread(Thread { pid: 7, tid: 7, process: "app", name: "app" }, []);
+//! profile.add_sample(stack, labels, &[3]);
+//!
+//! let mut text = Vec::new();
+//! Format::Folded.write(&profile, profile.default_metric, &mut text).unwrap();
+//! assert_eq!(text, b"[incomplete: too deep];main;libc.so.6+0x2a0 3\n");
+//! ```
+
+mod analysis;
+mod format;
+mod model;
+mod output;
+pub mod text;
+
+pub use analysis::{Completeness, FunctionCost, Top};
+pub use format::Format;
+pub use model::{
+    Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, Sample, Sampling, StackId,
+    Thread, Timeline, Unit, label,
+};
+pub use output::{Destination, Output, OutputError};

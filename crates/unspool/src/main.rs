@@ -1,6 +1,8 @@
 //! The `unspool` command: parse, call, print.
 
 mod log;
+#[allow(dead_code, reason = "each command uses a part of it")]
+mod output;
 
 use std::process::ExitCode;
 

@@ -1,0 +1,114 @@
+//! One entry of a stack, and the file that its code came from.
+
+use super::{ModuleId, StringId};
+
+/// What sort of code a frame runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// Compiled code in user space.
+    #[default]
+    Native,
+    /// The kernel or one of its modules.
+    Kernel,
+    /// Go.
+    Go,
+    /// A Python function.
+    Python,
+    /// A Lua function.
+    Lua,
+    /// Code generated at run time.
+    Jit,
+    /// Code on a GPU.
+    Gpu,
+}
+
+impl Kind {
+    /// The name that files store.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Kernel => "kernel",
+            Self::Go => "go",
+            Self::Python => "python",
+            Self::Lua => "lua",
+            Self::Jit => "jit",
+            Self::Gpu => "gpu",
+        }
+    }
+
+    /// Whether names are unique only within a source file, so that the file is shown beside them.
+    pub(crate) fn is_script(self) -> bool {
+        matches!(self, Self::Python | Self::Lua)
+    }
+}
+
+/// One entry of a stack. Set what is known, and take the rest from `Frame::default()`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frame<'a> {
+    /// The demangled name, without decoration such as `_[k]` or a script's file.
+    pub function: Option<&'a str>,
+    /// The source file.
+    pub file: Option<&'a str>,
+    /// The line that is running, or calling the next frame.
+    pub line: Option<u32>,
+    /// Whether this function was inlined into the frame before it.
+    pub inlined: bool,
+    /// What sort of code it is.
+    pub kind: Kind,
+    /// The file that holds the code.
+    pub module: Option<ModuleId>,
+    /// The ELF address to look up in `module`, so a return address less one.
+    /// Without a module, an address in the process.
+    pub address: Option<u64>,
+}
+
+impl<'a> Frame<'a> {
+    /// A native frame of which only the name is known.
+    pub fn named(function: &'a str) -> Self {
+        Self { function: Some(function), ..Self::default() }
+    }
+
+    /// The reason, if this is the frame `[incomplete: REASON]`.
+    pub fn incomplete_reason(&self) -> Option<&'a str> {
+        self.function?.strip_prefix("[incomplete: ")?.strip_suffix(']')
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct StoredFrame {
+    pub function: Option<StringId>,
+    pub file: Option<StringId>,
+    pub line: Option<u32>,
+    pub inlined: bool,
+    pub kind: Kind,
+    pub module: Option<ModuleId>,
+    pub address: Option<u64>,
+}
+
+/// An executable or a library.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    /// Its path, as the profiled process saw it.
+    pub path: String,
+    /// Its GNU build ID, in hexadecimal.
+    pub build_id: Option<String>,
+    /// Whether its frames give file offsets, not ELF addresses, as in other tools' pprof files.
+    pub by_file_offset: bool,
+}
+
+impl Module {
+    /// The last part of its path.
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// What stands for the name of a frame that has none.
+pub(crate) fn placeholder(module: Option<&Module>, address: Option<u64>) -> String {
+    match (module, address) {
+        (Some(module), Some(address)) => format!("{}+{address:#x}", module.file_name()),
+        (Some(module), None) => format!("[{}]", module.file_name()),
+        (None, Some(address)) => format!("[unknown]+{address:#x}"),
+        (None, None) => "[unknown]".to_owned(),
+    }
+}

@@ -1,0 +1,48 @@
+//! The label keys that formats and the viewer give a meaning to. Any other key is free.
+
+use super::{LabelsId, Profile};
+
+/// The process ID.
+pub const PID: &str = "pid";
+/// The process's name.
+pub const PROCESS: &str = "process";
+/// The thread ID.
+pub const TID: &str = "tid";
+/// The thread's name.
+pub const THREAD: &str = "thread";
+/// The GPU that did the work.
+pub const GPU_DEVICE: &str = "gpu.device";
+/// The stream on that GPU. Each stream has its own track in the Firefox Profiler.
+pub const GPU_STREAM: &str = "gpu.stream";
+
+/// The thread that a sample belongs to.
+#[derive(Clone, Copy, Debug)]
+pub struct Thread<'a> {
+    /// Its process's ID.
+    pub pid: u32,
+    /// Its own ID.
+    pub tid: u32,
+    /// Its process's name.
+    pub process: &'a str,
+    /// Its own name.
+    pub name: &'a str,
+}
+
+impl Profile {
+    /// Adds the labels that identify a thread, and any `others`.
+    pub fn add_thread<'a>(
+        &mut self,
+        thread: Thread<'_>,
+        others: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> LabelsId {
+        let (pid, tid) = (thread.pid.to_string(), thread.tid.to_string());
+        let mut labels: Vec<_> = others.into_iter().collect();
+        labels.extend([
+            (PID, &*pid),
+            (TID, &tid),
+            (PROCESS, thread.process),
+            (THREAD, thread.name),
+        ]);
+        self.add_labels(labels)
+    }
+}

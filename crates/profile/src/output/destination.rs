@@ -1,0 +1,168 @@
+//! Writing a file whole or not at all, and a stream in place.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD};
+use tempfile::NamedTempFile;
+
+use super::OutputError;
+
+/// As many links as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+/// A place to write to.
+#[derive(Debug)]
+pub struct Destination {
+    name: PathBuf,
+    target: Target,
+    pub(super) keep_old: bool,
+    pub(super) owner: Option<(u32, u32)>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Target {
+    Stdout,
+    /// A pipe, a device or an open descriptor, which cannot be replaced.
+    Stream,
+    /// A regular file, after following links. It need not exist.
+    File(PathBuf),
+}
+
+impl Destination {
+    /// Finds out what `name` is. `-` is standard output.
+    pub fn of(name: &Path) -> Result<Self, OutputError> {
+        let target = resolve(name).map_err(|error| OutputError::Io(name.into(), error))?;
+        Ok(Self { name: name.into(), target, keep_old: false, owner: None })
+    }
+
+    /// Whether this is standard output.
+    pub fn is_stdout(&self) -> bool {
+        self.target == Target::Stdout
+    }
+
+    pub(super) fn is_stream(&self) -> bool {
+        !matches!(self.target, Target::File(_))
+    }
+
+    /// Fails if writing would. It leaves no trace, and opens no pipe, whose reader would see an end.
+    pub fn check(&self) -> Result<(), OutputError> {
+        let writable = |path: &Path| {
+            rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)
+                .map_err(io::Error::from)
+        };
+        let result = match &self.target {
+            Target::Stdout => Ok(()),
+            Target::Stream => writable(&self.name),
+            Target::File(path) if path.exists() => writable(path).and(temporary(path).map(drop)),
+            Target::File(path) => temporary(path).map(drop),
+        };
+        result.map_err(|error| OutputError::Io(self.name.clone(), error))
+    }
+
+    /// Writes whatever `contents` does. A reader that has gone, such as `head`, is no error.
+    pub fn write(
+        &self,
+        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), OutputError> {
+        let result = match &self.target {
+            Target::Stdout => buffered(io::stdout().lock(), contents),
+            Target::Stream => File::options()
+                .append(true)
+                .open(&self.name)
+                .and_then(|out| buffered(out, contents)),
+            Target::File(path) => self.replace(path, contents),
+        };
+        match result {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => result.map_err(|error| OutputError::Io(self.name.clone(), error)),
+        }
+    }
+
+    fn replace(
+        &self,
+        path: &Path,
+        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let file = temporary(path)?;
+        let old = fs::metadata(path).ok();
+        // Some file systems have no modes or owners, and the profile matters more.
+        if let Some(old) = &old {
+            let _ = file.as_file().set_permissions(old.permissions());
+        }
+        if let Some((uid, gid)) = self.owner {
+            let _ = fchown(file.as_file(), Some(uid), Some(gid));
+        }
+        buffered(file.as_file(), contents)?;
+        file.as_file().sync_data()?;
+        if self.keep_old && old.is_some() {
+            fs::rename(path, old_name(path))?;
+        }
+        match file.persist(path) {
+            Ok(_) => Ok(()),
+            // A file that is mounted into a container cannot be replaced, only filled.
+            Err(failed) if failed.error.kind() == ErrorKind::ResourceBusy => {
+                io::copy(&mut failed.file.reopen()?, &mut File::create(path)?).map(drop)
+            }
+            Err(failed) => Err(failed.error),
+        }
+    }
+}
+
+fn resolve(name: &Path) -> io::Result<Target> {
+    if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|n| name == Path::new(n)) {
+        return Ok(Target::Stdout);
+    }
+    let bytes = name.as_os_str().as_bytes();
+    match fs::metadata(name) {
+        Ok(found) if found.is_dir() => return Err(ErrorKind::IsADirectory.into()),
+        Ok(found) if !found.is_file() => return Ok(Target::Stream),
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+        Err(error) if bytes.is_empty() || bytes.ends_with(b"/") => return Err(error),
+        _ => {}
+    }
+    let mut path = name.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(link) = fs::read_link(&path) else { break };
+        // A link in /proc is an open descriptor, such as a redirected standard error.
+        if folder(&path).canonicalize()?.starts_with("/proc") {
+            return Ok(Target::Stream);
+        }
+        path = folder(&path).join(link);
+    }
+    Ok(Target::File(path))
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn temporary(beside: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".unspool-").permissions(Permissions::from_mode(0o666));
+    // The error would name the temporary file, which means nothing to the user.
+    builder.tempfile_in(folder(beside)).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
+        kind => kind.into(),
+    })
+}
+
+fn old_name(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(match name.split_once('.') {
+        Some((stem, extensions)) => format!("{stem}.old.{extensions}"),
+        None => format!("{name}.old"),
+    })
+}
+
+fn buffered(
+    out: impl Write,
+    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    contents(&mut out)?;
+    out.flush()
+}

@@ -1,0 +1,117 @@
+//! Where a profile goes: a name as the user gave it, and the format that it implies.
+
+mod destination;
+mod pattern;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+pub use destination::Destination;
+use pattern::Pattern;
+
+use crate::{Format, Profile};
+
+/// Why an output cannot be written.
+#[derive(Debug, thiserror::Error)]
+pub enum OutputError {
+    /// The name does not tell the format.
+    #[error(
+        "cannot tell a format from the name {0:?}\n\
+         End it in .html, .svg, .folded or .pb.gz, start it with callgrind.out, or pass --format."
+    )]
+    UnknownFormat(PathBuf),
+    /// A `%` in the name cannot be expanded.
+    #[error("cannot expand the name {0:?}: {1}")]
+    Pattern(PathBuf, String),
+    /// A binary format would go to a terminal.
+    #[error(
+        "pprof is binary, and standard output is a terminal\nRedirect it, or name a file with -o."
+    )]
+    Terminal,
+    /// The file cannot be made.
+    #[error("cannot write {0:?}: {1}")]
+    Io(PathBuf, io::Error),
+}
+
+/// One `-o`, checked before any work is done.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pattern: Pattern,
+    format: Format,
+    gzip: bool,
+    keep_old: bool,
+    owner: Option<(u32, u32)>,
+}
+
+impl Output {
+    /// Checks that `name` can be written. It may be `-`, and may hold `%p`, `%q{VARIABLE}` and `%%`.
+    /// Without `format`, the name picks one, and a pipe or a device gets folded stacks.
+    pub fn new(name: impl AsRef<Path>, format: Option<Format>) -> Result<Self, OutputError> {
+        let name = name.as_ref();
+        let pattern = Pattern::parse(name).map_err(|why| OutputError::Pattern(name.into(), why))?;
+        let path = pattern.expand(std::process::id());
+        let destination = Destination::of(&path)?;
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let format = (format.or_else(|| Format::of_file_name(&file_name)))
+            .or(destination.is_stream().then_some(Format::Folded))
+            .ok_or_else(|| OutputError::UnknownFormat(name.into()))?;
+        if format == Format::Pprof && destination.is_stdout() && io::stdout().is_terminal() {
+            return Err(OutputError::Terminal);
+        }
+        destination.check()?;
+        let gzip = format != Format::Pprof && file_name.to_ascii_lowercase().ends_with(".gz");
+        Ok(Self { pattern, format, gzip, keep_old: false, owner: None })
+    }
+
+    /// Keeps the file that this replaces: `unspool.html` becomes `unspool.old.html`.
+    pub fn keeping_old(self) -> Self {
+        Self { keep_old: true, ..self }
+    }
+
+    /// Gives the file to this user and group, as under `sudo`.
+    pub fn set_owner(&mut self, uid: u32, gid: u32) {
+        self.owner = Some((uid, gid));
+    }
+
+    /// The format.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Whether the name holds `%p`, so that each process can have a file of its own.
+    pub fn is_per_process(&self) -> bool {
+        self.pattern.has_pid()
+    }
+
+    /// The name, with `pid` for `%p`.
+    pub fn path(&self, pid: u32) -> PathBuf {
+        self.pattern.expand(pid)
+    }
+
+    /// Writes `profile`, with `metric` as for [`Format::write`].
+    pub fn write(&self, profile: &Profile, metric: usize, pid: u32) -> Result<(), OutputError> {
+        self.write_with(pid, |out| self.format.write(profile, metric, out))
+    }
+
+    /// Writes whatever `contents` does. If that fails, the old file stays as it was.
+    pub fn write_with(
+        &self,
+        pid: u32,
+        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), OutputError> {
+        let mut destination = Destination::of(&self.path(pid))?;
+        destination.keep_old = self.keep_old;
+        destination.owner = self.owner;
+        if !self.gzip {
+            return destination.write(contents);
+        }
+        destination.write(|out| {
+            let mut gzip = io::BufWriter::new(GzEncoder::new(out, Compression::default()));
+            contents(&mut gzip)?;
+            gzip.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+        })
+    }
+}

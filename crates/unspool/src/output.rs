@@ -1,0 +1,98 @@
+//! `-o`, `--format` and `--metric`, which every command that makes a profile shares.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueHint};
+use unspool_profile::text::printable;
+use unspool_profile::{Format, Metric, Output, Profile};
+
+/// Add to a command with `#[command(flatten)]`.
+#[derive(Args, Clone, Debug, Default)]
+pub struct OutputArgs {
+    /// Write the profile to FILE, in the format that its name implies; may be repeated
+    ///
+    /// Names end in .html, .svg, .folded or .pb.gz, or start with callgrind.out.
+    /// `-` is standard output. %p stands for the process ID, and %q{VARIABLE} for an
+    /// environment variable.
+    #[arg(short, long = "output", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    outputs: Vec<PathBuf>,
+
+    /// Use this format, whatever the name
+    #[arg(long, value_parser = PossibleValuesParser::new(Format::ALL.map(Format::name))
+        .try_map(|name| name.parse::<Format>()))]
+    format: Option<Format>,
+
+    /// The metric to use, where a profile has several
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+}
+
+/// What a command writes when it is given no `-o`.
+#[derive(Clone, Copy)]
+pub enum Fallback {
+    /// No file. `--format` alone means standard output.
+    Nothing,
+    /// `unspool.html` and `unspool.pb.gz`, keeping the previous pair.
+    Pair,
+    /// This name.
+    File(&'static str),
+}
+
+impl OutputArgs {
+    /// Checks that every output can be written. Call it before doing any work.
+    pub fn open(&self, fallback: Fallback) -> Result<Outputs> {
+        let named = |name: &PathBuf| Output::new(name, self.format);
+        let files = match (fallback, self.format) {
+            _ if !self.outputs.is_empty() => {
+                self.outputs.iter().map(named).collect::<Result<_, _>>()?
+            }
+            (Fallback::Nothing, None) => Vec::new(),
+            (Fallback::Nothing, format) => vec![Output::new("-", format)?],
+            (_, Some(_)) => bail!("--format needs -o FILE, or -o - for standard output"),
+            (Fallback::File(name), None) => vec![Output::new(name, None)?],
+            (Fallback::Pair, None) => vec![
+                Output::new("unspool.html", None)?.keeping_old(),
+                Output::new("unspool.pb.gz", None)?.keeping_old(),
+            ],
+        };
+        Ok(Outputs { files, metric: self.metric.clone() })
+    }
+}
+
+/// The outputs of one command, known to be writable.
+pub struct Outputs {
+    /// One for each `-o`.
+    pub files: Vec<Output>,
+    metric: Option<String>,
+}
+
+impl Outputs {
+    /// The index of the metric that `--metric` names, if it was given.
+    /// A command that knows its metrics calls this before it starts, to refuse a wrong name early.
+    pub fn find_metric(&self, metrics: &[Metric]) -> Result<Option<usize>> {
+        let Some(wanted) = &self.metric else { return Ok(None) };
+        let found = metrics.iter().position(|metric| metric.name.eq_ignore_ascii_case(wanted));
+        let names = || metrics.iter().map(|m| printable(&m.name)).collect::<Vec<_>>().join(", ");
+        found
+            .map(Some)
+            .with_context(|| format!("no metric is called {wanted:?}; there is: {}", names()))
+    }
+
+    /// The index of the metric to show.
+    pub fn metric(&self, profile: &Profile) -> Result<usize> {
+        Ok(self.find_metric(profile.metrics())?.unwrap_or(profile.default_metric))
+    }
+
+    /// Writes every output, with `pid` for `%p`, and returns their names.
+    /// One that fails does not keep the others from being written.
+    pub fn write(&self, profile: &Profile, pid: u32) -> Result<Vec<PathBuf>> {
+        let metric = self.metric(profile)?;
+        let failures: Vec<_> = (self.files.iter())
+            .filter_map(|file| Some(file.write(profile, metric, pid).err()?.to_string()))
+            .collect();
+        ensure!(failures.is_empty(), failures.join("\n"));
+        Ok(self.files.iter().map(|file| file.path(pid)).collect())
+    }
+}
