@@ -1,0 +1,43 @@
+//! An architecture, as the data that the walker needs.
+
+use unspool_binary::Arch;
+use zerocopy::{Immutable, IntoBytes};
+
+/// The twin of `struct arch` in `walker/types.h`.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ArchData {
+    sp: u8,
+    fp: u8,
+    return_address: u8,
+    has_link_register: u8,
+    callee_saved: u32,
+    signal_registers: [u16; 32],
+    signal_pc: u32,
+}
+
+const _: () = assert!(size_of::<ArchData>() == 76);
+
+impl ArchData {
+    /// The data for `arch`.
+    pub fn of(arch: Arch) -> Self {
+        // Both layouts are `struct rt_sigframe`, with the kernel's uapi/asm/sigcontext.h inside.
+        let (first, order): (u16, Vec<usize>) = match arch {
+            Arch::X86_64 => (40, vec![8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7]),
+            Arch::Arm64 => (312, (0..32).collect()),
+        };
+        let mut signal_registers = [0; 32];
+        for (slot, &register) in (0..).zip(&order) {
+            signal_registers[register] = first + 8 * slot;
+        }
+        Self {
+            sp: arch.stack_pointer(),
+            fp: arch.frame_pointer(),
+            return_address: arch.return_address(),
+            has_link_register: (arch == Arch::Arm64).into(),
+            callee_saved: arch.callee_saved(),
+            signal_registers,
+            signal_pc: u32::from(first) + 8 * order.len() as u32,
+        }
+    }
+}

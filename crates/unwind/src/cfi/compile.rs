@@ -1,0 +1,176 @@
+//! gimli's rows, turned into rules.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CommonInformationEntry, FrameDescriptionEntry, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
+};
+use object::elf::PT_INTERP;
+use object::read::elf::ProgramHeader;
+use unspool_binary::{Elf, ElfAddress};
+
+use super::Reader;
+use super::expression::Evaluator;
+use crate::{Base, Cfa, Location, Rule, infer};
+
+/// Takes each rule, with the addresses where it holds.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(Range<ElfAddress>, Rule);
+
+/// gimli's default allows only three nested `DW_CFA_remember_state`.
+struct Storage;
+
+impl UnwindContextStorage<usize> for Storage {
+    type Rules = [(Register, RegisterRule<usize>); 96];
+    type Stack = Box<[UnwindTableRow<usize, Self>; 16]>;
+}
+
+type GimliRow = UnwindTableRow<usize, Storage>;
+
+/// Compiles the entries of one section, within a range of addresses.
+pub(super) struct Compiler<'a, 's, S> {
+    elf: &'a Elf,
+    section: S,
+    bases: BaseAddresses,
+    range: Range<ElfAddress>,
+    sink: Sink<'s>,
+}
+
+impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
+    pub fn new(
+        elf: &'a Elf,
+        section: S,
+        address: ElfAddress,
+        range: Range<ElfAddress>,
+        sink: Sink<'s>,
+    ) -> Self {
+        Self { elf, section, bases: BaseAddresses::default().set_eh_frame(address.0), range, sink }
+    }
+
+    /// Compiles the entries at these offsets.
+    pub fn run(mut self, entries: Vec<usize>) {
+        let mut context = UnwindContext::new_in();
+        // Neighbours nearly always share their common entry.
+        let mut last: Option<(S::Offset, CommonInformationEntry<Reader<'a>>)> = None;
+        for offset in entries {
+            let entry =
+                self.section.fde_from_offset(&self.bases, offset.into(), |section, bases, at| {
+                    match &last {
+                        Some((known, common)) if *known == at => Ok(common.clone()),
+                        _ => Ok(last.insert((at, section.cie_from_offset(bases, at)?)).1.clone()),
+                    }
+                });
+            if let Ok(entry) = entry {
+                // The rows before a fault are sound, and the rest of the function gets none.
+                let _ = self.function(&entry, &mut context);
+            }
+        }
+    }
+
+    fn function(
+        &mut self,
+        entry: &FrameDescriptionEntry<Reader<'a>>,
+        context: &mut UnwindContext<usize, Storage>,
+    ) -> gimli::Result<()> {
+        let whole = ElfAddress(entry.initial_address())..ElfAddress(entry.end_address());
+        if whole.start == self.elf.entry() && self.is_program() {
+            (self.sink)(whole, Rule::ROOT);
+            return Ok(());
+        }
+        // The kernel's layout is surer than the entry, which on arm64 leaves out most registers.
+        if entry.is_signal_trampoline() && infer::holds_signal_return(self.elf, &whole) {
+            (self.sink)(whole, Rule::SIGNAL);
+            return Ok(());
+        }
+        let limit = whole.end.min(self.range.end);
+        let (section, bases) = (self.section.clone(), self.bases.clone());
+        let mut rows = entry.rows(&section, &bases, context)?;
+        while let Some(row) = rows.next_row()? {
+            let mut start = ElfAddress(row.start_address()).max(self.range.start);
+            if start >= limit {
+                break;
+            }
+            let end = ElfAddress(row.end_address()).min(limit);
+            while start < end {
+                let mut evaluator = Evaluator::new(self.elf.arch(), start, entry.cie().encoding());
+                let rule = self.rule(row, entry.cie(), &mut evaluator);
+                // A PLT has one row whose CFA is computed from the instruction's address.
+                let next = if evaluator.used_address() { start.plus(1) } else { end };
+                (self.sink)(start..next, rule.unwrap_or(Rule::UNSUPPORTED));
+                start = next;
+            }
+        }
+        Ok(())
+    }
+
+    /// A library's entry address can be any function. Only a program's is a root.
+    fn is_program(&self) -> bool {
+        let mut types = self.elf.program_headers().iter().map(|h| h.p_type(object::LittleEndian));
+        let is_fixed = self.elf.segments().first().is_some_and(|first| first.address.0 != 0);
+        is_fixed || types.any(|kind| kind == PT_INTERP)
+    }
+
+    fn rule(
+        &self,
+        row: &GimliRow,
+        common: &CommonInformationEntry<Reader<'a>>,
+        evaluator: &mut Evaluator,
+    ) -> Option<Rule> {
+        let arch = self.elf.arch();
+        let column = common.return_address_register();
+        let return_address = match row.register(column) {
+            Some(RegisterRule::Undefined) => return Some(Rule::ROOT),
+            None | Some(RegisterRule::SameValue) => {
+                Location::Equals(Base::Register(number(column)?), 0)
+            }
+            Some(rule) => self.location(&rule, evaluator)?,
+        };
+        let cfa = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Cfa::at(number(*register)?, *offset),
+            CfaRule::Expression(expression) => evaluator.cfa(self.expression(expression)?)?,
+        };
+
+        let tracked = arch.callee_saved() | 1 << arch.stack_pointer();
+        let mut locations = [Location::Lost; 32];
+        let mut changed = 1u32 << arch.return_address();
+        for (register, rule) in row.registers() {
+            if register.0 < 32 && tracked >> register.0 & 1 == 1 && *rule != RegisterRule::SameValue
+            {
+                // Most walks never need this register, so it alone is given up.
+                let location = self.location(rule, evaluator).unwrap_or(Location::Lost);
+                locations[usize::from(register.0)] = location;
+                changed |= 1 << register.0;
+            }
+        }
+        locations[usize::from(arch.return_address())] = return_address;
+        // In order of register, so that equal rules have equal bytes.
+        let saves = std::iter::from_fn(|| {
+            let register = changed.trailing_zeros();
+            changed &= changed.checked_sub(1)?;
+            Some((register as u8, locations[register as usize]))
+        });
+        let rule = Rule::new(cfa, saves);
+        Some(if common.is_signal_trampoline() { rule.interrupting() } else { rule })
+    }
+
+    fn location(&self, rule: &RegisterRule<usize>, evaluator: &mut Evaluator) -> Option<Location> {
+        match rule {
+            RegisterRule::Offset(offset) => Some(Location::SavedAt(Base::Cfa, *offset)),
+            RegisterRule::ValOffset(offset) => Some(Location::Equals(Base::Cfa, *offset)),
+            RegisterRule::Register(other) => {
+                Some(Location::Equals(Base::Register(number(*other)?), 0))
+            }
+            RegisterRule::Expression(address) => evaluator.saved_at(self.expression(address)?),
+            RegisterRule::ValExpression(value) => evaluator.equals(self.expression(value)?),
+            _ => None,
+        }
+    }
+
+    fn expression(&self, place: &UnwindExpression<usize>) -> Option<gimli::Expression<Reader<'a>>> {
+        place.get(&self.section).ok()
+    }
+}
+
+fn number(register: Register) -> Option<u8> {
+    register.0.try_into().ok()
+}

@@ -1,0 +1,9 @@
+//! DWARF call frame information, compiled to rules.
+
+mod compile;
+mod expression;
+mod section;
+
+pub(crate) use section::FrameSection;
+
+type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;

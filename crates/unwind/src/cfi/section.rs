@@ -1,0 +1,158 @@
+//! Finding `.eh_frame` and `.debug_frame`, and the entries in them that cover an address range.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindSection, Vendor,
+};
+use object::elf::PT_GNU_EH_FRAME;
+use object::read::elf::ProgramHeader;
+use unspool_binary::{Arch, Elf, ElfAddress};
+
+use super::Reader;
+use super::compile::{Compiler, Sink};
+
+/// The first address of each function, and the offset of its entry. Sorted.
+type Index = Vec<(u64, usize)>;
+
+/// A section of call frame information, and its index.
+pub(crate) enum FrameSection {
+    /// `.eh_frame`, with the linker's own index at `header`.
+    Indexed { address: ElfAddress, header: ElfAddress },
+    /// `.eh_frame` without one, as in most static executables.
+    Scanned { address: ElfAddress, index: Index },
+    /// `.debug_frame`, which is not loaded and may be compressed.
+    Debug { data: Vec<u8>, index: Index },
+}
+
+impl FrameSection {
+    pub fn eh_frame(elf: &Elf) -> Option<Self> {
+        let header = elf.program_headers().iter().find_map(|header| {
+            let is_index = header.p_type(object::LittleEndian) == PT_GNU_EH_FRAME;
+            is_index.then(|| ElfAddress(header.p_vaddr(object::LittleEndian)))
+        });
+        let parsed = header.and_then(|header| parse_header(elf, header));
+        let pointer = parsed.as_ref().and_then(|parsed| parsed.eh_frame_ptr().direct().ok());
+        let address = (pointer.map(ElfAddress))
+            .or_else(|| elf.section(".eh_frame").map(|section| section.address))
+            .or_else(|| search_for_eh_frame(elf))?;
+        match header {
+            Some(header) if parsed.is_some_and(|parsed| parsed.table().is_some()) => {
+                Some(Self::Indexed { address, header })
+            }
+            _ => Some(Self::Scanned { address, index: scan(&eh_frame(elf, address)?, address) }),
+        }
+    }
+
+    pub fn debug_frame(elf: &Elf) -> Option<Self> {
+        let data = elf.section(".debug_frame")?.data.into_owned();
+        let index = scan(&debug_frame(elf, &data), ElfAddress(0));
+        Some(Self::Debug { data, index })
+    }
+
+    /// Passes `sink` the rules of every function that overlaps `range`. A damaged entry gives none.
+    pub fn compile(&self, elf: &Elf, range: Range<ElfAddress>, sink: Sink<'_>) -> Option<()> {
+        let in_index = |index: &Index| overlapping(index.len(), |n| index.get(n).copied(), &range);
+        match self {
+            Self::Indexed { address, header } => {
+                let parsed = parse_header(elf, *header)?;
+                let (table, bases) =
+                    (parsed.table()?, BaseAddresses::default().set_eh_frame_hdr(header.0));
+                let entry = |n| {
+                    let (function, entry) = table.iter(&bases).nth(n).ok()??;
+                    let offset = entry.direct().ok()?.checked_sub(address.0)?;
+                    Some((function.direct().ok()?, offset as usize))
+                };
+                // No entry is shorter than four bytes, whatever count the header claims.
+                let count = table.iter(&bases).size_hint().0.min(elf.bytes_at(*header)?.len() / 4);
+                let entries = overlapping(count, entry, &range);
+                Compiler::new(elf, eh_frame(elf, *address)?, *address, range, sink).run(entries);
+            }
+            Self::Scanned { address, index } => {
+                let entries = in_index(index);
+                Compiler::new(elf, eh_frame(elf, *address)?, *address, range, sink).run(entries);
+            }
+            Self::Debug { data, index } => {
+                let entries = in_index(index);
+                Compiler::new(elf, debug_frame(elf, data), ElfAddress(0), range, sink).run(entries);
+            }
+        }
+        Some(())
+    }
+}
+
+/// The offsets of the entries that can overlap `range`, out of `count` sorted ones.
+fn overlapping(
+    count: usize,
+    entry: impl Fn(usize) -> Option<(u64, usize)>,
+    range: &Range<ElfAddress>,
+) -> Vec<usize> {
+    let (mut low, mut high) = (0, count);
+    while high - low > 1 {
+        let middle = low + (high - low) / 2;
+        match entry(middle) {
+            Some((function, _)) if function < range.start.0 => low = middle,
+            _ => high = middle,
+        }
+    }
+    let entries = (low..count).map_while(entry).take_while(|(function, _)| *function < range.end.0);
+    entries.map(|(_, offset)| offset).collect()
+}
+
+fn parse_header(elf: &Elf, address: ElfAddress) -> Option<gimli::ParsedEhFrameHdr<Reader<'_>>> {
+    let bases = BaseAddresses::default().set_eh_frame_hdr(address.0);
+    EhFrameHdr::new(elf.bytes_at(address)?, LittleEndian).parse(&bases, 8).ok()
+}
+
+fn vendor(elf: &Elf) -> Vendor {
+    if elf.arch() == Arch::Arm64 { Vendor::AArch64 } else { Vendor::Default }
+}
+
+fn eh_frame(elf: &Elf, address: ElfAddress) -> Option<EhFrame<Reader<'_>>> {
+    let mut section = EhFrame::new(elf.bytes_at(address)?, LittleEndian);
+    section.set_address_size(8);
+    section.set_vendor(vendor(elf));
+    Some(section)
+}
+
+fn debug_frame<'a>(elf: &Elf, data: &'a [u8]) -> DebugFrame<Reader<'a>> {
+    let mut section = DebugFrame::new(data, LittleEndian);
+    section.set_address_size(8);
+    section.set_vendor(vendor(elf));
+    section
+}
+
+fn scan<'a, S: UnwindSection<Reader<'a>>>(section: &S, address: ElfAddress) -> Index {
+    let bases = BaseAddresses::default().set_eh_frame(address.0);
+    let mut entries = section.entries(&bases);
+    let mut index = Index::new();
+    while let Ok(Some(entry)) = entries.next() {
+        // Functions that the linker discarded keep their entries, at address zero.
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(fde) = partial.parse(S::cie_from_offset)
+            && fde.initial_address() != 0
+            && fde.len() != 0
+        {
+            index.push((fde.initial_address(), fde.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}
+
+/// In a static file without section headers, nothing points to `.eh_frame`. It starts with the
+/// common entry that all compilers write: a length, an ID of zero, version 1 and `zR`.
+fn search_for_eh_frame(elf: &Elf) -> Option<ElfAddress> {
+    if elf.section(".text").is_some() {
+        return None;
+    }
+    elf.segments().iter().find_map(|segment| {
+        let starts =
+            memchr::memmem::find_iter(elf.bytes_at(segment.address)?, b"\0\0\0\0\0\0\0\x01zR\0");
+        let mut candidates =
+            starts.filter_map(|at| Some(segment.address.plus(at.checked_sub(1)? as u64)));
+        candidates.find(|&address| {
+            eh_frame(elf, address).is_some_and(|section| !scan(&section, address).is_empty())
+        })
+    })
+}

@@ -1,0 +1,206 @@
+//! A processor whose registers hold formulas over the values that they started with.
+
+use unspool_binary::{Arch, ElfAddress};
+
+use crate::{Base, Cfa, Location, Rule};
+
+/// What an instruction does to a general register or to a word of memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Effect {
+    Add { to: u8, from: u8, amount: i64 },
+    Load { to: u8, base: u8, offset: i64 },
+    Store { from: u8, base: u8, offset: i64 },
+    Clobber(u8),
+}
+
+/// Where execution goes next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Flow {
+    Next,
+    Call,
+    Jump(ElfAddress),
+    Branch(ElfAddress),
+    /// To the caller, or to a function that returns there. The address is in this register, or
+    /// else on top of the stack.
+    Return(Option<u8>),
+    /// A computed jump or a trap.
+    Unknown,
+}
+
+pub(super) struct Instruction {
+    pub length: u64,
+    pub effects: Vec<Effect>,
+    pub flow: Flow,
+    /// Whether it is padding, or of the kind that starts a function.
+    pub is_between_functions: bool,
+}
+
+/// A register's first value, plus a constant.
+type Sum = (u8, i64);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Value {
+    Sum(Sum),
+    /// What this address held at the start.
+    Word(Sum),
+    Unknown,
+}
+
+#[derive(Clone)]
+pub(super) struct Machine {
+    arch: Arch,
+    registers: [Value; 32],
+    stores: Vec<(Sum, Value)>,
+    /// The stack pointer at the first call on this path.
+    sp_at_call: Option<Value>,
+    has_just_called: bool,
+}
+
+/// Each branch copies the stores, so only the first ones are kept. Those are the prologue's.
+const MAX_STORES: usize = 64;
+
+impl Machine {
+    pub fn new(arch: Arch) -> Self {
+        let registers = std::array::from_fn(|number| Value::Sum((number as u8, 0)));
+        Self { arch, registers, stores: Vec::new(), sp_at_call: None, has_just_called: false }
+    }
+
+    pub fn has_just_called(&self) -> bool {
+        self.has_just_called
+    }
+
+    pub fn run(&mut self, instruction: &Instruction) {
+        self.has_just_called = false;
+        for &effect in &instruction.effects {
+            match effect {
+                Effect::Add { to, from, amount: 0 } => self.set(to, self.get(from)),
+                Effect::Add { to, from, amount } => {
+                    self.set(to, self.sum(from, amount).map_or(Value::Unknown, Value::Sum));
+                }
+                Effect::Load { to, base, offset } => {
+                    self.set(to, self.load(self.sum(base, offset)))
+                }
+                Effect::Store { from, base, offset } => {
+                    self.store(self.sum(base, offset), self.get(from))
+                }
+                Effect::Clobber(register) => self.set(register, Value::Unknown),
+            }
+        }
+        if instruction.flow == Flow::Call {
+            self.call();
+        }
+    }
+
+    pub fn call(&mut self) {
+        let kept = self.arch.callee_saved() | 1 << self.arch.stack_pointer();
+        (0..32).filter(|n| kept >> n & 1 == 0).for_each(|n| self.set(n, Value::Unknown));
+        self.sp_at_call.get_or_insert(self.get(self.arch.stack_pointer()));
+        self.has_just_called = true;
+    }
+
+    /// The rule at the first instruction, now that a return is next.
+    pub fn rule_before_return(&self, register: Option<u8>) -> Option<Rule> {
+        let top = self.sum(self.arch.stack_pointer(), 0)?;
+        let (return_address, cfa) = match register {
+            Some(register) => (self.get(register), top),
+            None => (self.load(Some(top)), (top.0, top.1.checked_add(8)?)),
+        };
+        if self.is_misaligned(cfa) {
+            return None;
+        }
+        let location = |value| match value {
+            Value::Word((base, offset)) if base == cfa.0 => {
+                Location::SavedAt(Base::Cfa, offset.wrapping_sub(cfa.1))
+            }
+            Value::Word((base, offset)) => Location::SavedAt(Base::Register(base), offset),
+            Value::Sum((base, offset)) => Location::Equals(Base::Register(base), offset),
+            Value::Unknown => Location::Lost,
+        };
+        let saves = self.changed().map(|register| (register, location(self.get(register))));
+        self.rule(cfa, location(return_address), saves)
+    }
+
+    /// The rule here, if the first instruction was a function's first. Unless that `is_certain`,
+    /// a call with an aligned stack has to bear it out.
+    pub fn rule_since_entry(&self, is_certain: bool) -> Option<Rule> {
+        let (sp, fp) = (self.arch.stack_pointer(), self.arch.frame_pointer());
+        let pushed = if self.arch == Arch::X86_64 { 8 } else { 0 };
+        if !is_certain && (self.sp_at_call.is_none() || self.is_misaligned((sp, pushed))) {
+            return None;
+        }
+        // A frame pointer stays put where a loop or `alloca` moves SP.
+        let fp_offset = self.sum(fp, 0).filter(|&(base, _)| base == sp);
+        let has_record = fp_offset.is_some_and(|at| self.load(Some(at)) == Value::Sum((fp, 0)));
+        let base = if has_record { fp } else { sp };
+        let (_, depth) = self.sum(base, 0).filter(|&(from, _)| from == sp)?;
+
+        let location = |register: u8| {
+            let first = Value::Sum((register, 0));
+            match self.stores.iter().find(|&&((base, _), value)| base == sp && value == first) {
+                _ if self.get(register) == first => Location::Equals(Base::Register(register), 0),
+                Some(((_, at), _)) => Location::SavedAt(Base::Cfa, at.wrapping_sub(pushed)),
+                None => Location::Lost,
+            }
+        };
+        let return_address = match self.arch {
+            Arch::X86_64 => Location::SavedAt(Base::Cfa, -8),
+            Arch::Arm64 => location(self.arch.return_address()),
+        };
+        let saves = self.changed().map(|register| (register, location(register)));
+        self.rule((base, pushed.checked_sub(depth)?), return_address, saves)
+    }
+
+    /// The ABI aligns SP at each call. A path that runs on past a call that never returns, into
+    /// the next function, is off by the return address that nobody pushed.
+    fn is_misaligned(&self, cfa: Sum) -> bool {
+        let Some(Value::Sum((base, offset))) = self.sp_at_call else { return false };
+        base == cfa.0 && cfa.1.wrapping_sub(offset) % 16 != 0
+    }
+
+    fn rule(
+        &self,
+        cfa: Sum,
+        return_address: Location,
+        saves: impl Iterator<Item = (u8, Location)>,
+    ) -> Option<Rule> {
+        let is_below_sp = cfa.0 == self.arch.stack_pointer() && cfa.1 < 0;
+        let saves = saves.chain([(self.arch.return_address(), return_address)]);
+        (return_address != Location::Lost && !is_below_sp)
+            .then(|| Rule::new(Cfa::at(cfa.0, cfa.1), saves))
+    }
+
+    /// The callee-saved registers that no longer hold their first values.
+    fn changed(&self) -> impl Iterator<Item = u8> {
+        (0..32).filter(|&n| {
+            self.arch.callee_saved() >> n & 1 == 1 && self.get(n) != Value::Sum((n, 0))
+        })
+    }
+
+    fn get(&self, register: u8) -> Value {
+        self.registers[usize::from(register)]
+    }
+
+    fn set(&mut self, register: u8, value: Value) {
+        self.registers[usize::from(register)] = value;
+    }
+
+    fn sum(&self, register: u8, amount: i64) -> Option<Sum> {
+        let Value::Sum((base, offset)) = self.get(register) else { return None };
+        Some((base, offset.checked_add(amount)?))
+    }
+
+    fn load(&self, address: Option<Sum>) -> Value {
+        let Some(address) = address else { return Value::Unknown };
+        let stored = self.stores.iter().find(|(at, _)| *at == address);
+        stored.map_or(Value::Word(address), |(_, value)| *value)
+    }
+
+    fn store(&mut self, address: Option<Sum>, value: Value) {
+        let Some(address) = address else { return };
+        if let Some(old) = self.stores.iter_mut().find(|(at, _)| *at == address) {
+            old.1 = value;
+        } else if self.stores.len() < MAX_STORES {
+            self.stores.push((address, value));
+        }
+    }
+}

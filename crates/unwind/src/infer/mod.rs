@@ -1,0 +1,138 @@
+//! Rules for code that has no unwind information, worked out from its instructions.
+//!
+//! musl, start-up files, lld's PLTs and much assembly have none. The code is run on symbols: on
+//! to its return, or else from its function's start. The walker checks what such a rule finds.
+
+mod arm64;
+mod machine;
+mod stubs;
+mod x86;
+
+use object::{Object, ObjectSymbol, SymbolKind};
+use rustc_hash::FxHashSet;
+use unspool_binary::{Arch, Elf, ElfAddress};
+
+use self::machine::{Flow, Instruction, Machine};
+pub(crate) use self::stubs::holds_signal_return;
+use crate::Rule;
+
+/// How many instructions one search may run.
+const BUDGET: usize = 20_000;
+/// How far back to look for a function's start where there are no symbols.
+const LOOK_BACK: u64 = 4096;
+
+/// The rule at the instruction at `address`, which follows a call if `is_return`.
+pub(crate) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> {
+    let rule = stubs::rule(elf, address, is_return)
+        .or_else(|| from_return(elf, address, is_return))
+        .or_else(|| is_in_entry(elf, address).then_some(Rule::ROOT))
+        .or_else(|| from_start(elf, address));
+    rule.map(Rule::inferred)
+}
+
+fn decode(elf: &Elf, address: ElfAddress) -> Option<Instruction> {
+    let code = elf.bytes_at(address)?;
+    match elf.arch() {
+        Arch::X86_64 => x86::decode(code, address),
+        Arch::Arm64 => arm64::decode(code, address),
+    }
+}
+
+/// Runs every path from `start`, each instruction once, until `visit` has an answer. It sees the
+/// state before each instruction.
+fn explore<T>(
+    elf: &Elf,
+    start: ElfAddress,
+    machine: Machine,
+    mut visit: impl FnMut(ElfAddress, &Instruction, &Machine) -> Option<T>,
+) -> Option<T> {
+    let mut seen = FxHashSet::default();
+    let mut paths = vec![(start, machine)];
+    while let Some((mut address, mut machine)) = paths.pop() {
+        while seen.len() < BUDGET && seen.insert(address) {
+            let Some(instruction) = decode(elf, address) else { break };
+            if let Some(answer) = visit(address, &instruction, &machine) {
+                return Some(answer);
+            }
+            // Padding or a landing pad after a call shows that the callee never returns.
+            if machine.has_just_called() && instruction.is_between_functions {
+                break;
+            }
+            machine.run(&instruction);
+            address = match instruction.flow {
+                Flow::Next | Flow::Call => address.plus(instruction.length),
+                Flow::Jump(target) => target,
+                Flow::Branch(target) => {
+                    paths.push((target, machine.clone()));
+                    address.plus(instruction.length)
+                }
+                Flow::Return(_) | Flow::Unknown => break,
+            };
+        }
+    }
+    None
+}
+
+fn from_return(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> {
+    let mut machine = Machine::new(elf.arch());
+    if is_return {
+        machine.call();
+    }
+    explore(elf, address, machine, |_, instruction, machine| match instruction.flow {
+        Flow::Return(register) => machine.rule_before_return(register),
+        _ => None,
+    })
+}
+
+/// Whether `address` is in the straight run of code that a program or a loader starts with.
+fn is_in_entry(elf: &Elf, address: ElfAddress) -> bool {
+    let mut at = elf.entry();
+    let mut has_called = false;
+    for _ in 0..48 {
+        if at == address {
+            return true;
+        }
+        let Some(instruction) = decode(elf, at) else { break };
+        let is_straight = matches!(instruction.flow, Flow::Next | Flow::Call);
+        if !is_straight || has_called && instruction.is_between_functions {
+            break;
+        }
+        has_called = instruction.flow == Flow::Call;
+        at = at.plus(instruction.length);
+    }
+    false
+}
+
+fn from_start(elf: &Elf, address: ElfAddress) -> Option<Rule> {
+    let run = |start, is_certain| {
+        explore(elf, start, Machine::new(elf.arch()), |at, _, machine| {
+            (at == address).then(|| machine.rule_since_entry(is_certain))
+        })?
+    };
+    if let Some(start) = symbol_start(elf, address) {
+        return run(start, true);
+    }
+    let looks_like_start = |&start: &ElfAddress| {
+        let code = elf.bytes_at(ElfAddress(start.0.wrapping_sub(8))).and_then(<[u8]>::first_chunk);
+        code.is_some_and(|code| match elf.arch() {
+            Arch::X86_64 => x86::looks_like_start(code),
+            Arch::Arm64 => start.0.is_multiple_of(4) && arm64::looks_like_start(code),
+        })
+    };
+    let earlier = (address.0.saturating_sub(LOOK_BACK)..=address.0).rev().map(ElfAddress);
+    earlier.filter(looks_like_start).take(4).find_map(|start| run(start, false))
+}
+
+/// The start of the function that holds `address`, or that ends in a call just before it.
+fn symbol_start(elf: &Elf, address: ElfAddress) -> Option<ElfAddress> {
+    let parsed = elf.parse().ok()?;
+    let symbols = parsed.symbols().chain(parsed.dynamic_symbols());
+    let holders = symbols.filter(|symbol| {
+        let inside = address.0.wrapping_sub(symbol.address());
+        // The cold part of a function is entered by a jump, with its frame already made.
+        symbol.kind() == SymbolKind::Text
+            && inside <= symbol.size()
+            && !symbol.name().is_ok_and(|name| name.contains(".cold"))
+    });
+    holders.map(|symbol| ElfAddress(symbol.address())).min()
+}

@@ -1,0 +1,95 @@
+//! Short, well-known pieces of code that break the rules of calls, recognized by their bytes.
+
+use std::ops::Range;
+
+use unspool_binary::{Arch, Elf, ElfAddress};
+
+use crate::Rule;
+
+/// The `rt_sigreturn` system call, as each C library, Go and the vDSO make it.
+fn signal_returns(arch: Arch) -> &'static [&'static [u8]] {
+    match arch {
+        Arch::X86_64 => &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"],
+        Arch::Arm64 => &[b"\x68\x11\x80\xd2\x01\0\0\xd4"],
+    }
+}
+
+/// What the first function of a thread or a context returns to.
+fn roots(arch: Arch) -> &'static [&'static [u8]] {
+    match arch {
+        Arch::X86_64 => &[
+            // musl's clone: the `exit` system call.
+            b"\x89\xc7\x31\xc0\xb0\x3c\x0f\x05",
+            // glibc's makecontext: `mov rsp, rbx; mov rdi, [rsp]`, with and without `endbr64`.
+            b"\x48\x89\xdc\x48\x8b\x3c\x24",
+            b"\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24",
+        ],
+        // musl's clone.
+        Arch::Arm64 => &[b"\xa8\x0b\x80\xd2\x01\0\0\xd4"],
+    }
+}
+
+/// Whether the function in `range` is no more than a signal trampoline, after an optional `nop`.
+pub(crate) fn holds_signal_return(elf: &Elf, range: &Range<ElfAddress>) -> bool {
+    (0..=4).any(|skip| starts_with_any(elf, range.start.plus(skip), signal_returns(elf.arch())))
+}
+
+pub(super) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> {
+    // A thread can also stand in the middle of a trampoline, or at its end while in the kernel.
+    let in_signal_return = signal_returns(elf.arch()).iter().any(|code| {
+        let reach = if is_return { 0 } else { code.len() as u64 };
+        (0..=reach).any(|back| starts_with_any(elf, before(address, back), &[code]))
+    });
+    if in_signal_return {
+        Some(Rule::SIGNAL)
+    } else if is_return {
+        starts_with_any(elf, address, roots(elf.arch())).then_some(Rule::ROOT)
+    } else {
+        lazy_plt_depth(elf, address).map(|bytes| Rule::after_pushing(elf.arch(), bytes))
+    }
+}
+
+/// How much a PLT has pushed on its way to the loader, which takes it off again.
+fn lazy_plt_depth(elf: &Elf, address: ElfAddress) -> Option<i64> {
+    let code = |back| elf.bytes_at(before(address, back)).unwrap_or_default();
+    match elf.arch() {
+        Arch::X86_64 => {
+            // An entry is `push INDEX; jmp HEADER`, and the header `push [GOT+8]; jmp [GOT+16]`.
+            let is_entry = |code: &[u8]| {
+                matches!(code, [0x68, _, _, _, _, 0xe9, ..] | [0x68, _, _, _, _, 0xf2, 0xe9, ..])
+            };
+            let is_header = |code: &[u8]| {
+                matches!(
+                    code,
+                    [0xff, 0x35, _, _, _, _, 0xff, 0x25, ..]
+                        | [0xff, 0x35, _, _, _, _, 0xf2, 0xff, ..]
+                )
+            };
+            let after_landing_pad = code(0).strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code(0));
+            match () {
+                () if is_entry(after_landing_pad) => Some(0),
+                () if is_entry(code(5)) || is_header(code(0)) => Some(8),
+                () => is_header(code(6)).then_some(16),
+            }
+        }
+        Arch::Arm64 => {
+            // The header is `stp x16, x30, [sp, #-16]!`, three instructions and `br x17`.
+            let is_header = |back| code(back).starts_with(b"\xf0\x7b\xbf\xa9");
+            match () {
+                () if is_header(0) || code(0).starts_with(b"\x5f\x24\x03\xd5\xf0\x7b\xbf\xa9") => {
+                    Some(0)
+                }
+                () => [4, 8, 12, 16].into_iter().any(is_header).then_some(16),
+            }
+        }
+    }
+}
+
+fn before(address: ElfAddress, bytes: u64) -> ElfAddress {
+    ElfAddress(address.0.wrapping_sub(bytes))
+}
+
+fn starts_with_any(elf: &Elf, address: ElfAddress, patterns: &[&[u8]]) -> bool {
+    elf.bytes_at(address)
+        .is_some_and(|code| patterns.iter().any(|pattern| code.starts_with(pattern)))
+}

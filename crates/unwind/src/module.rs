@@ -1,0 +1,157 @@
+//! A mapped file and its rules, which are compiled when first needed.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rustc_hash::FxHashMap;
+use unspool_binary::{Elf, ElfAddress};
+
+use crate::cfi::FrameSection;
+use crate::table::Rules;
+use crate::{Chunk, ChunkIndex, Rule, RuleId, infer};
+
+/// Tells modules apart. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ModuleId(u64);
+
+type FindDebugFile = Box<dyn FnOnce(&Elf) -> Option<Arc<Elf>> + Send>;
+
+/// An executable file, shared by every process that maps it.
+pub struct Module {
+    id: ModuleId,
+    path: PathBuf,
+    elf: Arc<Elf>,
+    tables: Mutex<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    /// In order of preference. Found on first use.
+    sections: Option<Vec<FrameSection>>,
+    find_debug_file: Option<FindDebugFile>,
+    rules: Rules,
+    /// Each chunk, with the revision at which it last changed.
+    chunks: FxHashMap<ChunkIndex, (Chunk, u64)>,
+    revision: u64,
+}
+
+impl Module {
+    /// The module for `elf`, which its process knows as `path`. Reads nothing yet.
+    pub fn new(elf: Arc<Elf>, path: impl Into<PathBuf>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let id = ModuleId(NEXT.fetch_add(1, Ordering::Relaxed));
+        Self { id, path: path.into(), elf, tables: Mutex::default() }
+    }
+
+    /// Says how to find the separate debug file, which can hold a `.debug_frame`. It is asked for
+    /// only if a walk meets code that the file itself does not describe.
+    pub fn with_debug_file(
+        self,
+        find: impl FnOnce(&Elf) -> Option<Arc<Elf>> + Send + 'static,
+    ) -> Self {
+        self.tables().find_debug_file = Some(Box::new(find));
+        self
+    }
+
+    /// Its identity.
+    pub fn id(&self) -> ModuleId {
+        self.id
+    }
+
+    /// Its path as its process sees it, or `[vdso]`.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The file.
+    pub fn elf(&self) -> &Arc<Elf> {
+        &self.elf
+    }
+
+    /// The rule that the file's own unwind information gives for `address`.
+    pub fn described_rule(&self, address: ElfAddress) -> Option<Rule> {
+        self.tables().find(&self.elf, address)
+    }
+
+    /// The rule for `address`, which lies one byte before a return address if `in_call`. Where the
+    /// file gives none, one is inferred from the code and added to the tables.
+    pub fn rule(&self, address: ElfAddress, in_call: bool) -> Rule {
+        let mut tables = self.tables();
+        if let Some(rule) = tables.find(&self.elf, address) {
+            return rule;
+        }
+        let debug_file = tables.find_debug_file.take().and_then(|find| find(&self.elf));
+        if let Some(section) = debug_file.and_then(|file| FrameSection::debug_frame(&file)) {
+            tables.sections.get_or_insert_default().push(section);
+            tables.chunks.clear();
+            if let Some(rule) = tables.find(&self.elf, address) {
+                return rule;
+            }
+        }
+        let rule = infer::rule(&self.elf, address.plus(in_call.into()), in_call);
+        let rule = rule.unwrap_or(Rule::FRAME_POINTER);
+        tables.add(address, rule);
+        rule
+    }
+
+    /// A number that changes whenever the chunk's rows do. Compiles the chunk if need be.
+    pub fn revision(&self, index: ChunkIndex) -> u64 {
+        self.tables().chunk(&self.elf, index).1
+    }
+
+    /// A copy of a chunk's rows. Compiles the chunk if need be.
+    pub fn chunk(&self, index: ChunkIndex) -> Chunk {
+        self.tables().chunk(&self.elf, index).0.clone()
+    }
+
+    /// The rule that a row names.
+    pub fn rule_by_id(&self, id: RuleId) -> Option<Rule> {
+        self.tables().rules.get(id)
+    }
+
+    fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+}
+
+impl Tables {
+    fn find(&mut self, elf: &Elf, address: ElfAddress) -> Option<Rule> {
+        let id = self.chunk(elf, ChunkIndex::of(address)).0.find(address);
+        self.rules.get(id)
+    }
+
+    fn chunk(&mut self, elf: &Elf, index: ChunkIndex) -> &(Chunk, u64) {
+        self.chunks.entry(index).or_insert_with(|| {
+            let sections = self.sections.get_or_insert_with(|| {
+                FrameSection::eh_frame(elf)
+                    .into_iter()
+                    .chain(FrameSection::debug_frame(elf))
+                    .collect()
+            });
+            let mut chunk = Chunk::new(index);
+            for section in sections {
+                section.compile(elf, index.addresses(), &mut |addresses, rule| {
+                    chunk.fill(addresses, self.rules.intern(rule));
+                });
+            }
+            self.revision += 1;
+            (chunk, self.revision)
+        })
+    }
+
+    fn add(&mut self, address: ElfAddress, rule: Rule) {
+        if let Some((chunk, revision)) = self.chunks.get_mut(&ChunkIndex::of(address)) {
+            chunk.fill(address..address.plus(1), self.rules.intern(rule));
+            self.revision += 1;
+            *revision = self.revision;
+        }
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Module").field(&self.path).finish()
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The walker's native host. It passes each operation to ../src/native.rs.
+#include "types.h"
+
+struct callbacks {
+    int (*read)(void *context, u64 address, u64 *word);
+    // Returns END_NOT_YET if it found a rule.
+    u8 (*find_rule)(void *context, const struct cursor *cursor, struct rule *rule);
+    int (*emit)(void *context, u64 address, u64 sp);
+};
+
+struct walker {
+    struct cursor cursor;
+    u64 staged[MAX_SAVES];
+    struct rule rule;
+    const struct arch *arch;
+    const struct callbacks *callbacks;
+    void *context;
+};
+
+#include "walk.h"
+
+INLINE const struct arch *host_arch(struct walker *w) {
+    return w->arch;
+}
+
+INLINE int host_read(struct walker *w, u64 address, u64 *word) {
+    return w->callbacks->read(w->context, address, word);
+}
+
+INLINE const struct rule *host_find_rule(struct walker *w, u64 address) {
+    (void)address;
+    w->cursor.end = w->callbacks->find_rule(w->context, &w->cursor, &w->rule);
+    return w->cursor.end == END_NOT_YET ? &w->rule : 0;
+}
+
+INLINE int host_emit(struct walker *w, u64 address, u64 sp) {
+    return w->callbacks->emit(w->context, address, sp);
+}
+
+u8 unspool_walk(const struct arch *arch, const struct cursor *start,
+                const struct callbacks *callbacks, void *context) {
+    struct walker w = {.cursor = *start, .arch = arch, .callbacks = callbacks, .context = context};
+    while (walk_one_frame(&w))
+        continue;
+    return w.cursor.end;
+}

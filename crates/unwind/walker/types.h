@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// What the walker shares with Rust. Each type has a twin in ../src, with the same layout.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int s32;
+typedef long long s64;
+
+#define INLINE static inline __attribute__((always_inline))
+
+// How a walk ended. The values from END_NO_UNWIND_INFO on are those of `Reason` in end.rs.
+enum end {
+    END_NOT_YET,
+    END_ROOT,
+    // The kernel's tables lack a mapping or a rule, so user space takes over.
+    END_MISS,
+    END_NO_UNWIND_INFO,
+    END_UNSUPPORTED_RULE,
+    END_MISSING_FILE,
+    END_UNREADABLE_MEMORY,
+    END_UNKNOWN_REGISTER,
+    END_ZERO_RETURN_ADDRESS,
+    END_BAD_RETURN_ADDRESS,
+    END_LOOP,
+    END_TOO_DEEP,
+};
+
+// Registers go by their DWARF numbers.
+enum { REGISTERS = 32, BASE_CFA = REGISTERS, MAX_SAVES = 14 };
+
+enum how { SAVED_AT, EQUALS, LOST };
+
+// Where the caller's `reg` is: at, or equal to, `base` plus `offset`.
+struct save {
+    u8 reg;
+    u8 how;
+    u8 base;
+    u8 padding;
+    s32 offset;
+};
+
+enum rule_kind { RULE_END, RULE_CFA, RULE_SIGNAL, RULE_FRAME_POINTER };
+
+enum rule_flag {
+    CFA_IN_MEMORY = 1,
+    // The caller was interrupted, so its address is not a return address.
+    CALLER_INTERRUPTED = 2,
+    // The rule comes from reading the code, so its result is checked.
+    INFERRED = 4,
+};
+
+// How to get from a frame to its caller. The CFA is base + index * scale + offset or, with
+// CFA_IN_MEMORY, the word there plus the addend.
+struct rule {
+    u8 kind;
+    u8 end;
+    u8 flags;
+    u8 save_count;
+    u8 cfa_base;
+    u8 cfa_index;
+    u8 cfa_scale;
+    u8 padding;
+    s32 cfa_offset;
+    s32 cfa_addend;
+    struct save saves[MAX_SAVES];
+};
+_Static_assert(sizeof(struct rule) == 128, "see rule.rs");
+
+struct arch {
+    u8 sp;
+    u8 fp;
+    u8 return_address;
+    u8 has_link_register;
+    u32 callee_saved;
+    // Where a signal frame keeps each register, from the trampoline's SP. Zero for none.
+    u16 signal_registers[REGISTERS];
+    u32 signal_pc;
+};
+_Static_assert(sizeof(struct arch) == 76, "see arch.rs");
+
+// How the current frame was reached, which says how far to trust it.
+enum origin { FROM_RULE, FROM_INFERRED_RULE, FROM_FRAME_POINTER };
+
+// A walk in progress. It stands on a frame that has not been emitted yet.
+struct cursor {
+    u64 pc;
+    // A register whose `spilled` bit is set holds the address of its value. Most are never read.
+    u64 reg[REGISTERS];
+    u64 thread_pointer;
+    u64 pointer_auth_mask;
+    // An earlier frame. Meeting it again proves a loop.
+    u64 landmark_pc;
+    u64 landmark_sp;
+    u32 valid;
+    u32 spilled;
+    u32 depth;
+    u8 pc_is_return;
+    u8 origin;
+    u8 end;
+    u8 padding;
+};
+_Static_assert(sizeof(struct cursor) == 312, "see cursor.rs");
+
+// Set in a frame's address if that is a return address. No user-space address has this bit.
+#define FRAME_IS_RETURN (1ULL << 63)
+
+struct frame {
+    u64 address;
+    // Zero where unknown.
+    u64 sp;
+};

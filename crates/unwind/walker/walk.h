@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The walker: one step from a frame to its caller. Compiled for BPF and natively.
+#pragma once
+#include "frame_pointer.h"
+#include "host.h"
+
+INLINE int find_cfa(struct walker *w, const struct rule *rule, u64 *cfa) {
+    u64 index = 0;
+    if (!get_register(w, rule->cfa_base, cfa))
+        return 0;
+    if (rule->cfa_scale && !get_register(w, rule->cfa_index, &index))
+        return 0;
+    *cfa += index * rule->cfa_scale + rule->cfa_offset;
+    if ((rule->flags & CFA_IN_MEMORY) && !read_word(w, *cfa, cfa))
+        return 0;
+    *cfa += rule->cfa_addend;
+    return 1;
+}
+
+INLINE int step_cfa(struct walker *w, const struct rule *rule) {
+    const struct arch *arch = host_arch(w);
+    u64 cfa;
+    if (!find_cfa(w, rule, &cfa))
+        return 0;
+
+    // Every base is read before any register changes.
+    for (int i = 0; i < MAX_SAVES && i < rule->save_count; i++) {
+        const struct save *save = &rule->saves[i];
+        u64 base = cfa;
+        if (save->base != BASE_CFA && !get_register(w, save->base, &base))
+            return 0;
+        w->staged[i] = base + save->offset;
+    }
+    w->cursor.valid &= arch->callee_saved | bit(arch->return_address);
+    set_register(w, arch->sp, EQUALS, cfa);
+    for (int i = 0; i < MAX_SAVES && i < rule->save_count; i++)
+        set_register(w, rule->saves[i].reg, rule->saves[i].how, w->staged[i]);
+    return 1;
+}
+
+// Moves to the interrupted code, all of whose registers the kernel saved on the stack.
+INLINE int step_signal(struct walker *w) {
+    const struct arch *arch = host_arch(w);
+    u64 sp, pc;
+    if (!get_register(w, arch->sp, &sp) || !read_word(w, sp + arch->signal_pc, &pc))
+        return 0;
+    for (int reg = 0; reg < REGISTERS; reg++) {
+        u16 offset = arch->signal_registers[reg];
+        set_register(w, reg, offset ? SAVED_AT : LOST, sp + offset);
+    }
+    w->cursor.pc = pc;
+    w->cursor.pc_is_return = 0;
+    return 1;
+}
+
+// Moves to the return address that a step has just recovered.
+INLINE int take_return_address(struct walker *w, const struct rule *rule) {
+    struct cursor *c = &w->cursor;
+    u8 column = host_arch(w)->return_address;
+    u64 address;
+    if (!get_register(w, column, &address))
+        return 0;
+    c->valid &= ~bit(column);
+    c->pc = address & ~c->pointer_auth_mask;
+    c->pc_is_return = !(rule->flags & CALLER_INTERRUPTED);
+    if (!c->pc)
+        return finish(w, c->origin == FROM_RULE ? END_ZERO_RETURN_ADDRESS : END_NO_UNWIND_INFO);
+    return 1;
+}
+
+INLINE int step(struct walker *w, const struct rule *rule) {
+    struct cursor *c = &w->cursor;
+    switch (rule->kind) {
+    case RULE_CFA:
+        c->origin = rule->flags & INFERRED ? FROM_INFERRED_RULE : FROM_RULE;
+        return step_cfa(w, rule) && take_return_address(w, rule);
+    case RULE_FRAME_POINTER:
+        c->origin = FROM_FRAME_POINTER;
+        return step_frame_pointer(w) && take_return_address(w, rule);
+    case RULE_SIGNAL:
+        c->origin = FROM_RULE;
+        return step_signal(w);
+    default:
+        return finish(w, rule->end);
+    }
+}
+
+// SP cannot be required to rise, since stacks get switched. This is Brent's cycle detection.
+INLINE int is_looping(struct cursor *c, u64 sp) {
+    if (sp && c->pc == c->landmark_pc && sp == c->landmark_sp)
+        return 1;
+    if ((c->depth & (c->depth - 1)) == 0) {
+        c->landmark_pc = c->pc;
+        c->landmark_sp = sp;
+    }
+    return 0;
+}
+
+// Emits the current frame and moves to its caller. Returns zero once the walk has ended.
+INLINE int walk_one_frame(struct walker *w) {
+    struct cursor *c = &w->cursor;
+    // A call can be its function's last instruction, so a return address is looked up inside it.
+    const struct rule *rule = host_find_rule(w, c->pc - c->pc_is_return);
+    if (!rule)
+        return 0;
+    if (c->origin != FROM_RULE && !is_plausible_caller(w, rule))
+        return finish(w, END_NO_UNWIND_INFO);
+
+    u64 sp = stack_pointer(w);
+    if (is_looping(c, sp))
+        return finish(w, END_LOOP);
+    // A handler returns to the first byte of the signal trampoline, which no call precedes.
+    u64 is_return = c->pc_is_return && rule->kind != RULE_SIGNAL ? FRAME_IS_RETURN : 0;
+    if (!host_emit(w, c->pc | is_return, sp))
+        return finish(w, END_TOO_DEEP);
+    c->depth++;
+
+    if (!step(w, rule))
+        return 0;
+    u8 sp_number = host_arch(w)->sp;
+    if (c->valid & c->spilled & bit(sp_number)) {
+        if (!get_register(w, sp_number, &sp))
+            return 0;
+        set_register(w, sp_number, EQUALS, sp);
+    }
+    return 1;
+}
