@@ -7,10 +7,13 @@ pub const BUILD: &[&str] = &["clang", "g++", "libelf-dev", "make", "pkg-config",
 #[rustfmt::skip]
 pub const TEST: &[&str] = &[
     "binutils",
+    "binutils-aarch64-linux-gnu",
     "debuginfod",
+    "dwz",
     "elfutils",
     "gcc",
     "gdb",
+    "iproute2",
     "libc6-dbg",
     "lld",
     "llvm",

@@ -4,14 +4,20 @@
 
 mod address;
 mod arch;
+mod cache_folder;
+mod debug;
 mod elf;
 mod error;
 mod mapped;
 mod root;
+mod symbol_table;
 
 pub use address::{ElfAddress, FileOffset, ProcessAddress};
 pub use arch::Arch;
+pub use cache_folder::cache_folder;
+pub use debug::{Binary, DebugSearch, Debuginfod};
 pub use elf::{BuildId, Elf, Parsed, Section, Segment};
 pub use error::Error;
 pub use mapped::MappedFile;
 pub use root::Root;
+pub use symbol_table::{Symbol, SymbolTable};

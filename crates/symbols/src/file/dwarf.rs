@@ -1,0 +1,164 @@
+//! Lines and inlined calls from DWARF, wherever its pieces lie.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{DwarfPackage, EndianSlice, LittleEndian, SectionId, UnitOffset};
+use unspool_binary::{Elf, ElfAddress};
+
+use super::store::Store;
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+pub(super) struct Dwarf<'a> {
+    store: &'a Store,
+    context: Context<Reader<'a>>,
+    packages: OnceCell<Vec<DwarfPackage<Reader<'a>>>>,
+    warned: Cell<bool>,
+}
+
+/// A function or an inlined call, and the place reached in it.
+#[derive(Default)]
+pub(super) struct Scope<'a, 'dwarf> {
+    pub name: Option<&'a [u8]>,
+    pub file: Option<&'dwarf str>,
+    pub line: Option<u32>,
+}
+
+impl<'a> Dwarf<'a> {
+    pub fn load(store: &'a Store) -> Option<Self> {
+        let file = store.debug_file().unwrap_or(&store.binary);
+        if !file.elf.has_section(".debug_info") {
+            return None;
+        }
+        let path = file.path.display();
+        let mut sections = gimli::Dwarf::load(|id| section(store, &file.elf, id)).ok()?;
+        if let Some(supplement) = store.search.supplement(&store.binary, file) {
+            let supplement = store.keep(supplement);
+            sections.load_sup(|id| section(store, supplement, id)).ok()?;
+        } else if file.elf.has_section(".gnu_debugaltlink") {
+            tracing::warn!("cannot find the dwz file of {path}, so some names will be missing");
+        }
+        let context = Context::from_dwarf(sections)
+            .inspect_err(|error| tracing::warn!("ignoring the damaged DWARF of {path}: {error}"));
+        Some(Self {
+            store,
+            context: context.ok()?,
+            packages: OnceCell::new(),
+            warned: false.into(),
+        })
+    }
+
+    /// The scopes that `address` lies in, innermost first. Empty if the DWARF there is damaged.
+    pub fn scopes(&self, address: ElfAddress) -> Vec<Scope<'a, '_>> {
+        if address.0 == u64::MAX {
+            return Vec::new();
+        }
+        let mut scopes = self.try_scopes(address.0).unwrap_or_default();
+        // An inlined call without a name tells nothing, and its line is not its caller's.
+        let outer = scopes.pop();
+        scopes.retain(|scope| scope.name.is_some());
+        scopes.extend(outer);
+        scopes
+    }
+
+    fn try_scopes(&self, address: u64) -> gimli::Result<Vec<Scope<'a, '_>>> {
+        let mut lookup = self.context.find_frames(address);
+        let mut frames = loop {
+            match lookup {
+                LookupResult::Output(frames) => break frames?,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new));
+                }
+            }
+        };
+        let (mut scopes, mut function) = (Vec::new(), None);
+        while let Some(frame) = frames.next()? {
+            function = frame.dw_die_offset;
+            let location = frame.location.as_ref();
+            scopes.push(Scope {
+                name: frame.function.map(|it| it.name.slice()).filter(|name| !name.is_empty()),
+                file: location.and_then(|location| location.file),
+                line: location.and_then(|location| location.line).filter(|&line| line > 0),
+            });
+        }
+        if function.is_some_and(|function| self.was_discarded(address, function)) {
+            scopes.clear();
+        }
+        Ok(scopes)
+    }
+
+    /// Linkers move the DWARF of a function that they drop to address zero, where it can cover
+    /// the first real functions of a position-independent file.
+    fn was_discarded(&self, address: u64, function: UnitOffset) -> bool {
+        let starts_at_zero = || {
+            let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+            let first = unit.die_ranges(&unit.entry(function).ok()?).ok()?.next().ok()??;
+            Some(first.begin == 0)
+        };
+        starts_at_zero().unwrap_or(false)
+    }
+
+    fn split_unit(&self, load: &SplitDwarfLoad<Reader<'a>>) -> Option<gimli::Dwarf<Reader<'a>>> {
+        let Store { binary, search, .. } = self.store;
+        let packages = self.packages.get_or_init(|| {
+            let packages = search.dwarf_packages(binary).map(|file| self.store.keep(file));
+            // The index of a package is checked against all of its sections, needed or not.
+            let load = |elf| {
+                let bytes = |id: SectionId| id.dwo_name().map(|name| self.store.section(elf, name));
+                DwarfPackage::load(
+                    |id| gimli::Result::Ok(reader(bytes(id).unwrap_or_default())),
+                    reader(&[]),
+                )
+            };
+            packages.filter_map(|elf| load(elf).ok()).collect()
+        });
+        let packed = packages.iter().find_map(|it| it.find_cu(load.dwo_id, &load.parent).ok()?);
+        if packed.is_some() {
+            return packed;
+        }
+        let path = load.comp_dir.map_or(Path::new(""), path_of).join(path_of(load.path?));
+        let found = search.dwarf_objects(binary, &path).find_map(|file| {
+            // A program can have thousands of these, too many to hold open.
+            let copy = |id: SectionId| {
+                let name = id.dwo_name().filter(|_| is_needed(id));
+                let bytes = name.map(|name| self.store.copy_section(&file.elf, name));
+                gimli::Result::Ok(reader(bytes.unwrap_or_default()))
+            };
+            let mut dwarf = gimli::Dwarf::load(copy).ok().filter(|_| !file.elf.has_changed())?;
+            dwarf.make_dwo(&load.parent);
+            let mut units = dwarf.units();
+            let is_wanted = |unit| dwarf.unit(unit).is_ok_and(|it| it.dwo_id == Some(load.dwo_id));
+            std::iter::from_fn(|| units.next().ok()?).any(is_wanted).then_some(dwarf)
+        });
+        if found.is_none() && !self.warned.replace(true) {
+            let (path, binary) = (path.display(), binary.path.display());
+            tracing::warn!(
+                "cannot find {path} as built for {binary}, so inlined calls will be missing"
+            );
+        }
+        found
+    }
+}
+
+/// Leaves out what describes variables and macros, which need not be decompressed.
+fn section<'a>(store: &'a Store, elf: &'a Elf, id: SectionId) -> gimli::Result<Reader<'a>> {
+    Ok(reader(if is_needed(id) { store.section(elf, id.name()) } else { &[] }))
+}
+
+fn is_needed(id: SectionId) -> bool {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+}
+
+fn reader(bytes: &[u8]) -> Reader<'_> {
+    EndianSlice::new(bytes, LittleEndian)
+}
+
+fn path_of(text: Reader<'_>) -> &Path {
+    Path::new(OsStr::from_bytes(text.slice()))
+}

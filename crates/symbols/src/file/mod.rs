@@ -1,0 +1,88 @@
+//! Names for the addresses of one ELF file, from whichever sources it has.
+
+mod dwarf;
+mod index;
+mod plt;
+mod sources;
+mod store;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use unspool_binary::{Binary, DebugSearch, ElfAddress};
+
+use self::sources::Sources;
+use self::store::Store;
+use crate::SourceFrame;
+
+self_cell::self_cell! {
+    struct Loaded {
+        owner: Store,
+        #[not_covariant]
+        dependent: Sources,
+    }
+}
+
+/// The names in one file. Nothing is read, searched for or downloaded until it is needed.
+pub struct FileSymbols {
+    loaded: Loaded,
+    changed: bool,
+}
+
+/// A stretch of code with a symbol of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionRange {
+    /// The addresses that it covers.
+    pub range: Range<ElfAddress>,
+    /// Its demangled name. A piece that the compiler split off keeps its suffix, such as `.cold`.
+    pub name: String,
+}
+
+impl FileSymbols {
+    /// The names in `binary` and in whatever `search` finds for it.
+    pub fn new(binary: Binary, search: Arc<DebugSearch>) -> Self {
+        let loaded = Loaded::new(Store::new(binary, search), |store| Sources::new(store));
+        Self { loaded, changed: false }
+    }
+
+    /// The file that the names are for.
+    pub fn binary(&self) -> &Binary {
+        &self.loaded.borrow_owner().binary
+    }
+
+    /// The functions that `address` lies in, innermost first. Empty if nothing is known.
+    pub fn lookup(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
+        self.read(|sources| sources.frames(address))
+    }
+
+    /// [`Self::lookup`] for each of `addresses`, without a system call for each.
+    pub fn lookup_all(&mut self, addresses: &[ElfAddress]) -> Vec<Vec<SourceFrame>> {
+        let each = |sources: &mut Sources| addresses.iter().map(|&at| sources.frames(at)).collect();
+        let mut frames: Vec<_> = self.read(each);
+        frames.resize(addresses.len(), Vec::new());
+        frames
+    }
+
+    /// The address and size of the function or variable whose mangled name is `name`. The debug
+    /// file is searched for only if the file's own tables lack it.
+    pub fn find(&mut self, name: &str) -> Option<(ElfAddress, u64)> {
+        self.read(|sources| sources.find(name))
+    }
+
+    /// Every function and PLT entry, in order of address. Aliases appear once.
+    pub fn functions(&mut self) -> Vec<FunctionRange> {
+        self.read(|sources| sources.functions())
+    }
+
+    /// What was read counts only if the files were still the same afterwards.
+    fn read<T: Default>(&mut self, read: impl FnOnce(&mut Sources) -> T) -> T {
+        if self.changed {
+            return T::default();
+        }
+        let result = self.loaded.with_dependent_mut(|_, sources| read(sources));
+        let Some(path) = self.loaded.borrow_owner().changed_file() else { return result };
+        tracing::warn!("{} changed while it was in use, so it gives no names", path.display());
+        self.changed = true;
+        T::default()
+    }
+}

@@ -1,0 +1,110 @@
+//! Joins what the symbol tables, the PLT and DWARF each know about an address.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_binary::{Elf, ElfAddress};
+use unspool_profile::Kind;
+
+use super::FunctionRange;
+use super::dwarf::Dwarf;
+use super::index::SymbolIndex;
+use super::plt::{Plt, Target};
+use super::store::Store;
+use crate::SourceFrame;
+use crate::demangle::{demangle, function_name, is_mangled};
+
+pub(super) struct Sources<'a> {
+    store: &'a Store,
+    index: OnceCell<SymbolIndex<'a>>,
+    plt: OnceCell<Plt<'a>>,
+    dwarf: OnceCell<Option<Dwarf<'a>>>,
+    /// Demangling costs more than the rest of a lookup, so each symbol is demangled once.
+    names: FxHashMap<&'a [u8], Arc<str>>,
+    paths: FxHashSet<Arc<str>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        let (index, plt, dwarf) = Default::default();
+        Self { store, index, plt, dwarf, names: Default::default(), paths: Default::default() }
+    }
+
+    pub fn frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
+        let symbol = self.index().covering(address).map(|symbol| symbol.name());
+        if symbol.is_none()
+            && let Some(name) = self.plt().entry_at(address).and_then(|to| self.plt_name(to))
+        {
+            return vec![SourceFrame::named(name.into())];
+        }
+        let dwarf = self.dwarf.get_or_init(|| Dwarf::load(self.store));
+        let mut scopes = dwarf.as_ref().map_or(Vec::new(), |dwarf| dwarf.scopes(address));
+        if scopes.is_empty() && symbol.is_some() {
+            scopes.push(Default::default());
+        }
+        // A mangled name in DWARF is exact. A plain one may be unqualified, or a private alias.
+        if let Some(outer) = scopes.last_mut().filter(|outer| !outer.name.is_some_and(is_mangled)) {
+            outer.name = symbol.or(outer.name);
+        }
+        let count = scopes.len();
+        let frames = scopes.into_iter().enumerate().map(|(depth, scope)| SourceFrame {
+            function: scope.name.map(|name| {
+                self.names.entry(name).or_insert_with(|| function_name(name).into()).clone()
+            }),
+            file: scope.file.map(|path| intern(&mut self.paths, path)),
+            line: scope.line,
+            inlined: depth + 1 < count,
+            kind: Kind::Native,
+        });
+        frames.collect()
+    }
+
+    pub fn find(&self, name: &str) -> Option<(ElfAddress, u64)> {
+        let symbol = self.elf().find_symbol(name);
+        let symbol = symbol.or_else(|| self.store.symbol_file().symbols().find(name))?;
+        Some((symbol.address(), symbol.size()))
+    }
+
+    pub fn functions(&self) -> Vec<FunctionRange> {
+        let symbols = self.index().all().map(|(range, symbol)| {
+            let name = demangle(&String::from_utf8_lossy(symbol.name())).into_owned();
+            FunctionRange { range, name }
+        });
+        let stubs =
+            self.plt().entries().filter(|(at, _)| self.index().covering(at.start).is_none());
+        let stubs =
+            stubs.filter_map(|(range, to)| Some(FunctionRange { range, name: self.plt_name(to)? }));
+        let mut functions: Vec<_> = symbols.chain(stubs).collect();
+        functions.sort_by_key(|function| function.range.start);
+        functions
+    }
+
+    fn plt_name(&self, target: Target<'a>) -> Option<String> {
+        let symbol = match target {
+            Target::Symbol(name) => name,
+            Target::Resolver(address) => self.index().resolved_by(address)?.name(),
+        };
+        Some(function_name(symbol) + "@plt")
+    }
+
+    fn elf(&self) -> &'a Elf {
+        &self.store.binary.elf
+    }
+
+    fn index(&self) -> &SymbolIndex<'a> {
+        self.index.get_or_init(|| SymbolIndex::new(self.elf(), self.store.symbol_file()))
+    }
+
+    fn plt(&self) -> &Plt<'a> {
+        self.plt.get_or_init(|| Plt::new(self.elf()))
+    }
+}
+
+fn intern(known: &mut FxHashSet<Arc<str>>, text: &str) -> Arc<str> {
+    known.get(text).cloned().unwrap_or_else(|| {
+        let text = Arc::<str>::from(text);
+        known.insert(text.clone());
+        text
+    })
+}

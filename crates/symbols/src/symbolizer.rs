@@ -1,0 +1,103 @@
+//! Addresses to the frames of a profile, for every command that makes one.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unspool_binary::{Binary, DebugSearch, ElfAddress, ProcessAddress};
+use unspool_profile::{Frame, FrameId, Kind, ModuleId, Profile};
+
+use crate::{FileSymbols, KernelSymbols, SourceFrame};
+
+/// Keeps what was learned about each file and the kernel, across any number of profiles.
+///
+/// It does not remember addresses, so ask once for each distinct one.
+pub struct Symbolizer {
+    search: Arc<DebugSearch>,
+    /// By where the `Elf` lies in memory. Each entry keeps its own alive, so no key is reused.
+    files: FxHashMap<usize, (FileSymbols, Used)>,
+    kernel: KernelSymbols,
+}
+
+/// Whether a file was asked about since the last [`Symbolizer::end_interval`].
+type Used = bool;
+
+impl Symbolizer {
+    /// Reads nothing until a name is asked for.
+    pub fn new(search: Arc<DebugSearch>) -> Self {
+        Self { search, files: FxHashMap::default(), kernel: KernelSymbols::default() }
+    }
+
+    /// The names in `binary`. All that share its `Arc<Elf>` share them.
+    pub fn file(&mut self, binary: &Binary) -> &mut FileSymbols {
+        let entry = self.files.entry(Arc::as_ptr(&binary.elf).addr());
+        let (symbols, used) =
+            entry.or_insert_with(|| (FileSymbols::new(binary.clone(), self.search.clone()), true));
+        *used = true;
+        symbols
+    }
+
+    /// The running kernel's names.
+    pub fn kernel(&mut self) -> &mut KernelSymbols {
+        &mut self.kernel
+    }
+
+    /// Adds `binary` to `profile`'s modules. Only the main executable needs this, to come first.
+    pub fn add_module(profile: &mut Profile, binary: &Binary) -> ModuleId {
+        let build_id = binary.elf.build_id().map(ToString::to_string);
+        profile.add_module(&binary.path.to_string_lossy(), build_id.as_deref())
+    }
+
+    /// Adds the frames at `address`, **outermost first** as stacks take them. Never empty.
+    pub fn add_native(
+        &mut self,
+        profile: &mut Profile,
+        binary: &Binary,
+        address: ElfAddress,
+    ) -> Vec<FrameId> {
+        self.add_all_native(profile, binary, &[address]).concat()
+    }
+
+    /// [`Self::add_native`] for each of `addresses`, which is faster than one at a time.
+    pub fn add_all_native(
+        &mut self,
+        profile: &mut Profile,
+        binary: &Binary,
+        addresses: &[ElfAddress],
+    ) -> Vec<Vec<FrameId>> {
+        let module = Some(Self::add_module(profile, binary));
+        let add = |(frames, address): (Vec<SourceFrame>, &ElfAddress)| {
+            let nameless = frames.is_empty().then(Frame::default);
+            let frames = frames.iter().rev().map(SourceFrame::to_frame).chain(nameless);
+            let address = Some(address.0);
+            frames.map(|frame| profile.add_frame(Frame { module, address, ..frame })).collect()
+        };
+        self.file(binary).lookup_all(addresses).into_iter().zip(addresses).map(add).collect()
+    }
+
+    /// Adds the kernel's frame at `address`. The address stays out of the profile, where it would
+    /// give away the kernel's random layout.
+    pub fn add_kernel(&mut self, profile: &mut Profile, address: u64) -> FrameId {
+        let symbol = self.kernel.lookup(address);
+        let module = format!("[{}]", symbol.and_then(|symbol| symbol.module).unwrap_or("kernel"));
+        let module = Some(profile.add_module(&module, None));
+        let function = symbol.map_or("[kernel]".into(), |symbol| crate::demangle(symbol.name));
+        profile.add_frame(Frame { kind: Kind::Kernel, module, ..Frame::named(&function) })
+    }
+
+    /// Adds a frame of code in no file, given what a perf map or a jitdump says about `address`.
+    pub fn add_generated(
+        profile: &mut Profile,
+        address: ProcessAddress,
+        known: Option<&SourceFrame>,
+    ) -> FrameId {
+        let frame = known.map_or(Frame::default(), SourceFrame::to_frame);
+        profile.add_frame(Frame { kind: Kind::Jit, address: Some(address.0), ..frame })
+    }
+
+    /// For long runs: frees the files that were not asked about since the last call, and lets
+    /// kernel modules and BPF programs be read again.
+    pub fn end_interval(&mut self) {
+        self.files.retain(|_, (_, used)| std::mem::take(used));
+        self.kernel.refresh();
+    }
+}

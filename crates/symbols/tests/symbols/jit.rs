@@ -1,0 +1,130 @@
+//! Perf maps and jitdump files.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use unspool_binary::{ProcessAddress, Root};
+use unspool_symbols::{JitDump, JitProcess, PerfMap};
+use unspool_testkit::Scratch;
+
+use crate::support::warnings;
+
+const MAP: &str = "tmp/perf-7.map";
+
+pub fn perf_map(scratch: &Scratch) -> PerfMap {
+    std::fs::create_dir_all(scratch.path("tmp")).unwrap();
+    let root = Root::new(scratch.path("")).unwrap().into();
+    let started = SystemTime::now() - Duration::from_secs(60);
+    PerfMap::new(JitProcess { root, pid: 7, uid: 1000, started })
+}
+
+fn names(map: &mut PerfMap, addresses: &[u64]) -> String {
+    map.refresh();
+    let name = |&at| map.lookup(ProcessAddress(at)).map_or("?".into(), |it| it.function.unwrap());
+    addresses.iter().map(name).collect::<Vec<_>>().join(",")
+}
+
+#[test]
+fn later_lines_override_earlier_ones() {
+    let scratch = Scratch::new();
+    let mut map = perf_map(&scratch);
+    assert_eq!(names(&mut map, &[0x100]), "?");
+    scratch.write(
+        MAP,
+        "100 100 old one\nnonsense\n0x140 0x10  _Z3newv\r\nffffffffffffffff 9 x\n300 10 hal",
+    );
+    let probes = [0xff, 0x100, 0x140, 0x150, 0x200, 0x300];
+    assert_eq!(names(&mut map, &probes), "?,old one,new(),old one,?,hal");
+    scratch.run(&format!("printf 'f\\nf0 70 wide\\n' >>{MAP}"));
+    assert_eq!(names(&mut map, &probes), "wide,wide,wide,wide,?,half");
+    scratch.write(MAP, format!("{}\n100 1 rewritten\n", "x".repeat(100_000)));
+    assert!(map.hold());
+    scratch.run("rm -r tmp");
+    assert_eq!(names(&mut map, &probes), "?,rewritten,?,?,?,?");
+}
+
+#[test]
+fn only_the_process_s_own_map_is_trusted() {
+    for (change, why) in [
+        ("touch -d '1 hour ago' $M", Some("earlier process")),
+        ("chown 1001 $M", Some("belongs")),
+        ("truncate -s 1T $M", Some("over 256 MiB")),
+        ("rm $M; mkfifo $M", None),
+        ("mv $M real; ln -s $PWD/real $M", None),
+    ] {
+        let scratch = Scratch::new();
+        let mut map = perf_map(&scratch);
+        scratch.write(MAP, "100 10 name\n");
+        scratch.run(&format!("chown 1000 {MAP}"));
+        assert_eq!(names(&mut perf_map(&scratch), &[0x100]), "name");
+        scratch.run(&format!("M={MAP}; {change}"));
+        let said = warnings(|| (0..2).for_each(|_| assert_eq!(names(&mut map, &[0x100]), "?")));
+        assert_eq!(said.len(), why.iter().len(), "{change}");
+        assert!(why.is_none_or(|why| said[0].contains(why)), "{said:?}");
+    }
+}
+
+fn record(kind: u32, time: u64, words: &[u64], tail: &[u8]) -> Vec<u8> {
+    let size = (16 + words.len() * 8 + tail.len()) as u64;
+    let all = [&[u64::from(kind) | size << 32, time], words].concat();
+    all.iter().flat_map(|word| word.to_le_bytes()).chain(tail.iter().copied()).collect()
+}
+
+/// `one` at 0x1000 from time 10, moved to 0x2000 at 20; `two` over part of its old place at 30.
+pub fn jitdump(flags: u64) -> Vec<u8> {
+    let header = [0x4a69_5444 | 1 << 32, 40 | 62 << 32, 7 << 32, 0, flags];
+    let line =
+        |at: u64, line: u64, file: &[u8]| [&at.to_le_bytes(), &line.to_le_bytes(), file].concat();
+    let lines = [line(0x1000, 3, b"a.js\0"), line(0x1020, 4, b"\xff\0")].concat();
+    [
+        header.map(u64::to_le_bytes).concat(),
+        record(2, 9, &[0x1000, 2], &lines),
+        record(0, 10, &[0, 0x1000, 0x1000, 0x100, 1], &[&b"one\0"[..], &[0x90; 0x100]].concat()),
+        record(4, 15, &[1, 2, 3], b""),
+        record(1, 20, &[0, 0x2000, 0x1000, 0x2000, 0x100, 1], b""),
+        record(0, 30, &[0, 0x1020, 0x1020, 8, 2], b"two\0codecode"),
+    ]
+    .concat()
+}
+
+#[test]
+fn a_reused_address_is_named_by_the_time() {
+    let scratch = Scratch::new();
+    let mut file = File::create(scratch.path("jit-7.dump")).unwrap();
+    assert!(JitDump::is_announced_by(&scratch.path("jit-7.dump")));
+    let mut dump = JitDump::new(File::open(scratch.path("jit-7.dump")).unwrap());
+    for piece in jitdump(0).chunks(7) {
+        file.write_all(piece).unwrap();
+        dump.refresh();
+    }
+    for (address, time, expected) in [
+        (0x1020, 9, None),
+        (0x101f, 10, Some((10, "one", Some(3)))),
+        (0x1020, 19, Some((10, "one", Some(4)))),
+        (0x1100, 19, None),
+        (0x1020, 25, None),
+        (0x2020, 25, Some((20, "one", Some(4)))),
+        (0x1020, u64::MAX, Some((30, "two", None))),
+        (0x1028, u64::MAX, None),
+    ] {
+        let address = ProcessAddress(address);
+        let (loaded, frame) = (dump.load_time(address, time), dump.lookup(address, time));
+        let found = loaded
+            .zip(frame.as_ref())
+            .map(|(at, it)| (at, it.function.as_deref().unwrap(), it.line));
+        assert_eq!(found, expected, "{address} at {time}");
+        assert_eq!(loaded.and_then(|loaded| dump.lookup(address, loaded)), frame);
+    }
+    assert_eq!(dump.lookup(ProcessAddress(0x1020), 10).unwrap().file.as_deref(), Some("a.js"));
+}
+
+#[test]
+fn times_in_cycles_name_only_addresses_that_were_used_once() {
+    let scratch = Scratch::new();
+    scratch.write("dump", jitdump(1));
+    let mut dump = JitDump::new(File::open(scratch.path("dump")).unwrap());
+    dump.refresh();
+    assert!(dump.lookup(ProcessAddress(0x1000), 0).is_some());
+    assert!(dump.lookup(ProcessAddress(0x1020), 15).is_none());
+}

@@ -1,0 +1,10 @@
+//! Names, checked against binutils, LLVM, the kernel and real servers.
+
+mod damage;
+mod debug_files;
+mod debuginfod;
+mod dwarf;
+mod jit;
+mod kernel;
+mod support;
+mod tables;
