@@ -181,7 +181,7 @@ impl Evaluator {
     }
 
     fn register(&mut self, number: u16, offset: i64) -> Option<Value> {
-        if self.arch == Arch::X86_64 && number == self.arch.return_address().into() {
+        if self.arch == Arch::X86_64 && number == u16::from(self.arch.return_address()) {
             self.used_address = true;
             return Some(Value::Address((self.address.0 as i64).checked_add(offset)?));
         }
