@@ -4,6 +4,7 @@
 mod location;
 
 use std::fs::{self, File, TryLockError};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -47,4 +48,15 @@ pub fn folder(name: &str, recipe: &str, make: impl FnOnce(&Path) -> Result<()>) 
         fs::write(&stamp, recipe)?;
     }
     Ok(folder)
+}
+
+/// Like [`folder`], with a folder for each recipe, so that checkouts that differ do not fight.
+pub fn version(
+    name: &str,
+    recipe: &str,
+    make: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    recipe.hash(&mut hasher);
+    folder(&format!("{name}-{:08x}", hasher.finish() >> 32), recipe, make)
 }

@@ -1,6 +1,7 @@
 //! Installing what is missing, from Debian and from conda-forge.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -34,17 +35,25 @@ pub fn debian(packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     announce(&format!("installing {}", missing.join(" ")));
-    let apt = || {
-        let mut apt = as_root("env");
-        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-        apt.args(["-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Use-Pty=0"]);
-        apt
-    };
+    update_apt();
+    apt().args(["install", "--no-install-recommends", "--no-remove"]).args(missing).run()
+}
+
+/// Refreshes this machine's package lists.
+pub fn update_apt() {
     // A source that is not Debian's may be unreachable. If that matters, the next step says so.
     if let Err(error) = apt().arg("update").run() {
         eprintln!("xtask: {error:#}");
     }
-    apt().args(["install", "--no-install-recommends", "--no-remove"]).args(missing).run()
+}
+
+fn apt() -> Command {
+    let mut apt = as_root("env");
+    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    apt.args(["-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Use-Pty=0"]);
+    // Its chatter is not the output of the command that needed the packages.
+    apt.stdout(std::io::stderr());
+    apt
 }
 
 /// The folder of an environment that holds conda-forge's `packages`.

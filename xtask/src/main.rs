@@ -1,14 +1,19 @@
 //! Development commands, one module each. They call ordinary tools, and install those that are missing.
 
+mod arch;
+mod archive;
 mod bench;
 mod cache;
 mod cargo;
+mod cross;
 mod demo;
+mod dist;
 mod install;
 mod lint;
 mod packages;
 mod shell;
 mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -19,20 +24,29 @@ Usage: cargo xtask COMMAND
 
   demo           build, and profile a bundled program
   test [FILTER]  lint and test; with FILTER, only the tests whose names contain it
+  test --arch amd64|arm64 [FILTER]
+                 only the integration tests, in a guest
   lint           only lint
   setup          only install what the tests need, so that `cargo test` works
-  bench [NAME]   run the benchmarks, or one of them";
+  bench [NAME]   run the benchmarks, or one of them
+  dist           make a tarball for each architecture
+  vm --arch amd64|arm64 [--kernel NAME] [--package NAME]... -- COMMAND...
+                 run a command in a guest that sees this folder and has unspool on its PATH";
 
 fn dispatch(arguments: &[&str]) -> Result<ExitCode> {
     match arguments {
         ["-h" | "--help" | "help"] | [_, "-h" | "--help"] => println!("{USAGE}"),
         ["demo"] => demo::run()?,
         ["test"] => return test::run(None),
+        ["test", "--arch", arch] => return test::run_in_guest(arch.parse()?, None),
+        ["test", "--arch", arch, filter] => return test::run_in_guest(arch.parse()?, Some(filter)),
         ["test", filter] => return test::run(Some(filter)),
+        ["dist"] => dist::run()?,
         ["lint"] => lint::run()?,
         ["setup"] => install::for_tests()?,
         ["bench"] => bench::run(None)?,
         ["bench", name] => bench::run(Some(name))?,
+        ["vm", arguments @ ..] => return vm::run(arguments),
         [] => bail!("name a command\n\n{USAGE}"),
         _ => bail!("cannot understand `{}`\n\n{USAGE}", arguments.join(" ")),
     }

@@ -24,6 +24,19 @@ pub const TEST: &[&str] = &[
     "zstd",
 ];
 
+/// Debian 13 packages that the tests need inside a guest. Compilers stay on the host.
+#[rustfmt::skip]
+pub const GUEST: &[&str] = &[
+    "binutils",
+    "elfutils",
+    "gdb-minimal",
+    "libstdc++6",
+    "musl-dev",
+    "util-linux",
+    "xz-utils",
+    "zstd",
+];
+
 /// Environments from conda-forge that the tests need: a name, and its packages.
 ///
 /// A test finds one with `unspool_testkit::environment(NAME)`. `go` is also on its `PATH`.

@@ -49,6 +49,11 @@ pub fn on_path(program: &str) -> bool {
     std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
 
+/// `word`, as a shell script must spell it.
+pub fn quote(word: impl AsRef<OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}
+
 /// Prints a heading for the work that follows.
 pub fn announce(step: &str) {
     eprintln!("== {step}");

@@ -67,9 +67,18 @@ impl Scratch {
     }
 
     /// Runs a shell command that builds a workload. Compilers and binary tools go through here.
+    ///
+    /// In an emulated guest the host runs it, with tools of the same names that build for the
+    /// guest. So it must not run what it builds, and it finds the guest's files under `$SYSROOT`.
     #[track_caller]
     pub fn build(&self, script: &str) {
-        self.run(script);
+        let Some(requests) = std::env::var_os("UNSPOOL_BUILDER") else {
+            self.run(script);
+            return;
+        };
+        if let Err(error) = crate::host::build(Path::new(&requests), self.0.path(), script) {
+            panic!("`{script}` failed on the host:\n{error}");
+        }
     }
 
     /// Starts one program and waits until it prints `ready`.

@@ -1,0 +1,178 @@
+//! Static builds of unspool for either architecture: what guests run and tarballs hold.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::arch::Arch;
+use crate::archive::Archive;
+use crate::cargo::{cargo, target_dir};
+use crate::shell::{Run, announce};
+use crate::{cache, install, packages};
+
+/// The oldest Rust that unspool supports, so these builds check that promise too.
+const RUST: &[&str] = &[
+    "rust=1.94.0",
+    "rust-std-aarch64-unknown-linux-gnu=1.94.0",
+    "rust-std-x86_64-unknown-linux-gnu=1.94.0",
+];
+
+/// Turns a release build into one that compiles quickly and checks itself. Dependencies stay as
+/// they are, so they are built once for both.
+const CHECKED: &[&str] = &[
+    "profile.release.opt-level = 1",
+    "profile.release.incremental = true",
+    "profile.release.debug-assertions = true",
+    "profile.release.overflow-checks = true",
+    "profile.release.package.'*'.opt-level = 3",
+    "profile.release.package.'*'.debug-assertions = false",
+    "profile.release.package.'*'.overflow-checks = false",
+    "profile.release.build-override.opt-level = 0",
+];
+
+/// What to build.
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    /// The executables as users get them.
+    Release,
+    /// The executables, with debug assertions.
+    Checked,
+    /// Those, and the integration tests with these names, which may be globs.
+    Tests(&'a [&'a str]),
+}
+
+/// An executable that cargo made.
+pub struct Built {
+    /// This checkout's own copy.
+    pub file: PathBuf,
+    /// Where cargo put it, which is where tests look for it.
+    pub original: PathBuf,
+    /// Its target's name.
+    pub name: String,
+    /// Whether it is a test.
+    pub is_test: bool,
+}
+
+/// Installs gcc and g++ for `arch`.
+pub fn install_compilers(arch: Arch) -> Result<()> {
+    install::debian(packages::BUILD)?;
+    if arch == Arch::HOST {
+        return Ok(());
+    }
+    install::debian(&[&format!("g++-{}", arch.gnu().replace('_', "-"))])
+}
+
+/// Builds `goal` for `arch`, in a target folder that every checkout shares.
+pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
+    let mut cargo = configured_cargo(arch)?;
+    match goal {
+        Goal::Tests(names) => {
+            cargo.args(["test", "--no-run"]).args(names.iter().flat_map(|name| ["--test", name]))
+        }
+        _ => cargo.args(["build", "--bins"]),
+    };
+    cargo.args(["--workspace", "--exclude", "xtask", "--release", "--locked"]);
+    cargo.args(["--target", &arch.triple(), "--message-format", "json-render-diagnostics"]);
+    let mut copies = target_dir().join("static").join(arch.to_string());
+    if let Goal::Release = goal {
+        copies.push("release");
+    } else {
+        cargo.args(CHECKED.iter().flat_map(|setting| ["--config", setting]));
+    }
+    fs::create_dir_all(&copies)?;
+
+    announce(&format!("building for {arch}"));
+    let _lock = cache::lock("static-target")?;
+    let mut built = Vec::new();
+    for message in cargo.read()?.lines() {
+        let Some(original) = text_of(message, "executable").map(PathBuf::from) else { continue };
+        let file = copies.join(original.file_name().context("cargo named no file")?);
+        fs::copy(&original, &file)?;
+        let name = text_of(message, "name").context("cargo named no target")?.to_owned();
+        built.push(Built { file, original, name, is_test: message.contains(r#""kind":["test"]"#) });
+    }
+    Ok(built)
+}
+
+/// The value of the first string called `key` in a line of cargo's JSON.
+fn text_of<'a>(message: &'a str, key: &str) -> Option<&'a str> {
+    message.split_once(&format!(r#""{key}":""#))?.1.split('"').next()
+}
+
+fn configured_cargo(arch: Arch) -> Result<Command> {
+    install_compilers(arch)?;
+    let rust = install::conda("rust", RUST)?;
+    let (gnu, libraries) = (arch.gnu(), libraries(arch)?);
+    let (target, libraries) = (arch.triple().replace('-', "_"), libraries.display());
+    let setting = |name| format!("CARGO_TARGET_{}_{name}", target.to_uppercase());
+
+    let mut cargo = cargo();
+    cargo.env("RUSTC", rust.join("bin/rustc")).env("RUSTC_WORKSPACE_WRAPPER", wrapper()?);
+    cargo.env("CARGO_TARGET_DIR", cache::dev_cache().join("static-target"));
+    cargo.env_remove("RUSTFLAGS").env_remove("LD_LIBRARY_PATH");
+    cargo.env(setting("LINKER"), format!("{gnu}-gcc"));
+    let flags = format!("-C target-feature=+crt-static -L {libraries}/usr/lib/{gnu}");
+    cargo.env(setting("RUSTFLAGS"), flags);
+    cargo.env(format!("CFLAGS_{target}"), format!("-I{libraries}/usr/include"));
+    Ok(cargo)
+}
+
+/// libbpf's libraries. Debian 12's libelf is the last that needs nothing but zlib.
+fn libraries(arch: Arch) -> Result<PathBuf> {
+    cache::folder(&format!("libraries-{arch}"), "bookworm", |folder| {
+        Archive::open("bookworm", arch)?.unpack(&["libelf-dev", "zlib1g-dev"], folder)
+    })
+}
+
+/// A wrapper that only runs rustc. Cargo hashes its path into the names of the workspace's own
+/// outputs, so one checkout never takes another's for fresh.
+fn wrapper() -> Result<PathBuf> {
+    let wrapper = target_dir().join("static-rustc");
+    if !wrapper.exists() {
+        symlink("/usr/bin/env", &wrapper)?;
+    }
+    Ok(wrapper)
+}
+
+/// Fills `folder` with tools that have their usual names, such as `gcc`, and build for `arch`.
+///
+/// Headers and libraries that the compilers lack are found in the guest's `root`.
+pub fn write_tools(arch: Arch, root: &Path, folder: &Path) -> Result<()> {
+    install_compilers(arch)?;
+    fs::create_dir_all(folder)?;
+    let script = |name: &str, line: String| {
+        fs::write(folder.join(name), format!("#!/bin/sh\nexec {line}\n"))?;
+        fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755))
+    };
+    let (gnu, machine, root) = (arch.gnu(), arch.machine(), root.display());
+    let binutils = "addr2line ar as dwp ld nm objcopy objdump ranlib readelf strip";
+    for tool in binutils.split(' ') {
+        script(tool, format!(r#"/usr/bin/{gnu}-{tool} "$@""#))?;
+    }
+    let headers = format!("-idirafter '{root}/usr/include' -idirafter '{root}/usr/include/{gnu}'");
+    for (name, tool) in [("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")] {
+        script(name, format!(r#"/usr/bin/{gnu}-{tool} "$@" {headers}"#))?;
+    }
+    for tool in ["clang", "clang++"] {
+        script(
+            tool,
+            format!(r#"/usr/bin/{tool} --target={gnu} -Qunused-arguments "$@" {headers}"#),
+        )?;
+    }
+    let specs = folder.join("musl.specs");
+    let musl = format!("{root}/usr/lib/{machine}-linux-musl/musl-gcc.specs");
+    let musl = fs::read_to_string(musl).unwrap_or_default();
+    fs::write(
+        &specs,
+        musl.replace(" /usr/", &format!(" {root}/usr/"))
+            .replace("-L/usr/", &format!("-L{root}/usr/")),
+    )?;
+    script("musl-gcc", format!(r#"/usr/bin/{gnu}-gcc "$@" -specs '{}'"#, specs.display()))?;
+    let rustc = install::conda("rust", RUST)?.join("bin/rustc");
+    let (rustc, triple) = (rustc.display(), arch.triple());
+    script("rustc", format!(r#"'{rustc}' --target {triple} -C linker={gnu}-gcc "$@""#))?;
+    Ok(())
+}

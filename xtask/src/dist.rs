@@ -1,0 +1,46 @@
+//! `cargo xtask dist`: a tarball for each architecture.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::arch::Arch;
+use crate::cargo::target_dir;
+use crate::cross::{self, Goal};
+use crate::shell::{Run, checkout, command};
+
+/// What goes with the executables, as git's patterns.
+const DOCUMENTS: &[&str] = &["README.md", "LICENSE-*", "docs"];
+
+/// Makes both tarballs, and prints their paths.
+pub fn run() -> Result<()> {
+    for arch in Arch::ALL {
+        println!("{}", tarball(arch)?.display());
+    }
+    Ok(())
+}
+
+/// Makes the tarball for `arch`. It holds one folder, with the executables at its top.
+pub fn tarball(arch: Arch) -> Result<PathBuf> {
+    let name = format!("unspool-{}-{}-linux", env!("CARGO_PKG_VERSION"), arch.machine());
+    let dist = target_dir().join("dist");
+    let folder = dist.join(&name);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder)?;
+    for built in cross::build(arch, Goal::Release)? {
+        fs::copy(built.file, folder.join(built.name))?;
+    }
+    let documents = command("git").arg("ls-files").args(DOCUMENTS).read()?;
+    command("cp").arg("--parents").args(documents.lines()).arg(&folder).run()?;
+    fs::copy(checkout().join("xtask/NOTICE"), folder.join("NOTICE"))?;
+
+    let date = command("git").args(["log", "-1", "--format=--mtime=@%ct"]).read()?;
+    let (partial, tarball) = (dist.join("partial.tar.gz"), dist.join(format!("{name}.tar.gz")));
+    let mut tar = command("tar");
+    tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", date.trim(), "-czf"]);
+    tar.arg(&partial).arg(name).current_dir(dist).run()?;
+    fs::rename(partial, &tarball)?;
+    fs::remove_dir_all(folder)?;
+    Ok(tarball)
+}

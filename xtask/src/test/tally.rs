@@ -1,0 +1,90 @@
+//! Counting test results as they are printed.
+
+use std::io::{self, Write};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::describe;
+
+/// How many tests passed and failed. What is written to it goes on to standard output.
+#[derive(Default)]
+pub struct Tally {
+    passed: u32,
+    failed: u32,
+    line: Vec<u8>,
+}
+
+impl Tally {
+    /// Runs `step`. If it fails though none of its tests did, that counts as one failure.
+    pub fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) {
+        let failed_before = self.failed;
+        if let Err(error) = step(self) {
+            eprintln!("xtask: {error:#}");
+            self.failed = self.failed.max(failed_before + 1);
+        }
+    }
+
+    /// Runs `tests` and counts their results.
+    pub fn follow(&mut self, tests: &mut Command) -> Result<()> {
+        let child = tests.stdout(Stdio::piped()).spawn();
+        let mut child = child.with_context(|| format!("cannot start {}", describe(tests)))?;
+        io::copy(&mut child.stdout.take().context("no pipe")?, self)?;
+        ensure!(child.wait()?.success(), "{} failed", describe(tests));
+        Ok(())
+    }
+
+    /// Prints the totals. To run no test at all is to fail.
+    pub fn finish(self, filter: Option<&str>) -> ExitCode {
+        if let (0, 0, Some(filter)) = (self.passed, self.failed, filter) {
+            eprintln!("xtask: no test's name contains `{filter}`");
+        }
+        println!("{} passed, {} failed", self.passed, self.failed);
+        if self.passed > 0 && self.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
+    /// Adds the numbers in the line, if it is the summary that ends a test executable's output.
+    fn end_line(&mut self) {
+        let line = String::from_utf8_lossy(&self.line);
+        let words: Vec<_> = line.split(' ').collect();
+        if let ["test", "result:", _, passed, "passed;", failed, "failed;", ..] = words[..] {
+            self.passed += passed.parse().unwrap_or(0);
+            self.failed += failed.parse().unwrap_or(1);
+        }
+        self.line.clear();
+    }
+}
+
+impl Write for Tally {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        print!("{}", String::from_utf8_lossy(bytes));
+        for &byte in bytes {
+            if byte == b'\n' { self.end_line() } else { self.line.push(byte) }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_summaries_that_arrive_in_pieces() {
+        let mut tally = Tally::default();
+        tally.write_all(b"test result: ok. 3 passed; 0 failed; 0 ignored\ntest res").unwrap();
+        tally.write_all(b"ult: FAILED. 4 passed; 2 failed; 0 ignored\n").unwrap();
+        assert_eq!((tally.passed, tally.failed), (7, 2));
+    }
+
+    #[test]
+    fn a_crash_without_a_summary_is_a_failure() {
+        let mut tally = Tally::default();
+        tally.step(|tally| tally.follow(Command::new("sh").args(["-c", "kill -KILL $$"])));
+        assert_eq!((tally.passed, tally.failed), (0, 1));
+    }
+}
