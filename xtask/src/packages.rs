@@ -43,4 +43,6 @@ pub const GUEST: &[&str] = &[
 #[rustfmt::skip]
 pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("go", &["go-nocgo=1.26"]),
+    ("go-1.18", &["go-nocgo=1.18"]),
+    ("go-1.20", &["go-nocgo=1.20"]),
 ];

@@ -5,6 +5,7 @@ use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
@@ -71,6 +72,7 @@ pub struct Elf {
     headers: Vec<ProgramHeader64<LE>>,
     segments: Vec<Segment>,
     build_id: Option<BuildId>,
+    pub(crate) go_layout: OnceLock<Option<crate::go::Layout>>,
 }
 
 impl Elf {
@@ -107,7 +109,8 @@ impl Elf {
         let segments = loads.map(segment).collect();
         let build_id = headers.iter().find_map(|header| build_id(header, data));
         let entry = ElfAddress(header.e_entry(LE));
-        let mut elf = Self { bytes, arch, entry, headers, segments, build_id };
+        let mut elf =
+            Self { bytes, arch, entry, headers, segments, build_id, go_layout: OnceLock::new() };
         if elf.build_id.is_none() {
             // A debug file can keep its notes' sections and lose their segments.
             let id = elf.parse().ok().and_then(|parsed| parsed.build_id().ok().flatten());

@@ -154,7 +154,11 @@ impl Elf {
         self.bytes_at(ElfAddress(self.dynamic_value(start)?))
     }
 
-    fn dynamic_array<T: Pod>(&self, start: DynamicTag, size: DynamicTag) -> Option<&[T]> {
+    pub(crate) fn dynamic_array<T: Pod>(
+        &self,
+        start: DynamicTag,
+        size: DynamicTag,
+    ) -> Option<&[T]> {
         let bytes = self.dynamic_bytes(start)?.get(..self.dynamic_value(size)? as usize)?;
         object::slice_from_all_bytes(bytes).ok()
     }

@@ -1,10 +1,10 @@
-//! Joins what the symbol tables, the PLT and DWARF each know about an address.
+//! Joins what the symbol tables, the PLT, DWARF and Go's table each know about an address.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_binary::{Elf, ElfAddress};
+use unspool_binary::{Elf, ElfAddress, GoFunction};
 use unspool_profile::Kind;
 
 use super::FunctionRange;
@@ -22,16 +22,45 @@ pub(super) struct Sources<'a> {
     dwarf: OnceCell<Option<Dwarf<'a>>>,
     /// Demangling costs more than the rest of a lookup, so each symbol is demangled once.
     names: FxHashMap<&'a [u8], Arc<str>>,
-    paths: FxHashSet<Arc<str>>,
+    texts: FxHashSet<Arc<str>>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(store: &'a Store) -> Self {
         let (index, plt, dwarf) = Default::default();
-        Self { store, index, plt, dwarf, names: Default::default(), paths: Default::default() }
+        Self { store, index, plt, dwarf, names: Default::default(), texts: Default::default() }
     }
 
     pub fn frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
+        let Some(function) = self.elf().go_table().and_then(|go| go.function_at(address)) else {
+            return self.native_frames(address);
+        };
+        if function.is_go() {
+            return self.go_frames(&function, address, Kind::Go);
+        }
+        let frames = self.native_frames(address);
+        if frames.is_empty() { self.go_frames(&function, address, Kind::Native) } else { frames }
+    }
+
+    fn go_frames(
+        &mut self,
+        function: &GoFunction,
+        address: ElfAddress,
+        kind: Kind,
+    ) -> Vec<SourceFrame> {
+        let frames = function.frames_at(address);
+        let count = frames.len();
+        let frames = frames.into_iter().enumerate().map(|(depth, frame)| SourceFrame {
+            function: Some(intern(&mut self.texts, frame.function)),
+            file: frame.file.map(|path| intern(&mut self.texts, path)),
+            line: frame.line,
+            inlined: depth + 1 < count,
+            kind,
+        });
+        frames.collect()
+    }
+
+    fn native_frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
         let symbol = self.index().covering(address).map(|symbol| symbol.name());
         if symbol.is_none()
             && let Some(name) = self.plt().entry_at(address).and_then(|to| self.plt_name(to))
@@ -52,7 +81,7 @@ impl<'a> Sources<'a> {
             function: scope.name.map(|name| {
                 self.names.entry(name).or_insert_with(|| function_name(name).into()).clone()
             }),
-            file: scope.file.map(|path| intern(&mut self.paths, path)),
+            file: scope.file.map(|path| intern(&mut self.texts, path)),
             line: scope.line,
             inlined: depth + 1 < count,
             kind: Kind::Native,
@@ -76,6 +105,16 @@ impl<'a> Sources<'a> {
         let stubs =
             stubs.filter_map(|(range, to)| Some(FunctionRange { range, name: self.plt_name(to)? }));
         let mut functions: Vec<_> = symbols.chain(stubs).collect();
+        if let Some(go) = self.elf().go_table() {
+            let is_go = |address| go.function_at(address).is_some_and(|it| it.is_go());
+            functions.retain(|function| !is_go(function.range.start));
+            let lacks_symbol =
+                |it: &GoFunction| self.index().covering(it.addresses().start).is_none();
+            let listed = go.functions().filter(|it| it.is_go() || lacks_symbol(it));
+            functions.extend(
+                listed.map(|it| FunctionRange { range: it.addresses(), name: it.name().into() }),
+            );
+        }
         functions.sort_by_key(|function| function.range.start);
         functions
     }
