@@ -134,6 +134,12 @@ impl Elf {
         self.entry
     }
 
+    /// Whether it has a fixed address or names a loader, as programs do and libraries do not.
+    pub fn is_program(&self) -> bool {
+        let is_fixed = self.segments.first().is_some_and(|first| first.address.0 != 0);
+        is_fixed || self.headers.iter().any(|header| header.p_type(LE) == elf::PT_INTERP)
+    }
+
     /// Its GNU build ID.
     pub fn build_id(&self) -> Option<&BuildId> {
         self.build_id.as_ref()

@@ -1,3 +1,10 @@
 //! The pipeline from a sampler to a profile.
 //!
 //! Internal to unspool: this API changes without notice.
+
+mod aggregate;
+mod generated;
+mod naming;
+mod recording;
+
+pub use recording::{Progress, Recording, Schedule};

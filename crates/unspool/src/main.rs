@@ -1,12 +1,18 @@
 //! The `unspool` command: parse, call, print.
 
+mod child;
+mod debug;
 mod log;
 #[allow(dead_code, reason = "each command uses a part of it")]
 mod output;
+mod record;
+mod time_arg;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use unspool_profile::text::printable;
 
 /// A profiler and inspector for Linux. Every stack is complete, or it says why not.
 #[derive(Parser)]
@@ -17,12 +23,35 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Record(record::RecordArgs),
+}
 
 fn main() -> ExitCode {
     log::init();
-    match Cli::try_parse() {
-        Ok(cli) => match cli.command {},
-        Err(error) => error.exit(),
-    }
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { failure() } else { ExitCode::SUCCESS };
+        }
+    };
+    let result = match command {
+        Command::Record(arguments) => record::run(&arguments),
+    };
+    result.unwrap_or_else(|error| {
+        // A message can quote a path or a name from another program.
+        let message = format!("{error:#}");
+        let lines: Vec<_> = message.lines().map(printable).collect();
+        let _ = writeln!(io::stderr(), "unspool: {}", lines.join("\n"));
+        failure()
+    })
+}
+
+/// The status for a failure of unspool's own. Where it passes on a command's status, it uses one
+/// that commands rarely do.
+fn failure() -> ExitCode {
+    let runs_a_command =
+        std::env::args_os().nth(1).is_some_and(|name| name == "record" || name == "count");
+    ExitCode::from(if runs_a_command { 125 } else { 2 })
 }

@@ -1,12 +1,11 @@
 //! A mapped file and its rules, which are compiled when first needed.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
-use unspool_binary::{Elf, ElfAddress};
+use unspool_binary::{Binary, DebugSearch, Elf, ElfAddress};
 
 use crate::cfi::FrameSection;
 use crate::table::Rules;
@@ -16,13 +15,10 @@ use crate::{Chunk, ChunkIndex, Rule, RuleId, infer};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ModuleId(u64);
 
-type FindDebugFile = Box<dyn FnOnce(&Elf) -> Option<Arc<Elf>> + Send>;
-
 /// An executable file, shared by every process that maps it.
 pub struct Module {
     id: ModuleId,
-    path: PathBuf,
-    elf: Arc<Elf>,
+    binary: Binary,
     tables: Mutex<Tables>,
 }
 
@@ -30,7 +26,8 @@ pub struct Module {
 struct Tables {
     /// In order of preference. Found on first use.
     sections: Option<Vec<FrameSection>>,
-    find_debug_file: Option<FindDebugFile>,
+    /// Taken when it has been asked.
+    search: Option<Arc<DebugSearch>>,
     rules: Rules,
     /// Each chunk, with the revision at which it last changed.
     chunks: FxHashMap<ChunkIndex, (Chunk, u64)>,
@@ -38,21 +35,14 @@ struct Tables {
 }
 
 impl Module {
-    /// The module for `elf`, which its process knows as `path`. Reads nothing yet.
-    pub fn new(elf: Arc<Elf>, path: impl Into<PathBuf>) -> Self {
+    /// The module for `binary`. Reads nothing yet.
+    ///
+    /// A separate debug file can hold a `.debug_frame`. `search` is asked for one only if a walk
+    /// meets code that the file itself does not describe.
+    pub fn new(binary: Binary, search: Option<Arc<DebugSearch>>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = ModuleId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Self { id, path: path.into(), elf, tables: Mutex::default() }
-    }
-
-    /// Says how to find the separate debug file, which can hold a `.debug_frame`. It is asked for
-    /// only if a walk meets code that the file itself does not describe.
-    pub fn with_debug_file(
-        self,
-        find: impl FnOnce(&Elf) -> Option<Arc<Elf>> + Send + 'static,
-    ) -> Self {
-        self.tables().find_debug_file = Some(Box::new(find));
-        self
+        Self { id, binary, tables: Mutex::new(Tables { search, ..Tables::default() }) }
     }
 
     /// Its identity.
@@ -60,37 +50,37 @@ impl Module {
         self.id
     }
 
-    /// Its path as its process sees it, or `[vdso]`.
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// The file, and where it lies.
+    pub fn binary(&self) -> &Binary {
+        &self.binary
     }
 
-    /// The file.
+    /// The file's contents.
     pub fn elf(&self) -> &Arc<Elf> {
-        &self.elf
+        &self.binary.elf
     }
 
     /// The rule that the file's own unwind information gives for `address`.
     pub fn described_rule(&self, address: ElfAddress) -> Option<Rule> {
-        self.tables().find(&self.elf, address)
+        self.tables().find(self.elf(), address)
     }
 
     /// The rule for `address`, which lies one byte before a return address if `in_call`. Where the
     /// file gives none, one is inferred from the code and added to the tables.
     pub fn rule(&self, address: ElfAddress, in_call: bool) -> Rule {
         let mut tables = self.tables();
-        if let Some(rule) = tables.find(&self.elf, address) {
+        if let Some(rule) = tables.find(self.elf(), address) {
             return rule;
         }
-        let debug_file = tables.find_debug_file.take().and_then(|find| find(&self.elf));
-        if let Some(section) = debug_file.and_then(|file| FrameSection::debug_frame(&file)) {
+        let debug_file = tables.search.take().and_then(|search| search.debug_file(&self.binary));
+        if let Some(section) = debug_file.and_then(|file| FrameSection::debug_frame(&file.elf)) {
             tables.sections.get_or_insert_default().push(section);
             tables.chunks.clear();
-            if let Some(rule) = tables.find(&self.elf, address) {
+            if let Some(rule) = tables.find(self.elf(), address) {
                 return rule;
             }
         }
-        let rule = infer::rule(&self.elf, address.plus(in_call.into()), in_call);
+        let rule = infer::rule(self.elf(), address.plus(in_call.into()), in_call);
         let rule = rule.unwrap_or(Rule::FRAME_POINTER);
         tables.add(address, rule);
         rule
@@ -98,12 +88,12 @@ impl Module {
 
     /// A number that changes whenever the chunk's rows do. Compiles the chunk if need be.
     pub fn revision(&self, index: ChunkIndex) -> u64 {
-        self.tables().chunk(&self.elf, index).1
+        self.tables().chunk(self.elf(), index).1
     }
 
     /// A copy of a chunk's rows. Compiles the chunk if need be.
     pub fn chunk(&self, index: ChunkIndex) -> Chunk {
-        self.tables().chunk(&self.elf, index).0.clone()
+        self.tables().chunk(self.elf(), index).0.clone()
     }
 
     /// The rule that a row names.
@@ -152,6 +142,6 @@ impl Tables {
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Module").field(&self.path).finish()
+        f.debug_tuple("Module").field(&self.binary.path).finish()
     }
 }

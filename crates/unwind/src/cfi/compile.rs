@@ -6,8 +6,6 @@ use gimli::{
     BaseAddresses, CfaRule, CommonInformationEntry, FrameDescriptionEntry, Register, RegisterRule,
     UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
-use object::elf::PT_INTERP;
-use object::read::elf::ProgramHeader;
 use unspool_binary::{Elf, ElfAddress};
 
 use super::Reader;
@@ -73,7 +71,8 @@ impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
         context: &mut UnwindContext<usize, Storage>,
     ) -> gimli::Result<()> {
         let whole = ElfAddress(entry.initial_address())..ElfAddress(entry.end_address());
-        if whole.start == self.elf.entry() && self.is_program() {
+        // A library's entry address can be any function. Only a program's is a root.
+        if whole.start == self.elf.entry() && self.elf.is_program() {
             (self.sink)(whole, Rule::ROOT);
             return Ok(());
         }
@@ -101,13 +100,6 @@ impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
             }
         }
         Ok(())
-    }
-
-    /// A library's entry address can be any function. Only a program's is a root.
-    fn is_program(&self) -> bool {
-        let mut types = self.elf.program_headers().iter().map(|h| h.p_type(object::LittleEndian));
-        let is_fixed = self.elf.segments().first().is_some_and(|first| first.address.0 != 0);
-        is_fixed || types.any(|kind| kind == PT_INTERP)
     }
 
     fn rule(

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The kernel's types, cut down to the fields in use. CO-RE finds their offsets at load time.
+#pragma once
+#include "types.h"
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+    unsigned int inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct mm_struct {
+    unsigned long end_code;
+    unsigned long start_stack;
+};
+
+#if defined(__TARGET_ARCH_x86)
+struct pt_regs {
+    unsigned long dx;
+    unsigned long orig_ax;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+#else
+struct pt_regs {
+    u64 regs[31];
+    s32 syscallno;
+};
+
+struct thread_struct {
+    struct {
+        unsigned long tp_value;
+    } uw;
+};
+#endif
+
+struct task_struct {
+    struct mm_struct *mm;
+    int pid;
+    int tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    u64 start_time;
+    unsigned long sas_ss_sp;
+    unsigned long sas_ss_size;
+    struct thread_struct thread;
+};
+
+#pragma clang attribute pop

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The way to user space, and the copies of stacks that take it after a miss.
+#pragma once
+#include "task.h"
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} ring SEC(".maps");
+
+INLINE u64 ring_used(void) {
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+}
+
+enum {
+    // On a thread's own stack the end is known. Large frames have holes, which are passed over.
+    OWN_STACK_SPAN = 8 << 20,
+    OWN_STACK_PIECES = 128,
+    // An alternate stack, a fiber's or a goroutine's can lie in the middle of a heap.
+    OTHER_STACK_PIECES = 32,
+    // Below SP, where x86-64 leaf functions and epilogues still keep registers.
+    RED_ZONE = 128,
+};
+
+struct copy {
+    u32 slot;
+    u64 time;
+    u64 next;
+    // COPY_BYTES or its negative.
+    s64 stride;
+    u32 budget;
+};
+
+static long copy_piece(u32 index, struct copy *copy) {
+    (void)index;
+    u64 address = copy->next, probe;
+    copy->next += copy->stride;
+    // A discarded record still takes up room, so holes are found first. Going down, the first
+    // hole is the end.
+    if (bpf_probe_read_user(&probe, sizeof probe, (void *)address))
+        return copy->stride < 0;
+    struct page_record *page = bpf_ringbuf_reserve(&ring, sizeof *page, 0);
+    if (!page)
+        return 1;
+    page->type = RECORD_PAGE;
+    page->slot = copy->slot;
+    page->time = copy->time;
+    page->address = address;
+    if (bpf_probe_read_user(page->bytes, sizeof page->bytes, (void *)address))
+        bpf_ringbuf_discard(page, BPF_RB_NO_WAKEUP);
+    else
+        bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
+    // The last quarter of the ring is kept for samples.
+    return --copy->budget == 0 || ring_used() > config.ring_bytes / 4 * 3;
+}
+
+INLINE u64 piece_of(u64 address) {
+    return address & -(u64)COPY_BYTES;
+}
+
+// Sends what the rest of a walk from `sp` can need.
+INLINE void copy_stack(struct copy *copy, struct task_struct *task, u64 sp, u64 thread_pointer) {
+    if (ring_used() > config.ring_bytes / 4 * 3)
+        return;
+    // C libraries put a thread's storage at the top of its stack.
+    u64 top = task->pid == task->tgid ? task->mm->start_stack : thread_pointer;
+    int on_alternate = sp - task->sas_ss_sp < task->sas_ss_size;
+    int on_own = !on_alternate && top - sp < OWN_STACK_SPAN;
+
+    copy->next = piece_of(sp - RED_ZONE);
+    copy->stride = COPY_BYTES;
+    copy->budget = on_own ? OWN_STACK_PIECES : OTHER_STACK_PIECES;
+    u64 end = on_own         ? top
+              : on_alternate ? task->sas_ss_sp + task->sas_ss_size
+                             : sp + OTHER_STACK_PIECES * COPY_BYTES;
+    u64 pieces = (end - copy->next) / COPY_BYTES + 1;
+    bpf_loop(pieces < OWN_STACK_SPAN / COPY_BYTES ? pieces : OWN_STACK_SPAN / COPY_BYTES,
+             copy_piece, copy, 0);
+    if (on_own)
+        return;
+
+    // The walk may well come back to the thread's own stack.
+    copy->next = piece_of(top);
+    copy->stride = -COPY_BYTES;
+    copy->budget = OTHER_STACK_PIECES;
+    bpf_loop(OTHER_STACK_PIECES, copy_piece, copy, 0);
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// What the BPF programs share with user space. ../src/bpf/layout.rs has the twins.
+#pragma once
+#include "types.h"
+
+enum {
+    MAX_USER_FRAMES = 4096,
+    MAX_KERNEL_FRAMES = 127,
+    // The unit in which stacks are copied. Every page size is a multiple of it.
+    COPY_BYTES = 4096,
+    ARENA_PAGE_BYTES = 4096,
+    CHUNK_BITS = 16,
+};
+
+// Set before loading.
+struct config {
+    struct arch arch;
+    // The inode of unspool's PID namespace, or zero in the first one.
+    u32 pid_namespace;
+    u64 pointer_auth_mask;
+    u64 ring_bytes;
+};
+
+// The arena holds the tables. User space maps it, and fills it from the bottom up. Rule n lies at
+// n * sizeof(struct rule), and this header takes the place of rule zero, which stands for none.
+struct arena_header {
+    // Raised before a full arena is emptied, which spoils the walks that are under way.
+    u64 epoch;
+    u64 lost_samples;
+};
+
+// A process's executable mappings.
+struct space {
+    // Every change before this time is included.
+    u64 as_of;
+    u64 epoch;
+    // The arena offset of an array of `struct region`, sorted.
+    u32 regions;
+    u32 region_count;
+};
+
+struct region {
+    u64 start;
+    u64 end;
+    // The process address at which the file's first chunk starts.
+    u64 base;
+    // The arena offset of one word for each chunk: zero, or the offset of its rows. Those are a
+    // count, and then words with an offset into the chunk above and a rule's number below.
+    u32 chunks;
+    // Without chunks, the rule for the whole region.
+    u32 rule;
+};
+
+enum record_type { RECORD_SAMPLE, RECORD_PAGE };
+
+// A piece of stack. The pieces of a sample come before it.
+struct page_record {
+    u32 type;
+    u32 slot;
+    u64 time;
+    u64 address;
+    u8 bytes[COPY_BYTES];
+};
+
+// Followed by the walk's cursor, the kernel's frames, and then the cursor's `depth` user frames.
+struct sample_record {
+    u32 type;
+    // Which scratch memory was used. No two samples use one at the same time.
+    u32 slot;
+    u64 time;
+    u32 pid;
+    u32 tid;
+    // The `as_of` of the mappings that the walk used.
+    u64 mappings_as_of;
+    // After a miss, the code at the cursor, which a stack copy lacks.
+    u64 code;
+    u32 kernel_frames;
+    // The room after the user frames, in words, for what a runtime reads at the moment of the
+    // sample.
+    u32 runtime_words;
+};

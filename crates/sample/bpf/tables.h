@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Finding a mapping and a rule in the tables that ../src/bpf/tables.rs writes.
+#pragma once
+#include "kernel.h"
+#include "shared.h"
+
+struct arena_page {
+    u8 bytes[ARENA_PAGE_BYTES];
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __type(key, u32);
+    __type(value, struct arena_page);
+} arena SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 16384);
+    __type(key, u32);
+    __type(value, struct space);
+} spaces SEC(".maps");
+
+// The object at `offset`. Its size is a power of two, and it is aligned to that.
+INLINE void *arena_at(u32 offset, u32 size) {
+    u32 index = offset / ARENA_PAGE_BYTES;
+    struct arena_page *page = bpf_map_lookup_elem(&arena, &index);
+    if (!page)
+        return 0;
+    u64 within = offset;
+    barrier_var(within);
+    return page->bytes + (within & (ARENA_PAGE_BYTES - size));
+}
+
+// `n` if a <= b, else zero, for values below 2^63. A branch here would double the verifier's
+// work at each level of a search.
+INLINE u32 if_not_above(u64 a, u64 b, u32 n) {
+    s64 difference = b - a;
+    barrier_var(difference);
+    return n & ~(difference >> 63);
+}
+
+// The searches are global functions, which the verifier checks once and not for each caller.
+
+// The offset of the last region that starts at or before `address`, or else of the first.
+__noinline u32 search_regions(u32 first, u32 count, u64 address) {
+    for (int level = 0; level < 16 && count > 1; level++) {
+        u32 half = count / 2;
+        struct region *middle = arena_at(first + half * sizeof *middle, sizeof *middle);
+        if (!middle)
+            break;
+        first += if_not_above(middle->start, address, half * sizeof *middle);
+        count -= half;
+    }
+    return first;
+}
+
+// The number of the rule at `distance` bytes from a file's first chunk, or zero.
+__noinline u32 search_rows(u32 chunks, u64 distance) {
+    u32 *rows = arena_at(chunks + (distance >> CHUNK_BITS) * 4, 4);
+    u32 first = rows ? *rows : 0;
+    u32 *length = first ? arena_at(first, 4) : 0;
+    if (!length)
+        return 0;
+    u32 count = *length, key = distance << 16 | 0xffff;
+    first += 4;
+    for (int level = 0; level < CHUNK_BITS && count > 1; level++) {
+        u32 half = count / 2;
+        u32 *middle = arena_at(first + half * 4, 4);
+        if (!middle)
+            return 0;
+        first += if_not_above(*middle, key, half * 4);
+        count -= half;
+    }
+    u32 *row = arena_at(first, 4);
+    return row ? *row & 0xffff : 0;
+}
+
+// One walk's view of the tables, with its last answers. The next frame is mostly in the same
+// region, and in a recursion at the same address.
+struct lookup {
+    struct space space;
+    struct region region;
+    u64 address;
+    u32 rule;
+};
+
+INLINE void start_lookup(struct lookup *l, const struct space *space) {
+    l->space = *space;
+    l->region.end = 0;
+    l->address = l->rule = 0;
+}
+
+INLINE int holds(const struct region *region, u64 address) {
+    return region->start <= address && address < region->end;
+}
+
+INLINE const struct rule *look_up(struct lookup *l, u64 address) {
+    if (address != l->address) {
+        if (!holds(&l->region, address)) {
+            u32 offset = search_regions(l->space.regions, l->space.region_count, address);
+            struct region *region = arena_at(offset, sizeof *region);
+            if (!region || !holds(region, address))
+                return 0;
+            l->region = *region;
+        }
+        l->address = address;
+        l->rule = l->region.chunks ? search_rows(l->region.chunks, address - l->region.base)
+                                   : l->region.rule;
+    }
+    return l->rule ? arena_at(l->rule * sizeof(struct rule), sizeof(struct rule)) : 0;
+}

@@ -1,0 +1,32 @@
+//! Compiles the BPF programs, which the executable carries inside it.
+
+use std::env;
+use std::path::PathBuf;
+
+use libbpf_cargo::SkeletonBuilder;
+
+fn main() {
+    let variable = |name| env::var(name).expect("cargo sets it");
+    let walker = variable("DEP_UNSPOOL_WALKER_INCLUDE");
+    println!("cargo::rerun-if-changed=bpf");
+    println!("cargo::rerun-if-changed={walker}");
+    // <linux/bpf.h> needs <asm/types.h>, which Debian keeps in a folder for each architecture.
+    let host_headers = format!("/usr/include/{}-linux-gnu", env::consts::ARCH);
+    let result = SkeletonBuilder::new()
+        .source("bpf/sampler.bpf.c")
+        .obj(PathBuf::from(variable("OUT_DIR")).join("sampler.bpf.o"))
+        .clang_args([
+            "-mcpu=v3",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-I",
+            &walker,
+            "-idirafter",
+            &host_headers,
+        ])
+        .build();
+    if let Err(error) = result {
+        panic!("cannot compile the BPF programs, which takes clang 14 or later: {error:?}");
+    }
+}

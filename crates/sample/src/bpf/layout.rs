@@ -1,0 +1,64 @@
+//! The twins of the types in `bpf/shared.h`.
+
+use unspool_unwind::ArchData;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub const ARENA_PAGE_BYTES: usize = 4096;
+/// The scratch slots of each CPU: `CONTEXTS` in `bpf/take.h`.
+pub const CONTEXTS: u32 = 1;
+
+/// The offsets in `struct arena_header`.
+pub const EPOCH: usize = 0;
+pub const LOST_SAMPLES: usize = 8;
+
+pub const RECORD_SAMPLE: u32 = 0;
+pub const RECORD_PAGE: u32 = 1;
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Config {
+    pub arch: ArchData,
+    pub pid_namespace: u32,
+    pub pointer_auth_mask: u64,
+    pub ring_bytes: u64,
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Space {
+    pub as_of: u64,
+    pub epoch: u64,
+    pub regions: u32,
+    pub region_count: u32,
+}
+
+#[derive(PartialEq, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub base: u64,
+    pub chunks: u32,
+    pub rule: u32,
+}
+
+/// How every record starts.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct RecordHead {
+    pub kind: u32,
+    pub slot: u32,
+    pub time: u64,
+}
+
+/// The rest of `struct sample_record`.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct SampleHead {
+    pub pid: u32,
+    pub tid: u32,
+    pub mappings_as_of: u64,
+    pub code: [u8; 8],
+    pub kernel_frames: u32,
+    pub runtime_words: u32,
+}

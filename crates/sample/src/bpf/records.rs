@@ -1,0 +1,61 @@
+//! The ring's records, put together as samples.
+
+use rustc_hash::FxHashMap;
+use unspool_binary::ProcessAddress;
+use unspool_unwind::Cursor;
+use zerocopy::FromBytes;
+
+use super::layout::{RECORD_PAGE, RECORD_SAMPLE, RecordHead, SampleHead};
+use crate::backend::RawSample;
+use crate::stack_copy::StackCopy;
+
+#[derive(Default)]
+pub struct Assembler {
+    /// For each scratch slot, the time of the sample that is on its way, and its pages so far.
+    pages: FxHashMap<u32, (u64, StackCopy)>,
+    pub samples: Vec<RawSample>,
+}
+
+impl Assembler {
+    pub fn add(&mut self, record: &[u8]) -> Option<()> {
+        let (head, body) = RecordHead::read_from_prefix(record).ok()?;
+        // Pages of another time belong to a sample that was lost.
+        let earlier = self.pages.remove(&head.slot).filter(|(time, _)| *time == head.time);
+        let mut stack = earlier.unwrap_or_default().1;
+        match head.kind {
+            RECORD_PAGE => {
+                let (address, bytes) = u64::read_from_prefix(body).ok()?;
+                stack.add(ProcessAddress(address), bytes);
+                self.pages.insert(head.slot, (head.time, stack));
+            }
+            RECORD_SAMPLE => self.samples.push(sample(head.time, body, stack)?),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+fn sample(time: u64, body: &[u8], mut stack: StackCopy) -> Option<RawSample> {
+    let (head, rest) = SampleHead::read_from_prefix(body).ok()?;
+    let (cursor, rest) = Cursor::read_from_prefix(rest).ok()?;
+    let (kernel, rest) = rest.split_at_checked(head.kernel_frames as usize * 8)?;
+    let (user, _runtime) = rest.split_at(rest.len().checked_sub(head.runtime_words as usize * 8)?);
+    if head.code != [0; 8] {
+        stack.add(cursor.address().raw(), &head.code);
+    }
+    let SampleHead { pid, tid, mappings_as_of, .. } = head;
+    Some(RawSample {
+        time,
+        pid,
+        tid,
+        kernel: array(kernel),
+        frames: array(user),
+        mappings_as_of,
+        cursor,
+        stack,
+    })
+}
+
+fn array<T: FromBytes>(bytes: &[u8]) -> Vec<T> {
+    bytes.chunks_exact(size_of::<T>()).filter_map(|item| T::read_from_bytes(item).ok()).collect()
+}

@@ -1,0 +1,216 @@
+//! The kernel's copy of mappings and rules, which `bpf/tables.h` reads. It is only a cache: what
+//! it lacks is a miss, and user space finishes that walk.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use rustc_hash::FxHashMap;
+use unspool_binary::ElfAddress;
+use unspool_unwind::{AddressSpace, ChunkIndex, Code, End, Frame, Module, ModuleId, Reason, Rule};
+use zerocopy::IntoBytes;
+
+use super::arena::{Arena, Full};
+use super::layout::{Region, Space};
+
+/// A file of up to this many chunks is loaded as soon as it is mapped.
+const LOAD_WHEN_MAPPED: u64 = 4;
+/// One of up to this many, such as a C library, is loaded whole at its first miss.
+const LOAD_AT_FIRST_MISS: u64 = 32;
+/// A larger one is loaded whole once it has kept missing for this long. Short runs never pay for it.
+const LOAD_AFTER: Duration = Duration::from_secs(2);
+/// Beyond 4 GiB of code, headers are damaged. Such a file is walked in user space.
+const MAX_CHUNKS: u64 = 1 << 16;
+
+pub struct Tables {
+    arena: Arena,
+    spaces: MapHandle,
+    files: FxHashMap<ModuleId, File>,
+    /// The regions of each process, and where they lie in the arena.
+    published: FxHashMap<u32, (Vec<Region>, u32)>,
+    /// Chunks to load ahead of need.
+    ahead: VecDeque<(Weak<Module>, Range<u64>)>,
+}
+
+struct File {
+    chunks: Range<u64>,
+    /// The offset of the words that lead to its chunks.
+    directory: u32,
+    /// The revision of each chunk that is loaded.
+    loaded: FxHashMap<ChunkIndex, u64>,
+    /// The arena's number for each of the file's rules, or zero.
+    rule_numbers: Vec<u16>,
+    first_miss: Option<Instant>,
+    is_queued: bool,
+}
+
+impl Tables {
+    pub fn new(arena: Arena, spaces: MapHandle) -> Self {
+        let (files, published) = (FxHashMap::default(), FxHashMap::default());
+        Self { arena, spaces, files, published, ahead: VecDeque::new() }
+    }
+
+    pub fn lost_samples(&self) -> u64 {
+        self.arena.lost_samples()
+    }
+
+    pub fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {
+        if space.regions().is_empty() {
+            return self.forget(pid);
+        }
+        self.or_clear(|tables| {
+            let regions = space.regions().iter().map(|region| tables.region(region));
+            let regions: Vec<_> = regions.collect::<Result<_, _>>()?;
+            let offset = match tables.published.get(&pid) {
+                Some((old, offset)) if *old == regions => *offset,
+                _ => tables.arena.add(&regions)?,
+            };
+            let (epoch, region_count) = (tables.arena.epoch(), regions.len() as u32);
+            let space = Space { as_of, epoch, regions: offset, region_count };
+            // If the map is full, this process keeps missing.
+            let _ = tables.spaces.update(pid.as_bytes(), space.as_bytes(), MapFlags::ANY);
+            tables.published.insert(pid, (regions, offset));
+            Ok(())
+        });
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.published.remove(&pid);
+        let _ = self.spaces.delete(pid.as_bytes());
+    }
+
+    /// Loads the rules that these frames used.
+    pub fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
+        let mut last = None;
+        for frame in frames {
+            // The frame of a signal trampoline was looked up one byte earlier than it is shown.
+            let raw = frame.address().raw();
+            for address in [raw.plus(u64::MAX), raw] {
+                let place = space.region(address).and_then(|region| region.in_module(address));
+                let Some((module, address)) = place else { continue };
+                let chunk = ChunkIndex::of(address);
+                if last.replace((module.id(), chunk)) != Some((module.id(), chunk)) {
+                    self.or_clear(|tables| tables.load_missed(module, chunk));
+                }
+            }
+        }
+    }
+
+    /// Loads a few chunks ahead of need. Returns whether more are queued.
+    pub fn work_ahead(&mut self) -> bool {
+        for _ in 0..8 {
+            let Some((module, chunks)) = self.ahead.front_mut() else { break };
+            match (module.upgrade(), chunks.next()) {
+                // What was never needed must not push out what is.
+                (Some(module), Some(chunk)) if self.arena.is_half_empty() => {
+                    self.or_clear(|tables| tables.load(&module, ChunkIndex(chunk)).map(drop));
+                }
+                _ => drop(self.ahead.pop_front()),
+            }
+        }
+        !self.ahead.is_empty()
+    }
+
+    fn or_clear(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Full>) {
+        if work(self).is_err() {
+            tracing::debug!("the kernel's tables are full, and start again");
+            self.arena.clear();
+            self.files.clear();
+            self.published.clear();
+            self.ahead.clear();
+        }
+    }
+
+    fn region(&mut self, region: &unspool_unwind::Region) -> Result<Region, Full> {
+        let (start, end) = (region.range.start.0, region.range.end.0);
+        let mut whole = |rule| {
+            Ok(Region { start, end, base: 0, chunks: 0, rule: self.arena.intern(rule)?.into() })
+        };
+        match &region.code {
+            Code::Generated => whole(Rule::FRAME_POINTER),
+            Code::Missing { .. } => whole(Rule::ending(End::Incomplete(Reason::MissingFile))),
+            Code::File { module, bias } => {
+                let file = self.file(module)?;
+                let base = ChunkIndex(file.chunks.start).addresses().start.0.wrapping_add(*bias);
+                Ok(Region { start, end, base, chunks: file.directory, rule: 0 })
+            }
+        }
+    }
+
+    fn file(&mut self, module: &Arc<Module>) -> Result<&mut File, Full> {
+        if !self.files.contains_key(&module.id()) {
+            let chunks = code_chunks(module);
+            let count = chunks.end - chunks.start;
+            let file = File {
+                directory: if count == 0 {
+                    0
+                } else {
+                    self.arena.add(&vec![0u32; count as usize])?
+                },
+                chunks: chunks.clone(),
+                loaded: FxHashMap::default(),
+                rule_numbers: Vec::new(),
+                first_miss: None,
+                is_queued: false,
+            };
+            self.files.insert(module.id(), file);
+            if count <= LOAD_WHEN_MAPPED {
+                chunks.map(ChunkIndex).try_for_each(|chunk| self.load(module, chunk).map(drop))?;
+            }
+        }
+        self.files.get_mut(&module.id()).ok_or(Full)
+    }
+
+    fn load_missed(&mut self, module: &Arc<Module>, chunk: ChunkIndex) -> Result<(), Full> {
+        if !self.load(module, chunk)? {
+            return Ok(());
+        }
+        let file = self.file(module)?;
+        let missing_for = file.first_miss.get_or_insert_with(Instant::now).elapsed();
+        let chunks = file.chunks.clone();
+        let is_due = chunks.end - chunks.start <= LOAD_AT_FIRST_MISS || missing_for > LOAD_AFTER;
+        if is_due && !std::mem::replace(&mut file.is_queued, true) {
+            self.ahead.push_back((Arc::downgrade(module), chunks));
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a chunk is loaded as it now stands. Returns whether it had to be written.
+    fn load(&mut self, module: &Arc<Module>, index: ChunkIndex) -> Result<bool, Full> {
+        self.file(module)?;
+        let file = self.files.get_mut(&module.id()).ok_or(Full)?;
+        if !file.chunks.contains(&index.0) {
+            return Ok(false);
+        }
+        let revision = module.revision(index);
+        if file.loaded.insert(index, revision) == Some(revision) {
+            return Ok(false);
+        }
+        let chunk = module.chunk(index);
+        let mut words = vec![chunk.rows().len() as u32];
+        for row in chunk.rows() {
+            let id = usize::from(row.rule.0);
+            file.rule_numbers.resize(file.rule_numbers.len().max(id + 1), 0);
+            if file.rule_numbers[id] == 0
+                && let Some(rule) = module.rule_by_id(row.rule)
+            {
+                file.rule_numbers[id] = self.arena.intern(rule)?;
+            }
+            words.push(u32::from(row.offset) << 16 | u32::from(file.rule_numbers[id]));
+        }
+        let rows = self.arena.add(&words)?;
+        self.arena.set(file.directory + 4 * (index.0 - file.chunks.start) as u32, rows);
+        Ok(true)
+    }
+}
+
+/// The chunks from a file's first executable byte to its last.
+fn code_chunks(module: &Module) -> Range<u64> {
+    let code = || module.elf().segments().iter().filter(|segment| segment.executable);
+    let start = code().map(|segment| segment.address).min().unwrap_or_default();
+    let end = code().map(|segment| segment.addresses().end).max().unwrap_or(ElfAddress(0));
+    let chunks = ChunkIndex::of(start).0..ChunkIndex::of(end).0 + 1;
+    if chunks.end - chunks.start > MAX_CHUNKS { 0..0 } else { chunks }
+}

@@ -1,0 +1,87 @@
+//! The files that processes map, each opened once and as soon as it is seen.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_binary::{Binary, DebugSearch, Elf, Error, Root};
+use unspool_target::{Backing, FileId, Mapping, open_mapped_file, own_vdso};
+use unspool_unwind::{Contents, Module};
+
+/// How many files may stay open although nothing uses them.
+const SPARE_FILES: usize = 256;
+
+pub struct Files {
+    /// An open file keeps its inode, so no other file can take its ID.
+    modules: FxHashMap<FileId, Arc<Module>>,
+    vdso: Option<Arc<Module>>,
+    search: Arc<DebugSearch>,
+    sweep_at: usize,
+    warned: FxHashSet<FileId>,
+}
+
+impl Files {
+    pub fn new(search: &DebugSearch) -> Self {
+        // A download would hold up sampling, so servers are asked only for names, at the end.
+        let (debug_dirs, sysroot) = (search.debug_dirs.clone(), search.sysroot.clone());
+        let search = Arc::new(DebugSearch { debug_dirs, sysroot, ..DebugSearch::default() });
+        let vdso = own_vdso().map(|elf| Binary { elf, path: "[vdso]".into(), root: None });
+        let vdso = vdso.map(|binary| Arc::new(Module::new(binary, None)));
+        Self {
+            modules: FxHashMap::default(),
+            vdso,
+            search,
+            sweep_at: SPARE_FILES,
+            warned: FxHashSet::default(),
+        }
+    }
+
+    /// What `mapping` holds. `root` is asked for only if the file is new.
+    pub fn contents(
+        &mut self,
+        (pid, tid): (u32, u32),
+        mapping: &Mapping,
+        root: impl FnOnce() -> Option<Arc<Root>>,
+    ) -> Contents {
+        let (path, id) = match &mapping.backing {
+            Backing::File { path, id: Some(id), .. } => (path, *id),
+            // A 32-bit process has another vDSO, and has it below 4 GiB.
+            Backing::Vdso if mapping.range.start.0 >> 32 != 0 => {
+                return self.vdso.clone().map_or(Contents::Missing, Contents::Module);
+            }
+            Backing::Anonymous => return Contents::Generated,
+            _ => return Contents::Missing,
+        };
+        if let Some(module) = self.modules.get(&id).filter(|module| !module.elf().has_changed()) {
+            return Contents::Module(module.clone());
+        }
+        let root = root();
+        let file = open_mapped_file(pid, tid, mapping, root.as_deref());
+        match file.map_err(Error::from).and_then(Elf::from_file) {
+            Ok(elf) => {
+                let binary = Binary { elf: Arc::new(elf), path: path.clone(), root };
+                let module = Arc::new(Module::new(binary, Some(self.search.clone())));
+                self.sweep();
+                self.modules.insert(id, module.clone());
+                Contents::Module(module)
+            }
+            // Some JITs map their code twice, through a file in memory.
+            Err(Error::NotElf) => Contents::Generated,
+            Err(_) if path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") => {
+                Contents::Generated
+            }
+            Err(error) => {
+                if self.warned.len() < SPARE_FILES && self.warned.insert(id) {
+                    tracing::warn!("cannot read {}, so stacks end there: {error}", path.display());
+                }
+                Contents::Missing
+            }
+        }
+    }
+
+    fn sweep(&mut self) {
+        if self.modules.len() >= self.sweep_at {
+            self.modules.retain(|_, module| Arc::strong_count(module) > 1);
+            self.sweep_at = self.modules.len() + SPARE_FILES;
+        }
+    }
+}

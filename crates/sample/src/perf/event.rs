@@ -1,0 +1,84 @@
+//! `perf_event_open` and its ioctls.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use crate::Error;
+
+/// When an event starts to count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Now,
+    /// In each process that inherits it, when that calls `exec`.
+    AtExec,
+    WhenEnabled,
+}
+
+/// A software event that threads and processes inherit, with times from `CLOCK_MONOTONIC`.
+pub fn attributes(config: u32, start: Start) -> perf_event_attr {
+    let mut attributes = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: abi::PERF_TYPE_SOFTWARE,
+        config: config.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
+    attributes.set_use_clockid(1);
+    attributes.set_inherit(1);
+    attributes.set_disabled((start != Start::Now).into());
+    attributes.set_enable_on_exec((start == Start::AtExec).into());
+    attributes
+}
+
+/// Opens an event for a thread, on one CPU or on any. Thread zero is the calling one.
+pub fn open(mut attributes: perf_event_attr, tid: u32, cpu: Option<u32>) -> io::Result<OwnedFd> {
+    let cpu = cpu.map_or(-1, |cpu| cpu as i32);
+    let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the attributes are initialized and give their own size.
+    let fd = checked(unsafe { perf_event_open(&mut attributes, tid as i32, cpu, -1, flags) })?;
+    // SAFETY: the call has just returned this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Opens a timer that fires after each `period` of a thread's CPU time.
+pub fn open_timer(tid: u32, period: Duration, start: Start) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(abi::PERF_COUNT_SW_CPU_CLOCK, start);
+    attributes.sample_period = period.as_nanos() as u64;
+    open(attributes, tid, None)
+}
+
+/// Runs a BPF program each time that `event` fires.
+pub fn attach_program(event: &OwnedFd, program: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: this ioctl takes a number and touches no memory.
+    checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+}
+
+/// Sends the records of `event` to the ring of `owner`.
+pub fn redirect(event: &OwnedFd, owner: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: this ioctl takes a number and touches no memory.
+    checked(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) }).map(drop)
+}
+
+/// Starts `event`, and those that were inherited from it.
+pub fn enable(event: &OwnedFd) -> io::Result<()> {
+    // SAFETY: this ioctl takes a number and touches no memory.
+    checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) }).map(drop)
+}
+
+/// Above its limit, the kernel would drop samples without counting them.
+pub fn check_rate(period: Duration) -> Result<(), Error> {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+    match limit.ok().and_then(|limit| limit.trim().parse().ok()) {
+        Some(limit @ 1..) if period < Duration::from_secs(1) / limit => Err(Error::TooFast(limit)),
+        _ => Ok(()),
+    }
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

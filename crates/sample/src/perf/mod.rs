@@ -1,0 +1,9 @@
+//! perf events: timers, and the records of what processes map, start and end.
+
+mod event;
+mod ring;
+mod sideband;
+
+pub use event::{Start, attach_program, check_rate, enable, open_timer};
+pub use ring::possible_cpus;
+pub use sideband::{Change, Event, Sideband};

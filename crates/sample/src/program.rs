@@ -1,0 +1,25 @@
+//! One program, as one process runs it.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use unspool_symbols::JitProcess;
+
+/// A process from its fork or `exec` to its next `exec` or its exit. Samples keep it alive, so it
+/// holds whatever naming them needs after the process has gone.
+#[derive(Debug)]
+pub struct Program {
+    /// Tells programs apart, since process IDs are reused.
+    pub serial: u64,
+    /// The process's ID.
+    pub pid: u32,
+    /// Its name when it started.
+    pub name: Arc<str>,
+    /// No later than the start of its process.
+    pub started: SystemTime,
+    /// Where to find its perf map, once it has generated code.
+    pub jit: OnceLock<JitProcess>,
+    /// The jitdump file that it has announced.
+    pub jitdump: OnceLock<File>,
+}

@@ -1,0 +1,92 @@
+//! Giving the sampler its targets: a command to start, or a process that is running.
+
+use std::io;
+use std::process::{Child, Command};
+use std::sync::mpsc;
+
+use rustc_hash::FxHashSet;
+use rustix::process::{Resource, Rlimit};
+use unspool_target::Process;
+
+use super::Sampler;
+use crate::Error;
+use crate::perf::{Change, Event, Start};
+
+/// A process can start threads as fast as they are listed.
+const MAX_LISTINGS: usize = 16;
+
+impl Sampler {
+    /// Starts `command`, and samples it from its first instruction if `at_once`.
+    ///
+    /// It inherits its events from a thread that does nothing else, so it is never held or traced.
+    pub fn launch(&mut self, mut command: Command, at_once: bool) -> Result<Child, Error> {
+        let name = command.get_program().to_string_lossy().into_owned();
+        let failed = |error| Error::Launch(name.clone(), error);
+        let (send_tid, tid) = mpsc::channel();
+        let (go, wait_for_go) = mpsc::channel();
+        let (send_child, child) = mpsc::channel();
+        let launcher = move || {
+            let _ = send_tid.send(rustix::thread::gettid().as_raw_pid() as u32);
+            if wait_for_go.recv().is_ok() && send_child.send(command.spawn()).is_ok() {
+                drop(command);
+                // If this thread ended, a child that asked for PR_SET_PDEATHSIG would be killed.
+                loop {
+                    std::thread::park();
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(launcher).map_err(failed)?;
+
+        let tid = tid.recv().expect("the launcher is running");
+        self.follow(tid, if at_once { Start::AtExec } else { Start::WhenEnabled })?;
+        self.processes.add_launcher();
+        self.launched_at = at_once.then(Self::now);
+        go.send(()).expect("the launcher is waiting");
+        let child = child.recv().expect("the launcher answers").map_err(failed)?;
+        make_room();
+        Ok(child)
+    }
+
+    /// Follows a running process. [`Sampler::start`] starts the samples.
+    pub fn attach(&mut self, pid: u32) -> Result<(), Error> {
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::PermissionDenied => Error::Process(pid, error),
+            _ => Error::NoProcess(pid),
+        };
+        make_room();
+        let process = Process::new(pid);
+        process.mappings().map_err(failed)?;
+        let mut followed = FxHashSet::default();
+        for _ in 0..MAX_LISTINGS {
+            let tids = process.threads().map_err(failed)?;
+            // What a followed thread has started inherited its events, and must not get them twice.
+            self.sideband.drain(&mut self.events);
+            let is_fork = |event: &&Event| matches!(event.change, Change::Fork { .. });
+            followed.extend(self.events.iter().filter(is_fork).map(|event| event.tid));
+            let new: Vec<_> = tids.into_iter().filter(|&tid| followed.insert(tid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            for tid in new {
+                match self.follow(tid, Start::WhenEnabled) {
+                    Err(Error::Perf(error)) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                    result => result?,
+                }
+            }
+        }
+        self.processes.survey(pid, 0).map_err(failed)
+    }
+
+    fn follow(&mut self, tid: u32, start: Start) -> Result<(), Error> {
+        self.timers.push(self.backend.open_timer(tid, start)?);
+        self.sideband.follow(tid).map_err(Error::Perf)
+    }
+}
+
+/// Takes what sampling needs, once there is no command left to inherit it: a descriptor for each
+/// thread and file, and a CPU in time to answer a miss.
+fn make_room() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = rustix::process::setpriority_process(None, -10);
+}

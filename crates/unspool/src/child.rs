@@ -1,0 +1,108 @@
+//! The command that `record` runs: its signals and its exit status.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode, ExitStatus};
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, PidfdFlags, Signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+/// The command that `words` spell, if there are any.
+pub fn command(words: &[OsString]) -> Option<Command> {
+    let (program, arguments) = words.split_first()?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Some(command)
+}
+
+/// A command's status as a shell reports it.
+pub fn exit_code(status: ExitStatus) -> ExitCode {
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+/// A running command.
+pub struct Supervised {
+    child: Child,
+    /// Readable once it has exited.
+    pidfd: Option<OwnedFd>,
+}
+
+impl Supervised {
+    pub fn new(child: Child) -> Self {
+        let pidfd = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).ok();
+        Self { child, pidfd }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.pidfd.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Waits for it to exit, and passes signals on meanwhile.
+    pub fn wait(mut self, signals: &mut Signals) -> Result<ExitCode> {
+        while !self.has_exited() {
+            let fds = self.fd().into_iter().chain([signals.fd()]);
+            let mut fds: Vec<_> =
+                fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let _ =
+                rustix::event::poll(&mut fds, Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }));
+            signals.pass_on(Some(&self));
+        }
+        Ok(exit_code(self.child.wait()?))
+    }
+}
+
+/// The signals that ask unspool to stop.
+pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+
+impl Signals {
+    /// Call this after starting a command, which then inherits the dispositions that unspool had.
+    pub fn catch() -> Result<Self> {
+        let ignored = procfs::process::Process::myself()
+            .and_then(|own| own.status())
+            .map(|status| status.sigign);
+        let under_nohup = ignored.is_ok_and(|ignored| ignored >> (SIGHUP - 1) & 1 == 1);
+        let signals = [SIGINT, SIGTERM].into_iter().chain((!under_nohup).then_some(SIGHUP));
+        let (read, write) = UnixStream::pair()?;
+        Ok(Self(SignalDelivery::with_pipe(read, write, SignalOnly, signals)?))
+    }
+
+    /// Readable once one has arrived.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.0.get_read().as_fd()
+    }
+
+    /// Sends those that have arrived on to `child`, and returns whether there were any.
+    pub fn pass_on(&mut self, child: Option<&Supervised>) -> bool {
+        let arrived: Vec<_> = self.0.pending().collect();
+        for &number in &arrived {
+            // A terminal sends Ctrl-C to the command as well.
+            if let (Some(child), Some(signal)) = (child, Signal::from_named_raw(number))
+                && !(number == SIGINT && is_in_foreground())
+            {
+                let _ = rustix::process::kill_process(Pid::from_child(&child.child), signal);
+            }
+        }
+        !arrived.is_empty()
+    }
+}
+
+fn is_in_foreground() -> bool {
+    let foreground =
+        File::open("/dev/tty").ok().and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
+    foreground == Some(rustix::process::getpgrp())
+}

@@ -1,0 +1,120 @@
+//! `unspool record`.
+
+mod progress;
+mod summary;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, ValueEnum, ValueHint};
+use unspool_profile::{Metric, Profile};
+use unspool_record::{Recording, Schedule};
+use unspool_sample::{Options, Sampler};
+use unspool_symbols::Symbolizer;
+
+use self::progress::ProgressLine;
+use crate::child::{self, Signals, Supervised};
+use crate::debug::DebugArgs;
+use crate::output::{Fallback, OutputArgs};
+use crate::time_arg;
+
+const EXAMPLES: &str = "\
+Examples:
+  unspool record -- cargo build          write unspool.html and unspool.pb.gz
+  unspool record -p 4321 -d 30           sample a running process for 30 seconds
+  unspool record -F 4999 -o out.svg ./a  sample faster, and draw a flame graph";
+
+/// Sample a command or running processes, and write a profile
+#[derive(Args)]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true))]
+pub struct RecordArgs {
+    /// Samples for each second of a thread's CPU time
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 499)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    frequency: u32,
+
+    /// Stop recording after this long; a command runs on
+    #[arg(short, long, value_name = "TIME", value_parser = time_arg::parse_positive)]
+    duration: Option<Duration>,
+
+    /// Wait this long before the first sample
+    #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
+    delay: Option<Duration>,
+
+    /// How stacks are taken
+    #[arg(long, value_enum, default_value_t = Backend::Auto)]
+    backend: Backend,
+
+    /// Sample these running processes, and whatever they start
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', group = "target")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pids: Vec<u32>,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    debug: DebugArgs,
+
+    /// The command to run, with its arguments
+    #[arg(trailing_var_arg = true, group = "target", value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Backend {
+    /// The best one that works here
+    Auto,
+    /// Walk stacks in the kernel
+    Bpf,
+}
+
+pub fn run(args: &RecordArgs) -> Result<ExitCode> {
+    let outputs = args.output.open(Fallback::Pair)?;
+    outputs.find_metric(&[Metric::samples()])?;
+    let search = Arc::new(args.debug.search()?);
+    let schedule = Schedule { delay: args.delay.unwrap_or_default(), duration: args.duration };
+
+    let mut sampler = Sampler::new(&Options::at(args.frequency), &search)?;
+    let mut child = match child::command(&args.command) {
+        Some(command) => Some(Supervised::new(sampler.launch(command, schedule.delay.is_zero())?)),
+        None => None,
+    };
+    args.pids.iter().try_for_each(|&pid| sampler.attach(pid))?;
+    let mut signals = Signals::catch()?;
+
+    let mut recording = Recording::new(sampler, schedule);
+    let line = ProgressLine::new();
+    loop {
+        let wakers: Vec<_> =
+            child.iter().filter_map(Supervised::fd).chain([signals.fd()]).collect();
+        let goes_on = recording.advance(&wakers)?;
+        line.show(&recording.progress());
+        if signals.pass_on(child.as_ref())
+            || child.as_mut().is_some_and(Supervised::has_exited)
+            || !goes_on
+        {
+            break;
+        }
+    }
+    line.say("naming frames");
+    let mut profile = recording.finish(&mut Symbolizer::new(search));
+    drop(line);
+
+    describe(&mut profile, args);
+    let pid = child.as_ref().map_or_else(|| args.pids[0], Supervised::pid);
+    summary::print(&profile);
+    let written = outputs.write(&profile, pid);
+    written.iter().for_each(|files| summary::print_files(files));
+    let status = child.map_or(Ok(ExitCode::SUCCESS), |child| child.wait(&mut signals));
+    written.and(status)
+}
+
+fn describe(profile: &mut Profile, args: &RecordArgs) {
+    let words = args.command.iter().map(|word| word.to_string_lossy().into_owned());
+    let pids = args.pids.iter().map(|pid| format!("process {pid}"));
+    profile.title = words.chain(pids).collect::<Vec<_>>().join(" ");
+}

@@ -1,0 +1,58 @@
+//! What `record` prints when it ends.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use unspool_profile::Profile;
+use unspool_profile::text::{grouped, percent, printable};
+use unspool_unwind::Reason;
+
+const HOTTEST: usize = 10;
+
+pub fn print(profile: &Profile) {
+    say(&text(profile));
+}
+
+pub fn print_files(files: &[PathBuf]) {
+    let names =
+        files.iter().filter(|file| file.as_os_str() != "-").map(|file| file.to_string_lossy());
+    let names: Vec<_> = names.collect();
+    if !names.is_empty() {
+        say(&format!("wrote {}\n", printable(&names.join(" and "))));
+    }
+}
+
+/// The terminal can be gone by now, which must not cost the profile.
+fn say(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+fn text(profile: &Profile) -> String {
+    let metric = profile.default_metric;
+    let sampling = profile.sampling.unwrap_or_default();
+    let stacks = profile.completeness(metric);
+    let count = |number: u64| grouped(&number.to_string());
+    let seconds = profile.duration.unwrap_or_default().as_secs_f64();
+    let mut text = format!(
+        "\n{} samples in {seconds:.2} s, {} lost\n",
+        count(sampling.walks),
+        count(sampling.lost)
+    );
+    if stacks.total == 0 {
+        return text + "nothing ran for a whole sampling period; try a longer run or a higher -F\n";
+    }
+
+    let in_kernel = percent(sampling.walks_in_kernel as i64, sampling.walks as i64);
+    let complete = percent(stacks.complete, stacks.total);
+    text += &format!(
+        "{complete} of stacks are complete, and {in_kernel} of walks finished in the kernel\n"
+    );
+    for (name, weight) in &stacks.reasons {
+        let reason = Reason::ALL.iter().find(|reason| reason.name() == name);
+        let explanation = reason.map_or("", |reason| reason.explanation());
+        text += &format!("{:>7} {name}: {explanation}\n", percent(*weight, stacks.total));
+    }
+    let columns =
+        rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col.into());
+    text + "\n" + &profile.top(metric).table(HOTTEST, columns.filter(|&columns| columns > 0)) + "\n"
+}
