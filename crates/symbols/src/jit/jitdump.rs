@@ -160,7 +160,7 @@ impl JitDump {
         self.kept_bytes += 2 * size_of::<Placement>();
         let (placement, index) = match record {
             Record::Lines { start, mut lines } => {
-                let base = start.wrapping_add(self.header.as_ref()?.line_bias);
+                let base = start.wrapping_add(self.header.as_ref()?.line_bias(start, &lines));
                 for line in &mut lines {
                     line.address = line.address.wrapping_sub(base);
                 }

@@ -9,8 +9,7 @@ pub(super) struct FileHeader {
     pub size: u32,
     /// Whether times count processor cycles, which cannot be compared with a sample's.
     pub counts_cycles: bool,
-    /// What the writer adds to the address of each line.
-    pub line_bias: u64,
+    is_from_v8: bool,
 }
 
 pub(super) struct RecordHeader {
@@ -49,13 +48,22 @@ const MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
 
 impl FileHeader {
+    /// What the writer added to the addresses of the lines of the code at `start`.
+    ///
+    /// V8 and LLVM add the size of the ELF header that `perf inject` puts before the code. V8 signs
+    /// its files, and LLVM gives itself away by its first line, which is the function's entry.
+    pub fn line_bias(&self, start: u64, lines: &[Line]) -> u64 {
+        const ELF_HEADER_SIZE: u64 = 64;
+        let first = lines.first().map(|line| line.address.wrapping_sub(start));
+        if self.is_from_v8 || first == Some(ELF_HEADER_SIZE) { ELF_HEADER_SIZE } else { 0 }
+    }
+
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let [magic, _version, size, _machine, padding, _pid] = [(); 6].map(|()| fields.u32());
         let [_time, flags] = [(); 2].map(|()| fields.u64());
-        // V8 signs the padding, and adds the size of the ELF header that `perf inject` puts in front.
-        let line_bias = if padding? == 0xdead_beef { 64 } else { 0 };
-        let header = Self { size: size?, counts_cycles: flags? & 1 != 0, line_bias };
+        let is_from_v8 = padding? == 0xdead_beef;
+        let header = Self { size: size?, counts_cycles: flags? & 1 != 0, is_from_v8 };
         (magic? == u32::from_be_bytes(*b"JiTD") && size? as usize >= FILE_HEADER_SIZE)
             .then_some(header)
     }

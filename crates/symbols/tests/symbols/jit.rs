@@ -8,7 +8,7 @@ use unspool_binary::{ProcessAddress, Root};
 use unspool_symbols::{JitDump, JitProcess, PerfMap};
 use unspool_testkit::Scratch;
 
-use crate::support::warnings;
+use crate::support::{hex, warnings};
 
 const MAP: &str = "tmp/perf-7.map";
 
@@ -127,4 +127,24 @@ fn times_in_cycles_name_only_addresses_that_were_used_once() {
     dump.refresh();
     assert!(dump.lookup(ProcessAddress(0x1000), 0).is_some());
     assert!(dump.lookup(ProcessAddress(0x1020), 15).is_none());
+}
+
+#[test]
+fn llvm_writes_a_jitdump_with_lines() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "a.c",
+        "int printf(const char *, ...);\nint twice(int x) { return 2 * x; }\n\
+         int main(void) { printf(\"%p\", twice); }\n",
+    );
+    scratch.build("clang -g -fPIC -S -emit-llvm a.c");
+    let twice = ProcessAddress(hex(&scratch.run("JITDUMPDIR=$PWD lli -jit-kind=mcjit a.ll")));
+    let path = scratch.run("find $PWD -name 'jit-*.dump'");
+    let mut dump = JitDump::new(File::open(path.trim()).unwrap());
+    dump.refresh();
+    let clock = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let now = Duration::try_from(clock).unwrap().as_nanos() as u64;
+    let frame = dump.lookup(twice.plus(4), now).unwrap();
+    assert_eq!((frame.function.as_deref(), frame.line), (Some("twice"), Some(2)));
+    assert_eq!(dump.lookup(twice, now.saturating_sub(600_000_000_000)), None);
 }

@@ -4,6 +4,7 @@ mod damage;
 mod debug_files;
 mod debuginfod;
 mod dwarf;
+mod elf;
 mod go;
 mod jit;
 mod kernel;
