@@ -7,6 +7,7 @@ pub const BUILD: &[&str] = &["clang", "g++", "libelf-dev", "make", "pkg-config",
 #[rustfmt::skip]
 pub const TEST: &[&str] = &[
     "binutils",
+    "bsdutils",
     "binutils-aarch64-linux-gnu",
     "debuginfod",
     "dwz",
@@ -19,6 +20,8 @@ pub const TEST: &[&str] = &[
     "llvm",
     "lz4",
     "musl-tools",
+    "procps",
+    "python3",
     "util-linux",
     "xz-utils",
     "zstd",

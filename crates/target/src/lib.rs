@@ -2,12 +2,28 @@
 //!
 //! Internal to unspool: this API changes without notice.
 
+mod auxv;
+mod bytes;
+mod core_file;
+mod error;
+mod files;
 mod live;
 mod mapping;
 mod memory;
+mod page_cache;
+mod register_set;
 mod registers;
+mod signal;
+mod target;
+mod thread;
 
-pub use live::{LiveMemory, Process, open_mapped_file, own_vdso};
+pub use error::Error;
+pub use files::{FileSearch, Missing, Origin, TargetFile};
+pub use live::{LiveMemory, Process, Stopped, open_mapped_file, own_vdso};
 pub use mapping::{Backing, FileId, Mapping};
 pub use memory::Memory;
+pub use page_cache::PageCache;
 pub use registers::Registers;
+pub use signal::Signal;
+pub use target::Target;
+pub use thread::{State, SystemCall, Thread};

@@ -68,4 +68,13 @@ impl Mapping {
     pub fn size(&self) -> u64 {
         self.range.end.0.saturating_sub(self.range.start.0)
     }
+
+    /// Where it starts in its file, or in the vDSO's image.
+    pub fn file_offset(&self) -> Option<FileOffset> {
+        match self.backing {
+            Backing::File { offset, .. } => Some(offset),
+            Backing::Vdso => Some(FileOffset(0)),
+            Backing::Anonymous => None,
+        }
+    }
 }

@@ -20,4 +20,23 @@ pub trait Memory {
         self.read(address, &mut bytes)?;
         Some(u32::from_le_bytes(bytes))
     }
+
+    /// The NUL-terminated string at `address`, cut at `limit` bytes. `None` if it is unreadable.
+    fn read_c_string(&self, address: ProcessAddress, limit: usize) -> Option<Vec<u8>> {
+        const STEP: usize = 256;
+        let mut text = Vec::new();
+        while text.len() < limit {
+            // An aligned step never crosses into a page that the string does not reach.
+            let next = address.plus(text.len() as u64);
+            let chunk = &mut [0; STEP][next.0 as usize % STEP..];
+            self.read(next, chunk)?;
+            let part = crate::bytes::until_nul(chunk);
+            text.extend_from_slice(part);
+            if part.len() < chunk.len() {
+                break;
+            }
+        }
+        text.truncate(limit);
+        Some(text)
+    }
 }

@@ -5,6 +5,7 @@
 //! Everything here panics with the cause, so a test that lacks a tool fails and says which.
 
 mod cache;
+mod cores;
 mod host;
 mod running;
 mod scratch;

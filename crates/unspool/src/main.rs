@@ -2,10 +2,12 @@
 
 mod child;
 mod debug;
+mod dump;
 mod log;
 #[allow(dead_code, reason = "each command uses a part of it")]
 mod output;
 mod record;
+mod target;
 mod time_arg;
 
 use std::io::{self, Write};
@@ -25,6 +27,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(record::RecordArgs),
+    Dump(dump::DumpArgs),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     };
     let result = match command {
         Command::Record(arguments) => record::run(&arguments),
+        Command::Dump(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
         // A message can quote a path or a name from another program.

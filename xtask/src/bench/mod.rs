@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: unspool and its peers side by side. Machines differ, so results are ratios.
 
+mod dump;
 mod measure;
 mod overhead;
 
@@ -23,6 +24,7 @@ type Benchmark = fn(&Bench) -> Result<()>;
 
 #[rustfmt::skip]
 const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("dump", dump::run),
     ("overhead", overhead::run),
 ];
 

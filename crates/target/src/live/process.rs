@@ -1,12 +1,15 @@
 //! What `/proc` says about a process. Nothing here stops it.
 
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use rustix::time::ClockId;
 use unspool_binary::Root;
 
 use super::{LiveMemory, maps};
-use crate::Mapping;
+use crate::{Mapping, State};
 
 /// A process, by its ID. Each call reads its present state, and fails once it is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +55,26 @@ impl Process {
 
     /// The ID by which it knows itself, which differs from ours if it is in a container.
     pub fn namespace_pid(self) -> io::Result<u32> {
-        let ids = self.status_field(self.pid, "NStgid")?;
-        let innermost = ids.and_then(|ids| ids.split_whitespace().last()?.parse().ok());
+        let status = self.status(self.pid)?;
+        let innermost =
+            status.field("NStgid").and_then(|ids| ids.rsplit('\t').next()?.parse().ok());
         Ok(innermost.unwrap_or(self.pid))
+    }
+
+    /// Its effective user ID, which owns the files that it makes.
+    pub fn user(self) -> io::Result<u32> {
+        let status = self.status(self.pid)?;
+        status.field("Uid").and_then(|ids| ids.split('\t').nth(1)?.parse().ok()).ok_or_else(gone)
+    }
+
+    /// When it started, to the nearest clock tick.
+    pub fn start_time(self) -> io::Result<SystemTime> {
+        let ticks = self.stat_field(22).ok_or_else(gone)?;
+        let after_boot =
+            Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+        let now = rustix::time::clock_gettime(ClockId::Boottime);
+        let uptime = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
+        Ok(SystemTime::now() - uptime.saturating_sub(after_boot))
     }
 
     /// The top of its file system.
@@ -67,12 +87,16 @@ impl Process {
         LiveMemory::new(self)
     }
 
-    /// One line of a thread's `status` file, without its label.
-    pub(crate) fn status_field(self, tid: u32, label: &str) -> io::Result<Option<String>> {
-        let status = fs::read(self.thread_file(tid, "status"))?;
-        let status = String::from_utf8_lossy(&status);
-        let value = status.lines().find_map(|line| line.strip_prefix(label)?.strip_prefix(':'));
-        Ok(value.map(|value| value.trim().to_owned()))
+    pub(crate) fn status(self, tid: u32) -> io::Result<Status> {
+        let text = fs::read(self.thread_file(tid, "status"))?;
+        Ok(Status(String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    /// A field of its `stat` file, numbered as in proc(5). The second is a name of any bytes.
+    pub(crate) fn stat_field(self, number: usize) -> Option<u64> {
+        let stat = fs::read(self.thread_file(self.pid, "stat")).ok()?;
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        after_name.split(' ').nth(number - 2)?.parse().ok()
     }
 
     pub(crate) fn thread_file(self, tid: u32, name: &str) -> PathBuf {
@@ -88,6 +112,31 @@ impl Process {
             let others = self.threads()?.into_iter().filter(|&tid| tid != self.pid);
             others.map(&read).find(Result::is_ok).unwrap_or(Err(error))
         })
+    }
+}
+
+/// A thread's `status` file. The kernel escapes newlines in the name, so no line can be forged.
+pub(crate) struct Status(String);
+
+impl Status {
+    fn field(&self, label: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(label)?.strip_prefix(':')?.trim()))
+    }
+
+    /// The first number on the line with this label.
+    pub fn number<T: FromStr>(&self, label: &str) -> Option<T> {
+        self.field(label)?.split_whitespace().next()?.parse().ok()
+    }
+
+    pub fn state(&self) -> State {
+        match self.field("State").and_then(|state| state.chars().next()) {
+            Some('R') => State::Running,
+            Some('D' | 'I' | 'P') => State::Uninterruptible,
+            Some('T') => State::Stopped,
+            Some('t') => State::Traced,
+            Some('Z' | 'X') => State::Exited,
+            _ => State::Sleeping,
+        }
     }
 }
 

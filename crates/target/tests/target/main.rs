@@ -1,3 +1,14 @@
 //! Live processes and cores, made by the real kernel.
 
+mod cores;
 mod process;
+mod stopping;
+
+use unspool_testkit::Scratch;
+
+/// A folder with the workload called `name` built in it.
+fn built(name: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.build(&format!("gcc -O1 -pthread $W/{name}.c -o {name}"));
+    scratch
+}

@@ -7,13 +7,9 @@ use std::process::Command;
 
 use unspool_binary::{Elf, ProcessAddress};
 use unspool_target::{Backing, Mapping, Memory, Process, open_mapped_file, own_vdso};
-use unspool_testkit::{Running, Scratch};
+use unspool_testkit::Running;
 
-pub fn shapes() -> Scratch {
-    let scratch = Scratch::new();
-    scratch.build("gcc -O1 -pthread $W/shapes.c -o shapes");
-    scratch
-}
+use crate::built;
 
 pub fn first_mapping_of(mappings: &[Mapping], name: impl AsRef<OsStr>) -> Mapping {
     let is_named = |mapping: &&Mapping| matches!(&mapping.backing, Backing::File { path, .. } if path.ends_with(name.as_ref()));
@@ -28,7 +24,7 @@ fn contents(mut file: std::fs::File) -> Vec<u8> {
 
 #[test]
 fn a_process_whose_main_thread_has_exited_is_read_through_another() {
-    let scratch = shapes();
+    let scratch = built("shapes");
     let running = scratch.start("./shapes orphan 0");
     let process = Process::new(running.pid());
     while process.live_thread().unwrap() == process.pid {
@@ -48,7 +44,7 @@ fn a_process_whose_main_thread_has_exited_is_read_through_another() {
 
 #[test]
 fn a_replaced_file_with_an_odd_name_is_read_as_mapped_and_never_as_the_newcomer() {
-    let scratch = shapes();
+    let scratch = built("shapes");
     let name = OsStr::from_bytes(b"two words\n\xff");
     std::fs::hard_link(scratch.path("shapes"), scratch.path(name)).unwrap();
     let mut command = Command::new(scratch.path(name));
@@ -70,7 +66,7 @@ fn a_replaced_file_with_an_odd_name_is_read_as_mapped_and_never_as_the_newcomer(
 
 #[test]
 fn a_process_in_a_namespace_has_its_own_id() {
-    let scratch = shapes();
+    let scratch = built("shapes");
     let running = scratch.start("unshare --pid --kill-child ./shapes plain 0");
     let outer = running.pid();
     let child = scratch.run(&format!("pgrep -P {outer}")).trim().parse().unwrap();

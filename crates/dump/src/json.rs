@@ -1,0 +1,161 @@
+//! A snapshot as JSON. Fields may be added; the version changes if one is taken away.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use unspool_binary::Arch;
+use unspool_target::{Registers, Signal};
+
+use crate::{Frame, Module, Modules, Snapshot, ThreadStack};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    source: &'static str,
+    pid: u32,
+    name: &'a str,
+    command_line: &'a str,
+    arch: String,
+    held: Option<Value>,
+    crash: Option<Value>,
+    threads: Vec<Thread<'a>>,
+    modules: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct Thread<'a> {
+    tid: u32,
+    name: Option<&'a str>,
+    state: Option<String>,
+    system_call: Option<Value>,
+    kernel_stack: &'a [String],
+    complete: bool,
+    reason: Option<&'static str>,
+    #[serde(serialize_with = "frames")]
+    frames: &'a [Arc<Frame>],
+}
+
+#[derive(Serialize)]
+struct FrameView<'a> {
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    inlined: bool,
+    interrupted: bool,
+    kind: &'static str,
+    address: String,
+    module: Option<&'a str>,
+    module_address: Option<String>,
+}
+
+impl Snapshot {
+    /// Writes it as one JSON object.
+    pub fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
+        let crash = self.crash.as_ref().zip(self.threads.first()).map(|(crash, first)| {
+            let original = crash.original.as_ref().map(|fault| {
+                json!({"signal": signal(&fault.signal), "registers": registers(self.arch, &fault.registers)})
+            });
+            json!({
+                "tid": first.thread.tid,
+                "signal": signal(&crash.signal),
+                "registers": first.thread.registers.as_ref().map(|all| registers(self.arch, all)),
+                "original_fault": original,
+                "abort_message": crash.abort_message,
+            })
+        });
+        let document = Document {
+            version: VERSION,
+            source: if self.hold.is_some() { "live" } else { "core" },
+            pid: self.pid,
+            name: &self.name,
+            command_line: &self.command_line,
+            arch: self.arch.to_string(),
+            held: self.hold.map(
+                |hold| json!({"threads": hold.threads, "microseconds": hold.time.as_micros()}),
+            ),
+            crash,
+            threads: self.threads.iter().map(|stack| thread(self.arch, stack)).collect(),
+            modules: self.modules.0.iter().map(module).collect(),
+        };
+        write(&document, output)
+    }
+}
+
+impl Modules {
+    /// Writes them as one JSON object.
+    pub fn write_json(&self, output: &mut dyn Write) -> io::Result<()> {
+        let modules: Vec<_> = self.0.iter().map(module).collect();
+        write(&json!({"version": VERSION, "modules": modules}), output)
+    }
+}
+
+fn write(document: &impl Serialize, output: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer(&mut *output, document)?;
+    writeln!(output)
+}
+
+fn hex(value: u64) -> String {
+    format!("{value:#x}")
+}
+
+fn thread(arch: Arch, stack: &ThreadStack) -> Thread<'_> {
+    let system_call = stack.thread.system_call.map(|call| {
+        json!({"number": call.number, "name": call.name(arch), "arguments": call.arguments.map(hex)})
+    });
+    Thread {
+        tid: stack.thread.tid,
+        name: stack.thread.name.as_deref(),
+        state: stack.thread.state.map(|state| state.to_string()),
+        system_call,
+        kernel_stack: &stack.thread.kernel_stack,
+        complete: stack.incomplete.is_none(),
+        reason: stack.incomplete.map(|incomplete| incomplete.name()),
+        frames: &stack.frames,
+    }
+}
+
+/// There can be millions, so each is made only as it is written.
+fn frames<S: Serializer>(frames: &[Arc<Frame>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(frames.iter().map(|frame| FrameView {
+        function: frame.source.function.as_deref(),
+        file: frame.source.file.as_deref(),
+        line: frame.source.line,
+        inlined: frame.source.inlined,
+        interrupted: frame.interrupted,
+        kind: frame.kind.name(),
+        address: hex(frame.address.0),
+        module: frame.module.as_ref().map(|module| module.path.as_str()),
+        module_address: frame.module_address.map(hex),
+    }))
+}
+
+fn signal(signal: &Signal) -> Value {
+    json!({
+        "number": signal.number,
+        "name": signal.name(),
+        "code": signal.code,
+        "cause": signal.cause(),
+        "address": signal.address.map(|address| hex(address.0)),
+        "sender": signal.sender,
+    })
+}
+
+fn registers(arch: Arch, registers: &Registers) -> Value {
+    registers.named(arch).map(|(name, value)| (name, hex(value))).collect()
+}
+
+fn module(module: &Arc<Module>) -> Value {
+    json!({
+        "path": module.path,
+        "start": hex(module.range.start.0),
+        "end": hex(module.range.end.0),
+        "build_id": module.build_id,
+        "found": module.found.is_ok(),
+        "status": module.status(),
+        "file": module.file(),
+    })
+}

@@ -1,0 +1,17 @@
+//! Every thread's stack in a process or a core, as text, JSON or a profile.
+//!
+//! Internal to unspool: this API changes without notice.
+
+mod capture;
+mod crash;
+mod json;
+mod modules;
+mod names;
+mod profile;
+mod snapshot;
+mod text;
+
+pub use capture::Stopping;
+pub use crash::{Crash, Fault};
+pub use modules::{Module, Modules};
+pub use snapshot::{Frame, Hold, Incomplete, Snapshot, ThreadStack};

@@ -1,0 +1,135 @@
+//! Giving names to raw frames. Each distinct address is looked up once.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use unspool_binary::ProcessAddress;
+use unspool_profile::Kind;
+use unspool_symbols::{FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
+use unspool_target::{Target, TargetFile, open_mapped_file};
+use unspool_unwind::{AddressSpace, Code, CodeAddress, Rule, Stack};
+
+use crate::{Frame, Modules};
+
+pub struct Names<'a> {
+    target: &'a Target,
+    space: &'a AddressSpace,
+    modules: &'a Modules,
+    /// By the file's index in the target.
+    symbols: HashMap<usize, FileSymbols>,
+    warned: HashSet<usize>,
+    generated: Option<GeneratedNames>,
+    known: HashMap<Place, Vec<Arc<Frame>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    address: CodeAddress,
+    interrupted: bool,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(target: &'a Target, space: &'a AddressSpace, modules: &'a Modules) -> Self {
+        let (symbols, warned, generated, known) = Default::default();
+        Self { target, space, modules, symbols, warned, generated, known }
+    }
+
+    pub fn frames(&mut self, stack: &Stack) -> Vec<Arc<Frame>> {
+        let mut frames = Vec::with_capacity(stack.frames.len());
+        let mut interrupted = false;
+        for raw in &stack.frames {
+            let place = Place { address: raw.address(), interrupted };
+            interrupted = is_signal_frame(self.space, place.address);
+            if !self.known.contains_key(&place) {
+                let named = self.name(place);
+                self.known.insert(place, named);
+            }
+            frames.extend_from_slice(&self.known[&place]);
+        }
+        frames
+    }
+
+    fn name(&mut self, place: Place) -> Vec<Arc<Frame>> {
+        let address = place.address.lookup();
+        let (region, file) = (self.space.region(address), self.target.file_at(address));
+        let module = file.and_then(|file| self.modules.of_file(file));
+        if let Some(module) = module.filter(|module| self.warned.insert(module.file_index)) {
+            module.warn_if_missing();
+        }
+        let (kind, module_address, mut sources) = match (region.map(|region| &region.code), file) {
+            (Some(Code::File { .. }), Some(file)) => {
+                let at = region.and_then(|region| region.in_module(address)).map(|(_, at)| at);
+                let sources = self.symbols(file).zip(at).map(|(symbols, at)| symbols.lookup(at));
+                (Kind::Native, at.map(|at| at.0), sources.unwrap_or_default())
+            }
+            (Some(Code::Generated), _) => {
+                let names = self.generated.get_or_insert_with(|| GeneratedNames::of(self.target));
+                (Kind::Jit, None, names.lookup(address).into_iter().collect())
+            }
+            _ => {
+                let offset = region.and_then(|region| region.in_missing_file(address));
+                (Kind::Native, offset.map(|(_, offset)| offset.0), Vec::new())
+            }
+        };
+        if sources.is_empty() {
+            sources.push(SourceFrame::default());
+        }
+        let frame = |(depth, source)| Frame {
+            address: place.address.raw(),
+            kind,
+            source,
+            module: module.filter(|_| module_address.is_some()).cloned(),
+            module_address,
+            interrupted: place.interrupted && depth == 0,
+        };
+        sources.into_iter().enumerate().map(frame).map(Arc::new).collect()
+    }
+
+    fn symbols(&mut self, file: &TargetFile) -> Option<&mut FileSymbols> {
+        let (binary, search) = (self.target.binary(file).ok()?, self.target.debug_search());
+        let load = || FileSymbols::new(binary.clone(), search.clone());
+        Some(self.symbols.entry(file.index).or_insert_with(load))
+    }
+}
+
+/// Whether `address` is in the trampoline that a signal handler returns to.
+pub fn is_signal_frame(space: &AddressSpace, address: CodeAddress) -> bool {
+    let CodeAddress::Instruction(address) = address else { return false };
+    let code = space.region(address).and_then(|region| region.in_module(address));
+    code.is_some_and(|(module, address)| module.rule(address, false) == Rule::SIGNAL)
+}
+
+/// What a JIT compiler has written for perf. Nothing ties such a file to a core, so a core has none.
+#[derive(Default)]
+struct GeneratedNames {
+    dumps: Vec<JitDump>,
+    map: Option<PerfMap>,
+}
+
+impl GeneratedNames {
+    fn of(target: &Target) -> Self {
+        let (Some(process), Some(root)) = (target.process(), target.root()) else {
+            return Self::default();
+        };
+        let open_dump = |file| {
+            let mapping = target.mappings_of(file).next()?;
+            let file = open_mapped_file(process.pid, process.pid, mapping, Some(root)).ok()?;
+            Some(JitDump::new(file))
+        };
+        let open_map = || {
+            let (pid, uid) = (process.namespace_pid().ok()?, process.user().ok()?);
+            let started = process.start_time().ok()?;
+            Some(PerfMap::new(JitProcess { root: root.clone(), pid, uid, started }))
+        };
+        let announced = target.files().iter().filter(|file| JitDump::is_announced_by(&file.path));
+        let mut names = Self { dumps: announced.filter_map(open_dump).collect(), map: open_map() };
+        names.dumps.iter_mut().for_each(JitDump::refresh);
+        names.map.iter_mut().for_each(PerfMap::refresh);
+        names
+    }
+
+    fn lookup(&self, address: ProcessAddress) -> Option<SourceFrame> {
+        let dumped = self.dumps.iter().find_map(|dump| dump.lookup(address, u64::MAX));
+        dumped.or_else(|| self.map.as_ref()?.lookup(address))
+    }
+}

@@ -1,0 +1,109 @@
+//! `unspool dump`: every thread's stack.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use unspool_dump::{Hold, Modules, Snapshot, Stopping};
+use unspool_profile::text::nanoseconds;
+use unspool_profile::{Destination, Output};
+use unspool_target::Error;
+
+use crate::output::{Fallback, OutputArgs};
+use crate::target::TargetArgs;
+
+/// Print every thread's stack, from a live process or a core file
+#[derive(Args)]
+pub struct DumpArgs {
+    #[command(flatten)]
+    target: TargetArgs,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Stop no thread; those that are running show no frames
+    #[arg(long)]
+    nonblocking: bool,
+
+    /// List each program and library, its build ID, and whether it was found
+    #[arg(long, conflicts_with_all = ["outputs", "format", "metric"])]
+    modules: bool,
+
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl DumpArgs {
+    pub fn run(self) -> Result<()> {
+        let outputs = self.output.open(Fallback::Nothing)?;
+        outputs.find_metric(&Snapshot::metrics())?;
+        let is_stdout =
+            |file: &Output| Destination::of(&file.path(0)).is_ok_and(|to| to.is_stdout());
+        let takes_stdout = outputs.files.iter().any(is_stdout);
+        ensure!(
+            !(self.json && takes_stdout),
+            "--json and the profile cannot both go to standard output"
+        );
+        let mut target = self.target.open()?;
+        if self.modules {
+            let modules = Modules::of(&target);
+            return print(|out| match self.json {
+                true => modules.write_json(out),
+                false => modules.write_text(out, wants_colour()),
+            });
+        }
+        let (pid, stopping) =
+            (target.pid, if self.nonblocking { Stopping::Never } else { Stopping::AsNeeded });
+        let snapshot = Snapshot::take(&mut target, stopping).map_err(|error| {
+            let is_traced = matches!(error, Error::AlreadyTraced { .. });
+            let remedy = if is_traced { "; detach that, or use --nonblocking" } else { "" };
+            anyhow::anyhow!("cannot dump process {pid}: {error}{remedy}")
+        })?;
+        summarize(&snapshot, stopping);
+        // Whichever fails, the other is still written: the moment does not come back.
+        let printed = match (self.json, takes_stdout) {
+            (true, _) => print(|out| snapshot.write_json(out)),
+            (false, false) => print(|out| snapshot.write_text(out, wants_colour())),
+            (false, true) => Ok(()),
+        };
+        if !outputs.files.is_empty() {
+            outputs.write(&snapshot.to_profile(), pid)?;
+        }
+        printed
+    }
+}
+
+fn summarize(snapshot: &Snapshot, stopping: Stopping) {
+    let all = snapshot.threads.len();
+    let unseen = snapshot.threads.iter().filter(|stack| stack.needs_a_stop()).count();
+    let summary = match snapshot.hold {
+        Some(_) if stopping == Stopping::Never && unseen > 0 => {
+            format!(
+                "{unseen} of {all} stacks cannot be read in full without stopping their threads"
+            )
+        }
+        Some(Hold { threads, time }) if threads > 0 => {
+            format!(
+                "stopped {threads} of {all} threads for {}",
+                nanoseconds(time.as_nanos() as f64)
+            )
+        }
+        _ => return,
+    };
+    let _ = writeln!(io::stderr(), "unspool: {summary}");
+}
+
+fn wants_colour() -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    match write(&mut output).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}

@@ -1,0 +1,3 @@
+//! Each command, run as a user runs it.
+
+mod dump;
