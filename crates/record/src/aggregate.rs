@@ -9,6 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_binary::{ElfAddress, FileOffset, ProcessAddress};
 use unspool_profile::{Sampling, Timeline};
 use unspool_sample::Sample;
+use unspool_unwind::runtimes::{MixedFrame, Script};
 use unspool_unwind::{End, Module, ModuleId};
 
 use crate::generated::{GeneratedCode, GeneratedFrame};
@@ -25,6 +26,7 @@ pub enum RawFrame {
     /// Where a call through a bad pointer went.
     Unmapped(ProcessAddress),
     Kernel(u64),
+    Script(Script),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,8 +65,11 @@ impl Aggregate {
     /// Adds a sample to a recording that began at `start`.
     pub fn add(&mut self, sample: &Sample<'_>, start: u64) {
         let mut frames = Vec::with_capacity(sample.user.frames.len() + sample.kernel.len());
-        for frame in sample.user.frames.iter().rev() {
-            let frame = self.locate(sample, frame.address().lookup());
+        for frame in sample.user.mixed().rev() {
+            let frame = match frame {
+                MixedFrame::Native(frame) => self.locate(sample, frame.address().lookup()),
+                MixedFrame::Script(script) => RawFrame::Script(script.clone()),
+            };
             frames.push(self.intern(frame, sample.time));
         }
         for (depth, &address) in sample.kernel.iter().enumerate().rev() {

@@ -65,6 +65,13 @@ fn name_frames(
                 let module = Some(profile.add_module(&path.to_string_lossy(), None));
                 profile.add_frame(Frame { module, address: Some(offset.0), ..Frame::default() })
             }
+            RawFrame::Script(script) => profile.add_frame(Frame {
+                function: Some(&script.function),
+                file: script.file.as_deref(),
+                line: script.line,
+                kind: script.kind,
+                ..Frame::default()
+            }),
             RawFrame::Unmapped(address) => {
                 profile.add_frame(Frame { address: Some(address.0), ..Frame::default() })
             }

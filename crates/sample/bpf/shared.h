@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // What the BPF programs share with user space. ../src/bpf/layout.rs has the twins.
 #pragma once
+#include "runtimes/types.h"
 #include "types.h"
 
 enum {
     MAX_USER_FRAMES = 4096,
     MAX_KERNEL_FRAMES = 127,
+    MAX_SCRIPT_FRAMES = 2048,
+    MAX_RUNTIME_WORDS =
+        (sizeof(struct reading) + MAX_SCRIPT_FRAMES * sizeof(struct script_frame)) / 8,
     // The unit in which stacks are copied. Every page size is a multiple of it.
     COPY_BYTES = 4096,
     ARENA_PAGE_BYTES = 4096,
@@ -75,7 +79,6 @@ struct sample_record {
     // After a miss, the code at the cursor, which a stack copy lacks.
     u64 code;
     u32 kernel_frames;
-    // The room after the user frames, in words, for what a runtime reads at the moment of the
-    // sample.
+    // The words after the user frames: none, or a `struct reading` and its script frames.
     u32 runtime_words;
 };

@@ -12,10 +12,14 @@ enum context { CONTEXT_TIMER, CONTEXTS };
 struct walker {
     u64 staged[MAX_SAVES];
     struct lookup lookup;
+    struct descriptors descriptors;
+    u64 has_new_function;
+    struct reading reading;
+    struct script_frame scripts[MAX_SCRIPT_FRAMES];
     // The rest is sent as it lies.
     struct sample_record sample;
     struct cursor cursor;
-    u64 words[MAX_KERNEL_FRAMES + 2 * MAX_USER_FRAMES];
+    u64 words[MAX_KERNEL_FRAMES + 2 * MAX_USER_FRAMES + MAX_RUNTIME_WORDS];
 };
 
 // Too large for a per-CPU map. User space gives it CONTEXTS slots for each CPU.
@@ -25,7 +29,19 @@ struct {
     __type(value, struct walker);
 } walkers SEC(".maps");
 
+#define OUTLINED __noinline
+#define LOOP(name, step)                                                                           \
+    static long name##_once(u32 index, struct walker **w) {                                        \
+        (void)index;                                                                               \
+        return !step(*w);                                                                          \
+    }                                                                                              \
+    INLINE void name(struct walker *w, u32 limit) {                                                \
+        bpf_loop(limit, name##_once, &w, 0);                                                       \
+    }
+
 #include "walk.h"
+
+#include "scripts.h"
 
 INLINE const struct arch *host_arch(struct walker *w) {
     (void)w;
@@ -115,6 +131,7 @@ __noinline int walk_user_stack(struct walker *w) {
     start_cursor(&w->cursor, task);
     if (!has_user_stack(task))
         return finish(w, END_ROOT);
+    begin_scripts(w);
 
     u64 epoch = header->epoch;
     const struct space *space = current_space(task, w->sample.pid, epoch);
@@ -127,6 +144,7 @@ __noinline int walk_user_stack(struct walker *w) {
     if (header->epoch == epoch)
         return 0;
     start_cursor(&w->cursor, task);
+    begin_scripts(w);
     return finish(w, END_MISS);
 }
 
@@ -139,6 +157,7 @@ INLINE struct walker *begin_sample(void *registers, enum context context) {
     struct task_struct *task = bpf_get_current_task_btf();
     w->sample =
         (struct sample_record){.type = RECORD_SAMPLE, .slot = slot, .time = bpf_ktime_get_ns()};
+    w->reading.present = 0;
     w->sample.pid = visible_id(task->group_leader);
     w->sample.tid = visible_id(task);
     long bytes = bpf_get_stack(registers, w->words, MAX_KERNEL_FRAMES * 8, 0);
@@ -148,13 +167,15 @@ INLINE struct walker *begin_sample(void *registers, enum context context) {
 
 INLINE void send_sample(struct walker *w) {
     int missed = w->cursor.end == END_MISS;
+    int has_new_function = append_scripts(w, words_used(w));
     if (missed)
         hand_over(w);
-    u64 words = words_used(w);
+    u64 words = words_used(w) + w->sample.runtime_words;
+    barrier_var(words);
     if (words > sizeof w->words / 8)
         return;
     // A wake-up costs more than a walk, so user space is left to come round on its own timer.
-    int urgent = missed || ring_used() > config.ring_bytes / 8;
+    int urgent = missed || has_new_function || ring_used() > config.ring_bytes / 8;
     u64 size = sizeof w->sample + sizeof w->cursor + words * 8;
     if (bpf_ringbuf_output(&ring, &w->sample, size,
                            urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP)) {

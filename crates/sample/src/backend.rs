@@ -2,6 +2,7 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use unspool_unwind::runtimes::{Descriptors, Reading};
 use unspool_unwind::{AddressSpace, Cursor, Frame};
 
 use crate::Error;
@@ -21,6 +22,8 @@ pub struct RawSample {
     /// Where the walk stands, or how it ended.
     pub cursor: Cursor,
     pub stack: StackCopy,
+    /// What interpreters were running.
+    pub reading: Reading,
 }
 
 /// A source of samples.
@@ -42,6 +45,9 @@ pub trait Backend {
 
     /// Gives a process's mappings, with every change before the time `as_of`.
     fn publish(&mut self, _pid: u32, _space: &AddressSpace, _as_of: u64) {}
+
+    /// Gives what is needed to read the frames of a process's interpreters, or takes it back.
+    fn publish_interpreters(&mut self, _pid: u32, _descriptors: Option<&Descriptors>) {}
 
     /// Says that a process has gone, or that its mappings are in doubt.
     fn forget(&mut self, _pid: u32) {}

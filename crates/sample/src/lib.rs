@@ -11,6 +11,7 @@ mod perf;
 mod processes;
 mod program;
 mod sampler;
+mod scripts;
 mod shared_memory;
 mod stack_copy;
 

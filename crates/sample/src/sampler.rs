@@ -14,6 +14,7 @@ use crate::backend::{Backend, RawSample};
 use crate::bpf::Bpf;
 use crate::perf::{self, Event, Sideband};
 use crate::processes::Processes;
+use crate::scripts::Scripts;
 use crate::{Error, Program, clock};
 
 /// The most frames in a sample's user stack: `MAX_USER_FRAMES` in `bpf/shared.h`.
@@ -62,6 +63,7 @@ pub struct Sampler {
     backend: Box<dyn Backend>,
     sideband: Sideband,
     processes: Processes,
+    scripts: Scripts,
     period: Duration,
     timers: Vec<OwnedFd>,
     /// When a command was started whose timers run from its `exec`.
@@ -83,6 +85,7 @@ impl Sampler {
             backend: Box::new(Bpf::new(options)?),
             sideband: Sideband::new().map_err(Error::Perf)?,
             processes: Processes::new(search),
+            scripts: Scripts::default(),
             period: options.period,
             timers: Vec::new(),
             launched_at: None,
@@ -173,11 +176,15 @@ impl Sampler {
 
         for pid in self.processes.take_changed() {
             match self.processes.get(pid).filter(|_| self.processes.is_running(pid)) {
-                Some(process) => self.backend.publish(pid, &process.space, horizon),
+                Some(process) => {
+                    self.backend.publish_interpreters(pid, self.scripts.descriptors(process));
+                    self.backend.publish(pid, &process.space, horizon);
+                }
                 None => self.backend.forget(pid),
             }
         }
         while let Some(pid) = self.processes.pop_dead(horizon) {
+            self.scripts.forget(pid);
             self.backend.forget(pid);
         }
         self.is_behind |= !self.samples.is_empty() || !self.events.is_empty();
@@ -185,7 +192,17 @@ impl Sampler {
     }
 
     fn finish(&mut self, raw: RawSample, sink: &mut dyn FnMut(Sample<'_>)) {
-        let RawSample { time, pid, tid, kernel, mut frames, mappings_as_of, cursor, stack } = raw;
+        let RawSample {
+            time,
+            pid,
+            tid,
+            kernel,
+            mut frames,
+            mappings_as_of,
+            cursor,
+            stack,
+            mut reading,
+        } = raw;
         if pid == std::process::id() {
             return;
         }
@@ -205,7 +222,7 @@ impl Sampler {
             region.is_some_and(|region| region.since <= mappings_as_of.min(time))
         };
         let stale = frames.iter().position(|frame| !was_current(frame));
-        let user = match (stale, cursor.end()) {
+        let mut user = match (stale, cursor.end()) {
             (Some(first), _) => {
                 frames.truncate(first);
                 Stack::new(frames, End::Incomplete(Reason::UnknownMapping))
@@ -213,8 +230,10 @@ impl Sampler {
             (None, Some(end)) => Stack::new(frames, end),
             (None, None) => {
                 let known = frames.len();
-                let mut user =
-                    unspool_unwind::resume(space, &cursor, &stack, frames, MAX_FRAMES, time);
+                let scripts = (self.scripts.descriptors(process), &mut reading);
+                let mut user = unspool_unwind::resume(
+                    space, &cursor, &stack, frames, MAX_FRAMES, time, scripts,
+                );
                 self.backend.learn(space, user.frames.get(known..).unwrap_or_default());
                 if user.end == End::Incomplete(Reason::UnreadableMemory) {
                     user.end = End::Incomplete(Reason::ShortCopy);
@@ -222,6 +241,7 @@ impl Sampler {
                 user
             }
         };
+        let has_new_descriptors = self.scripts.add(process, &mut user, &reading);
         let finished_in_kernel = stale.is_none() && cursor.end().is_some();
         let (program, thread_name) = (&process.program, process.thread_name(tid));
         sink(Sample {
@@ -235,7 +255,7 @@ impl Sampler {
             finished_in_kernel,
         });
 
-        if !finished_in_kernel {
+        if !finished_in_kernel || has_new_descriptors {
             self.processes.mark_changed(pid);
         }
         if user.end == End::Incomplete(Reason::UnknownMapping) {

@@ -59,6 +59,14 @@ reasons! {
         "the rest of the stack lies outside the copy that was taken of it";
     UnknownMapping = 13, "unknown-mapping",
         "it is not known which code was mapped at that address at that moment";
+    ScriptNotRead = 32, "script-not-read",
+        "an interpreter was running, and its frames could not be read at that moment";
+    BadScriptFrame = 33, "bad-script-frame",
+        "an interpreter's frames were damaged, or halfway through a change";
+    ScriptGone = 34, "script-gone",
+        "an interpreted function was freed, or its process ended, before its name was read";
+    UnsupportedRuntime = 35, "unsupported-runtime",
+        "an interpreter was running whose version or build unspool does not know";
 }
 
 const ROOT: u8 = 1;

@@ -10,6 +10,7 @@ mod infer;
 mod module;
 mod native;
 mod rule;
+pub mod runtimes;
 mod space;
 mod stack;
 mod table;

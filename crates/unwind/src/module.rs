@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rustc_hash::FxHashMap;
 use unspool_binary::{Binary, DebugSearch, Elf, ElfAddress};
 
 use crate::cfi::FrameSection;
+use crate::runtimes::{self, Builds};
 use crate::table::Rules;
 use crate::{Chunk, ChunkIndex, Rule, RuleId, infer};
 
@@ -20,6 +21,7 @@ pub struct Module {
     id: ModuleId,
     binary: Binary,
     tables: Mutex<Tables>,
+    runtimes: OnceLock<Builds>,
 }
 
 #[derive(Default)]
@@ -42,7 +44,12 @@ impl Module {
     pub fn new(binary: Binary, search: Option<Arc<DebugSearch>>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = ModuleId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Self { id, binary, tables: Mutex::new(Tables { search, ..Tables::default() }) }
+        Self {
+            id,
+            binary,
+            tables: Mutex::new(Tables { search, ..Tables::default() }),
+            runtimes: OnceLock::new(),
+        }
     }
 
     /// Its identity.
@@ -99,6 +106,11 @@ impl Module {
     /// The rule that a row names.
     pub fn rule_by_id(&self, id: RuleId) -> Option<Rule> {
         self.tables().rules.get(id)
+    }
+
+    /// The runtimes that the file holds.
+    pub(crate) fn runtimes(&self) -> &Builds {
+        self.runtimes.get_or_init(|| runtimes::recognize(self))
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {

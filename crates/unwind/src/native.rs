@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, Registers};
 
+use crate::runtimes::{Descriptors, RawScriptFrame, Reading, ReadingHead};
 use crate::{
     AddressSpace, ArchData, Code, CodeAddress, Cursor, End, Frame, Reason, Region, Rule, Stack,
 };
@@ -15,12 +16,23 @@ const MAX_SNAPSHOT_FRAMES: usize = 1 << 20;
 
 /// Walks a thread that is stopped, in a process whose mappings are all known.
 pub fn walk(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    let host = Host { space, memory, frames: Vec::new(), limit: MAX_SNAPSHOT_FRAMES, time: None };
-    host.run(&Cursor::new(space.arch(), registers))
+    snapshot(space, registers, memory, None).0
+}
+
+pub(crate) fn snapshot(
+    space: &AddressSpace,
+    registers: &Registers,
+    memory: &dyn Memory,
+    descriptors: Option<&Descriptors>,
+) -> (Stack, Reading) {
+    let (frames, mut reading) = (Vec::new(), Reading::default());
+    let scripts = &mut reading.frames;
+    let host = Host { space, memory, frames, scripts, limit: MAX_SNAPSHOT_FRAMES, time: None };
+    (host.run(&Cursor::new(space.arch(), registers), descriptors, &mut reading.head), reading)
 }
 
 /// Carries on a sample's walk, which has `frames` so far, up to `limit` frames in all. Mappings
-/// made after the sample's `time` are not used.
+/// made after the sample's `time` are not used. The runtimes carry on with their `reading`.
 pub fn resume(
     space: &AddressSpace,
     cursor: &Cursor,
@@ -28,25 +40,36 @@ pub fn resume(
     frames: Vec<Frame>,
     limit: usize,
     time: u64,
+    (descriptors, reading): (Option<&Descriptors>, &mut Reading),
 ) -> Stack {
-    Host { space, memory, frames, limit, time: Some(time) }.run(cursor)
+    let Reading { head, frames: scripts } = reading;
+    head.resumed = 1;
+    Host { space, memory, frames, scripts, limit, time: Some(time) }.run(cursor, descriptors, head)
 }
 
 struct Host<'a> {
     space: &'a AddressSpace,
     memory: &'a dyn Memory,
     frames: Vec<Frame>,
+    scripts: &'a mut Vec<RawScriptFrame>,
     limit: usize,
     /// When the sample was taken. A snapshot has no time.
     time: Option<u64>,
 }
 
 impl Host<'_> {
-    fn run(mut self, cursor: &Cursor) -> Stack {
-        let callbacks = Callbacks { read, find_rule, emit };
+    fn run(
+        mut self,
+        cursor: &Cursor,
+        descriptors: Option<&Descriptors>,
+        reading: &mut ReadingHead,
+    ) -> Stack {
+        let callbacks = Callbacks { read, find_rule, emit, emit_script };
         let arch = ArchData::of(self.space.arch());
         // SAFETY: the callbacks take the context as this `Host`, which nothing else uses meanwhile.
-        let code = unsafe { unspool_walk(&arch, cursor, &callbacks, (&raw mut self).cast()) };
+        let code = unsafe {
+            unspool_walk(&arch, cursor, descriptors, reading, &callbacks, (&raw mut self).cast())
+        };
         let end = End::from_code(code).expect("a native walk never misses");
         Stack::new(self.frames, end)
     }
@@ -86,12 +109,15 @@ struct Callbacks {
     read: extern "C" fn(&mut Host<'_>, u64, *mut u64) -> c_int,
     find_rule: extern "C" fn(&mut Host<'_>, &Cursor, &mut Rule) -> u8,
     emit: extern "C" fn(&mut Host<'_>, u64, u64) -> c_int,
+    emit_script: extern "C" fn(&mut Host<'_>, &RawScriptFrame) -> c_int,
 }
 
 unsafe extern "C" {
     fn unspool_walk(
         arch: &ArchData,
         start: &Cursor,
+        descriptors: Option<&Descriptors>,
+        reading: &mut ReadingHead,
         callbacks: &Callbacks,
         host: *mut c_void,
     ) -> u8;
@@ -116,6 +142,14 @@ extern "C" fn emit(host: &mut Host<'_>, address: u64, sp: u64) -> c_int {
     let has_room = host.frames.len() < host.limit;
     if has_room {
         host.frames.push(Frame { address, sp });
+    }
+    has_room.into()
+}
+
+extern "C" fn emit_script(host: &mut Host<'_>, frame: &RawScriptFrame) -> c_int {
+    let has_room = host.scripts.len() < host.limit;
+    if has_room {
+        host.scripts.push(*frame);
     }
     has_room.into()
 }

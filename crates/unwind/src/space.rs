@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use unspool_binary::{Arch, ElfAddress, FileOffset, ProcessAddress, Segment};
 use unspool_target::{Backing, Mapping};
@@ -87,12 +88,13 @@ pub struct AddressSpace {
     arch: Arch,
     /// Sorted and disjoint.
     regions: Vec<Region>,
+    revision: u64,
 }
 
 impl AddressSpace {
     /// A space with no code in it.
     pub fn new(arch: Arch) -> Self {
-        Self { arch, regions: Vec::new() }
+        Self { arch, regions: Vec::new(), revision: 0 }
     }
 
     /// The process's architecture.
@@ -103,6 +105,11 @@ impl AddressSpace {
     /// Its regions, in order of address.
     pub fn regions(&self) -> &[Region] {
         &self.regions
+    }
+
+    /// Two spaces with the same revision have the same regions.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// The region that holds `address`.
@@ -135,6 +142,8 @@ impl AddressSpace {
         if range.is_empty() || pieces.iter().all(is_known) {
             return;
         }
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        self.revision = NEXT.fetch_add(1, Ordering::Relaxed);
         self.replace(&range, None);
         for (range, code) in pieces {
             self.replace(&range.clone(), Some(Region { range, code, since }));

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use unspool_binary::ProcessAddress;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
+use crate::runtimes::Script;
 use crate::{End, Reason};
 
 /// A place in a program's code.
@@ -60,10 +61,12 @@ impl Frame {
 /// A thread's stack.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stack {
-    /// Its frames, leaf first.
+    /// Its native frames, leaf first. [`Stack::mixed`] gives the script frames too.
     pub frames: Vec<Frame>,
     /// How the walk ended.
     pub end: End,
+    /// Leaf first, each with the index of the native frame that runs it.
+    pub(crate) scripts: Vec<(usize, Script)>,
 }
 
 impl Stack {
@@ -74,6 +77,6 @@ impl Stack {
             let repeat = frames.iter().position(|&frame| frame.sp != 0 && !seen.insert(frame));
             frames.truncate(repeat.unwrap_or(frames.len()));
         }
-        Self { frames, end }
+        Self { frames, end, scripts: Vec::new() }
     }
 }

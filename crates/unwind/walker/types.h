@@ -26,6 +26,8 @@ enum end {
     END_BAD_RETURN_ADDRESS,
     END_LOOP,
     END_TOO_DEEP,
+    END_SCRIPT_NOT_READ = 32,
+    END_BAD_SCRIPT_FRAME,
 };
 
 // Registers go by their DWARF numbers.

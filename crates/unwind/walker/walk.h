@@ -3,6 +3,7 @@
 #pragma once
 #include "frame_pointer.h"
 #include "host.h"
+#include "runtimes/list.h"
 
 INLINE int find_cfa(struct walker *w, const struct rule *rule, u64 *cfa) {
     u64 index = 0;
@@ -115,7 +116,8 @@ INLINE int walk_one_frame(struct walker *w) {
         return finish(w, END_TOO_DEEP);
     c->depth++;
 
-    if (!step(w, rule))
+    enum stepped stepped = step_runtimes(w, rule);
+    if (stepped == STEP_BY_RULE ? !step(w, rule) : stepped == STEP_FAILED)
         return 0;
     u8 sp_number = host_arch(w)->sp;
     if (c->valid & c->spilled & bit(sp_number)) {

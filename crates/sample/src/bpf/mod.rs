@@ -11,8 +11,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use libbpf_rs::{Link, MapCore, MapHandle, Object, ProgramType, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{
+    Link, MapCore, MapFlags, MapHandle, Object, ProgramType, RingBuffer, RingBufferBuilder,
+};
+use unspool_unwind::runtimes::Descriptors;
 use unspool_unwind::{AddressSpace, Frame};
+use zerocopy::IntoBytes;
 
 use self::arena::Arena;
 use self::records::Assembler;
@@ -30,6 +34,7 @@ pub struct Bpf {
     assembler: Rc<RefCell<Assembler>>,
     reader: RingBuffer<'static>,
     ring: MapHandle,
+    interpreters: MapHandle,
     _links: Vec<Link>,
     object: Object,
 }
@@ -45,6 +50,8 @@ impl Bpf {
             .map_err(|error| Error::BpfUnsupported(format!("cannot map its tables: {error}")))?;
         let tables = Tables::new(arena, map("spaces")?);
 
+        let interpreters = map("interpreters")?;
+
         let (ring, assembler) = (map("ring")?, Rc::<RefCell<Assembler>>::default());
         let mut builder = RingBufferBuilder::new();
         let sink = assembler.clone();
@@ -57,7 +64,16 @@ impl Bpf {
         let tracepoints =
             object.progs_mut().filter(|program| program.prog_type() == ProgramType::Tracing);
         let links = tracepoints.map(|program| program.attach()).collect::<Result<_, _>>()?;
-        Ok(Self { period: options.period, tables, assembler, reader, ring, _links: links, object })
+        Ok(Self {
+            period: options.period,
+            tables,
+            assembler,
+            reader,
+            ring,
+            interpreters,
+            _links: links,
+            object,
+        })
     }
 }
 
@@ -92,7 +108,16 @@ impl Backend for Bpf {
         self.tables.publish(pid, space, as_of);
     }
 
+    fn publish_interpreters(&mut self, pid: u32, descriptors: Option<&Descriptors>) {
+        // If the map is full, this process's samples say that their scripts were not read.
+        let _ = match descriptors {
+            Some(new) => self.interpreters.update(pid.as_bytes(), new.as_bytes(), MapFlags::ANY),
+            None => self.interpreters.delete(pid.as_bytes()),
+        };
+    }
+
     fn forget(&mut self, pid: u32) {
+        self.publish_interpreters(pid, None);
         self.tables.forget(pid);
     }
 

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use unspool_binary::ProcessAddress;
 use unspool_unwind::Cursor;
+use unspool_unwind::runtimes::Reading;
 use zerocopy::FromBytes;
 
 use super::layout::{RECORD_PAGE, RECORD_SAMPLE, RecordHead, SampleHead};
@@ -39,7 +40,7 @@ fn sample(time: u64, body: &[u8], mut stack: StackCopy) -> Option<RawSample> {
     let (head, rest) = SampleHead::read_from_prefix(body).ok()?;
     let (cursor, rest) = Cursor::read_from_prefix(rest).ok()?;
     let (kernel, rest) = rest.split_at_checked(head.kernel_frames as usize * 8)?;
-    let (user, _runtime) = rest.split_at(rest.len().checked_sub(head.runtime_words as usize * 8)?);
+    let (user, runtime) = rest.split_at(rest.len().checked_sub(head.runtime_words as usize * 8)?);
     if head.code != [0; 8] {
         stack.add(cursor.address().raw(), &head.code);
     }
@@ -53,6 +54,7 @@ fn sample(time: u64, body: &[u8], mut stack: StackCopy) -> Option<RawSample> {
         mappings_as_of,
         cursor,
         stack,
+        reading: Reading::parse(runtime),
     })
 }
 

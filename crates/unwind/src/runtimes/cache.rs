@@ -1,0 +1,54 @@
+//! What has been read about functions, for as long as their memory is not reused.
+
+use rustc_hash::FxHashMap;
+
+/// Functions by identity and stamp. It forgets those that have long gone unused.
+pub struct FunctionCache<T> {
+    recent: FxHashMap<(u64, u64), T>,
+    older: FxHashMap<(u64, u64), T>,
+}
+
+/// How many functions each of the two generations holds.
+const GENERATION: usize = 8192;
+
+impl<T> Default for FunctionCache<T> {
+    fn default() -> Self {
+        Self { recent: FxHashMap::default(), older: FxHashMap::default() }
+    }
+}
+
+impl<T> FunctionCache<T> {
+    /// The function with this identity and stamp. `read` must check the stamp after it has read.
+    pub fn get_or_read(
+        &mut self,
+        function: u64,
+        stamp: u64,
+        read: impl FnOnce() -> Option<T>,
+    ) -> Option<&T> {
+        let key = (function, stamp);
+        if !self.recent.contains_key(&key) {
+            let value = self.older.remove(&key).or_else(read)?;
+            if self.recent.len() >= GENERATION {
+                self.older = std::mem::take(&mut self.recent);
+            }
+            self.recent.insert(key, value);
+        }
+        self.recent.get(&key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_what_is_in_use_and_stays_bounded() {
+        let mut cache = FunctionCache::default();
+        cache.get_or_read(1, 0, || Some("hot"));
+        for stamp in 1..5 * GENERATION as u64 {
+            assert_eq!(cache.get_or_read(1, stamp, || Some("reused")), Some(&"reused"));
+            assert_eq!(cache.get_or_read(1, 0, || None), Some(&"hot"));
+        }
+        assert!(cache.recent.len() + cache.older.len() <= 2 * GENERATION);
+    }
+}

@@ -1,0 +1,73 @@
+//! Interpreters, whose frames live on the heap and go between the native ones.
+//!
+//! A runtime is a module here and a file in `walker/runtimes`. The module recognizes a [`Build`]
+//! in a file, and describes each process's [`Interpreter`] to the C file. That reads identities
+//! at the moment of a sample, and the module names them soon after.
+
+mod cache;
+mod interpreters;
+mod layout;
+mod merge;
+
+use std::sync::Arc;
+
+use unspool_target::Memory;
+
+pub use self::cache::FunctionCache;
+pub use self::interpreters::Interpreters;
+pub(crate) use self::layout::ReadingHead;
+pub use self::layout::{Descriptor, Descriptors, RawScriptFrame, Reading, State, mix};
+pub use self::merge::{MixedFrame, Script, ScriptFrame};
+use crate::{AddressSpace, Frame, Module, Reason};
+
+/// Looks for a runtime in a file's contents. It runs once on each file that is mapped.
+type Recognize = fn(&Module) -> Option<Box<dyn Build>>;
+
+/// Each runtime, by its number. `walker/runtimes/list.h` has the same list.
+#[rustfmt::skip]
+const RUNTIMES: &[(usize, Recognize)] = &[
+];
+
+/// The runtimes in one file, by their numbers.
+pub(crate) type Builds = Vec<(usize, Box<dyn Build>)>;
+
+pub(crate) fn recognize(module: &Module) -> Builds {
+    RUNTIMES.iter().filter_map(|&(number, recognize)| Some((number, recognize(module)?))).collect()
+}
+
+/// A runtime as one file holds it.
+pub trait Build: Send + Sync {
+    /// The interpreter of a process that has loaded the file `bias` bytes above its ELF addresses.
+    fn interpreter(&self, module: &Arc<Module>, bias: u64) -> Box<dyn Interpreter>;
+}
+
+/// A runtime in one process.
+pub trait Interpreter: Send {
+    /// What the C file needs, or why it cannot run. It is asked again when code is mapped, and
+    /// after frames went missing. Of several copies of a runtime, the first that answers is used.
+    fn describe(&mut self, space: &AddressSpace, memory: &dyn Memory)
+    -> Result<Descriptor, Reason>;
+
+    /// Whether a thread with these native frames may be running a script.
+    fn is_running(&self, native: &[Frame]) -> bool;
+
+    /// Adds the named frames of a walk to `out`, leaf first. With an error, those added are kept.
+    fn resolve(
+        &mut self,
+        walk: Walk<'_>,
+        memory: &dyn Memory,
+        out: &mut Vec<ScriptFrame>,
+    ) -> Result<(), Reason>;
+}
+
+/// What a walk found, for one runtime.
+pub struct Walk<'a> {
+    /// The runtime's frames, leaf first.
+    pub raw: &'a [RawScriptFrame],
+    /// Its variables.
+    pub state: &'a State,
+    /// The native frames, leaf first. A runtime may remove those that its own frames stand for.
+    pub native: &'a mut Vec<Frame>,
+    /// Whether those reach the thread's root.
+    pub is_complete: bool,
+}
