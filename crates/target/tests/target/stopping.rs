@@ -92,3 +92,15 @@ fn a_sleeper_has_stayed_until_it_runs() {
     running.until_asleep();
     assert!(!process.has_stayed(&thread));
 }
+
+#[test]
+fn a_process_that_exits_midway_is_said_to_have_exited() {
+    let scratch = built("states");
+    let mut running = scratch.start("./states crowd 2");
+    let mut target = Target::from_process(running.pid(), FileSearch::default()).unwrap();
+    let stopped = target.stop(|_| true).unwrap();
+    running.child.kill().unwrap();
+    drop(stopped);
+    running.child.wait().unwrap();
+    assert!(matches!(target.stop(|_| true), Err(Error::Exited)));
+}
