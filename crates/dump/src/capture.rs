@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use unspool_binary::{Binary, DebugSearch};
 use unspool_target::{Error, PageCache, Process, State, Stopped, Target, Thread};
-use unspool_unwind::{AddressSpace, Contents, End, Module, Stack, walk};
+use unspool_unwind::runtimes::Interpreters;
+use unspool_unwind::{AddressSpace, Contents, End, Module, Stack};
 
 use crate::Hold;
 
@@ -33,11 +34,13 @@ pub struct Captured {
     pub hold: Hold,
     /// The rules of each file, by its index in the target.
     modules: HashMap<usize, Arc<Module>>,
+    interpreters: Interpreters,
 }
 
 pub fn capture(target: &mut Target, stopping: Stopping) -> Result<Captured, Error> {
-    let (stacks, modules, hold) = Default::default();
-    let mut captured = Captured { stacks, space: AddressSpace::new(target.arch), hold, modules };
+    let (stacks, modules, hold, interpreters) = Default::default();
+    let mut captured =
+        Captured { stacks, space: AddressSpace::new(target.arch), hold, modules, interpreters };
     captured.walk(target, |_| true);
     match (target.process(), stopping) {
         (None, _) => {}
@@ -100,7 +103,9 @@ impl Captured {
         let memory = PageCache::new(target);
         for thread in target.threads().iter().filter(|thread| wanted(thread.tid)) {
             match &thread.registers {
-                Some(start) => self.stacks.insert(thread.tid, walk(&self.space, start, &memory)),
+                Some(start) => self
+                    .stacks
+                    .insert(thread.tid, self.interpreters.walk(&self.space, start, &memory)),
                 None => self.stacks.remove(&thread.tid),
             };
         }

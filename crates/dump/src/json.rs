@@ -47,7 +47,7 @@ struct FrameView<'a> {
     inlined: bool,
     interrupted: bool,
     kind: &'static str,
-    address: String,
+    address: Option<String>,
     module: Option<&'a str>,
     module_address: Option<String>,
 }
@@ -127,7 +127,7 @@ fn frames<S: Serializer>(frames: &[Arc<Frame>], serializer: S) -> Result<S::Ok, 
         inlined: frame.source.inlined,
         interrupted: frame.interrupted,
         kind: frame.kind.name(),
-        address: hex(frame.address.0),
+        address: (!frame.kind.is_script()).then(|| hex(frame.address.0)),
         module: frame.module.as_ref().map(|module| module.path.as_str()),
         module_address: frame.module_address.map(hex),
     }))

@@ -7,6 +7,7 @@ use unspool_binary::ProcessAddress;
 use unspool_profile::Kind;
 use unspool_symbols::{FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
 use unspool_target::{Target, TargetFile, open_mapped_file};
+use unspool_unwind::runtimes::{MixedFrame, Script};
 use unspool_unwind::{AddressSpace, Code, CodeAddress, Rule, Stack};
 
 use crate::{Frame, Modules};
@@ -37,7 +38,14 @@ impl<'a> Names<'a> {
     pub fn frames(&mut self, stack: &Stack) -> Vec<Arc<Frame>> {
         let mut frames = Vec::with_capacity(stack.frames.len());
         let mut interrupted = false;
-        for raw in &stack.frames {
+        for raw in stack.mixed() {
+            let raw = match raw {
+                MixedFrame::Native(raw) => raw,
+                MixedFrame::Script(script) => {
+                    frames.push(Arc::new(script_frame(script)));
+                    continue;
+                }
+            };
             let place = Place { address: raw.address(), interrupted };
             interrupted = is_signal_frame(self.space, place.address);
             if !self.known.contains_key(&place) {
@@ -89,6 +97,18 @@ impl<'a> Names<'a> {
         let (binary, search) = (self.target.binary(file).ok()?, self.target.debug_search());
         let load = || FileSymbols::new(binary.clone(), search.clone());
         Some(self.symbols.entry(file.index).or_insert_with(load))
+    }
+}
+
+fn script_frame(script: &Script) -> Frame {
+    let Script { kind, function, file, line } = script.clone();
+    Frame {
+        address: ProcessAddress(0),
+        kind,
+        source: SourceFrame { function: Some(function), file, line, inlined: false, kind },
+        module: None,
+        module_address: None,
+        interrupted: false,
     }
 }
 

@@ -26,15 +26,18 @@ impl Snapshot {
             let mut frames = Vec::new();
             for frame in stack.frames.iter().rev() {
                 let module = frame.module.as_ref().map(|module| add_module(&mut profile, module));
-                frames.push(profile.add_frame(profile::Frame {
-                    function: frame.source.function.as_deref(),
-                    file: frame.source.file.as_deref(),
-                    line: frame.source.line,
-                    inlined: frame.source.inlined,
-                    kind: frame.kind,
-                    module,
-                    address: Some(frame.module_address.unwrap_or(frame.address.0)),
-                }));
+                frames.push(
+                    profile.add_frame(profile::Frame {
+                        function: frame.source.function.as_deref(),
+                        file: frame.source.file.as_deref(),
+                        line: frame.source.line,
+                        inlined: frame.source.inlined,
+                        kind: frame.kind,
+                        module,
+                        address: Some(frame.module_address.unwrap_or(frame.address.0))
+                            .filter(|_| !frame.kind.is_script()),
+                    }),
+                );
             }
             for function in stack.thread.kernel_stack.iter().rev() {
                 let frame =

@@ -57,7 +57,7 @@ pub struct ThreadStack {
 /// One call on a stack.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
-    /// The PC, or the address that the call returns to.
+    /// The PC, or the address that the call returns to. Zero in a script.
     pub address: ProcessAddress,
     /// What sort of code it runs.
     pub kind: Kind,

@@ -12,7 +12,7 @@ struct {
     __type(value, struct descriptors);
 } interpreters SEC(".maps");
 
-enum { SEEN_FUNCTIONS = 1 << 15 };
+enum { SEEN_FUNCTIONS = 1 << 15, HINTS = 1 << 12 };
 
 // Digests of the functions that user space has been woken for. A collision costs one more wake-up.
 struct {
@@ -21,6 +21,20 @@ struct {
     __type(key, u32);
     __type(value, u64);
 } seen SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, HINTS);
+    __type(key, u32);
+    __type(value, u64);
+} hints SEC(".maps");
+
+INLINE u64 *host_hint(struct walker *w, u64 key) {
+    u32 slot = key % HINTS;
+    u64 *hint = bpf_map_lookup_elem(&hints, &slot);
+    // The verifier does not know that the slot exists.
+    return hint ? hint : &w->staged[0];
+}
 
 INLINE int host_emit_script(struct walker *w, const struct script_frame *frame) {
     u64 at = w->reading.count;

@@ -113,6 +113,11 @@ impl Rule {
         Self::narrow(cfa, saves).unwrap_or(Self::UNSUPPORTED)
     }
 
+    /// Whether both find the CFA at the same distance from the same register.
+    pub(crate) fn has_cfa_of(&self, other: &Self) -> bool {
+        (self.cfa_base, self.cfa_offset) == (other.cfa_base, other.cfa_offset)
+    }
+
     /// The rule at a function's first instruction.
     pub fn at_entry(arch: Arch) -> Self {
         Self::after_pushing(arch, 0)

@@ -17,6 +17,7 @@ struct walker {
     struct rule rule;
     struct descriptors descriptors;
     struct reading reading;
+    u64 hint;
     const struct arch *arch;
     const struct callbacks *callbacks;
     void *context;
@@ -51,6 +52,11 @@ INLINE int host_emit(struct walker *w, u64 address, u64 sp) {
 
 INLINE int host_emit_script(struct walker *w, const struct script_frame *frame) {
     return w->callbacks->emit_script(w->context, frame);
+}
+
+INLINE u64 *host_hint(struct walker *w, u64 key) {
+    (void)key;
+    return &w->hint;
 }
 
 // `descriptors` may be null. `reading` is carried on if it is marked as resumed, else started.

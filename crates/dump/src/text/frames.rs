@@ -50,6 +50,9 @@ fn write_frame(page: &mut Page<'_>, depth: usize, frame: &Frame) -> io::Result<(
     page.put(Style::new(), format_args!("  #{depth:<4} "))?;
     match source.inlined {
         true => page.put(DETAIL, format_args!("{:<14}  ", "inlined"))?,
+        false if frame.kind.is_script() => {
+            page.put(DETAIL, format_args!("{:<14}  ", frame.kind.name()))?
+        }
         false => page.put(DETAIL, format_args!("{:#014x}  ", frame.address.0))?,
     }
     page.put(FUNCTION, source.function.as_deref().unwrap_or("??"))?;

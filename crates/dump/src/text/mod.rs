@@ -5,13 +5,15 @@ mod modules;
 
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
 use indexmap::IndexMap;
 use unspool_profile::text::{printable, shortened};
+use unspool_symbols::SourceFrame;
 use unspool_target::{Registers, Signal};
 
-use crate::{Crash, Incomplete, Snapshot, ThreadStack};
+use crate::{Crash, Frame, Incomplete, Snapshot, ThreadStack};
 
 const HEADING: Style = Style::new().bold();
 const TROUBLE: Style = AnsiColor::Red.on_default().bold();
@@ -61,9 +63,13 @@ impl Snapshot {
         }
         let mut groups: IndexMap<_, Vec<&ThreadStack>> = IndexMap::new();
         for stack in rest {
-            let addresses: Vec<_> = stack.frames.iter().map(|frame| frame.address).collect();
-            let key =
-                (addresses, stack.incomplete, self.activity(stack), &stack.thread.kernel_stack);
+            // A script's frames have no address.
+            let place = |frame: &Arc<Frame>| {
+                let SourceFrame { function, file, line, .. } = frame.source.clone();
+                (frame.address, function, file, line)
+            };
+            let places: Vec<_> = stack.frames.iter().map(place).collect();
+            let key = (places, stack.incomplete, self.activity(stack), &stack.thread.kernel_stack);
             groups.entry(key).or_default().push(stack);
         }
         for ((.., activity, _), group) in &groups {

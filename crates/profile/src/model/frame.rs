@@ -37,7 +37,7 @@ impl Kind {
     }
 
     /// Whether names are unique only within a source file, so that the file is shown beside them.
-    pub(crate) fn is_script(self) -> bool {
+    pub fn is_script(self) -> bool {
         matches!(self, Self::Python | Self::Lua)
     }
 }

@@ -1,3 +1,4 @@
 //! Each command, run as a user runs it.
 
 mod dump;
+mod python;

@@ -50,6 +50,24 @@ impl FrameSection {
         Some(Self::Debug { data, index })
     }
 
+    /// The addresses that the `.eh_frame` entry around `at` covers.
+    pub fn function_at(&self, elf: &Elf, at: ElfAddress) -> Option<Range<ElfAddress>> {
+        let (Self::Indexed { address, .. } | Self::Scanned { address, .. }) = self else {
+            return None;
+        };
+        let (section, cie) = (eh_frame(elf, *address)?, EhFrame::cie_from_offset);
+        let bases = BaseAddresses::default().set_eh_frame(address.0);
+        let entry = match self {
+            Self::Indexed { header, .. } => {
+                let (parsed, bases) =
+                    (parse_header(elf, *header)?, bases.set_eh_frame_hdr(header.0));
+                parsed.table()?.fde_for_address(&section, &bases, at.0, cie).ok()?
+            }
+            _ => section.fde_for_address(&bases, at.0, cie).ok()?,
+        };
+        Some(ElfAddress(entry.initial_address())..ElfAddress(entry.end_address()))
+    }
+
     /// Passes `sink` the rules of every function that overlaps `range`. A damaged entry gives none.
     pub fn compile(&self, elf: &Elf, range: Range<ElfAddress>, sink: Sink<'_>) -> Option<()> {
         let in_index = |index: &Index| overlapping(index.len(), |n| index.get(n).copied(), &range);

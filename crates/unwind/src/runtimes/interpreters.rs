@@ -61,6 +61,9 @@ impl Interpreters {
     /// Asks each interpreter for its descriptor again.
     pub fn describe(&mut self, space: &AddressSpace, memory: &dyn Memory) {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
+        if self.instances.len() > 1 {
+            self.instances.sort_by_cached_key(|instance| !instance.interpreter.has_started(memory));
+        }
         let descriptors = &mut self.descriptors;
         descriptors.present = 0;
         for instance in &mut self.instances {

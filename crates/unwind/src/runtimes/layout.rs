@@ -38,6 +38,13 @@ pub struct RawScriptFrame {
     padding: u16,
 }
 
+impl RawScriptFrame {
+    /// The same, at another stack address.
+    pub fn at(self, sp: u64) -> Self {
+        Self { sp, ..self }
+    }
+}
+
 /// The twin of `struct reading`.
 #[derive(Clone, Debug, FromBytes, Immutable)]
 #[repr(C)]

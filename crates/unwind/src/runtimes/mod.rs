@@ -8,6 +8,7 @@ mod cache;
 mod interpreters;
 mod layout;
 mod merge;
+mod python;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ type Recognize = fn(&Module) -> Option<Box<dyn Build>>;
 /// Each runtime, by its number. `walker/runtimes/list.h` has the same list.
 #[rustfmt::skip]
 const RUNTIMES: &[(usize, Recognize)] = &[
+    (0, python::recognize),
 ];
 
 /// The runtimes in one file, by their numbers.
@@ -44,9 +46,14 @@ pub trait Build: Send + Sync {
 /// A runtime in one process.
 pub trait Interpreter: Send {
     /// What the C file needs, or why it cannot run. It is asked again when code is mapped, and
-    /// after frames went missing. Of several copies of a runtime, the first that answers is used.
+    /// after frames went missing.
     fn describe(&mut self, space: &AddressSpace, memory: &dyn Memory)
     -> Result<Descriptor, Reason>;
+
+    /// Whether it has been started. Of several copies of a runtime, only one is read.
+    fn has_started(&self, _memory: &dyn Memory) -> bool {
+        true
+    }
 
     /// Whether a thread with these native frames may be running a script.
     fn is_running(&self, native: &[Frame]) -> bool;

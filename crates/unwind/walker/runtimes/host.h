@@ -14,6 +14,8 @@
 
 // Adds a script frame. Returns zero if there is no room.
 INLINE int host_emit_script(struct walker *w, const struct script_frame *frame);
+// A word that outlasts the walk, unless another key takes it. What it holds must be checked.
+INLINE u64 *host_hint(struct walker *w, u64 key);
 
 // A limit for a loop that emits frames. Every host runs out of room first.
 enum { SCRIPT_STEPS = 1 << 21 };

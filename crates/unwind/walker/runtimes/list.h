@@ -8,9 +8,10 @@
 //                        END_MISS this is the last chance to read anything but the stack.
 #pragma once
 #include "host.h"
+#include "python.h"
 
 // Each runtime's number and name. ../../src/runtimes/mod.rs has the same list.
-#define EACH_RUNTIME(X)
+#define EACH_RUNTIME(X) X(PYTHON, python)
 
 #define IS_PRESENT(number) (w->reading.present >> (number)&1)
 
@@ -27,7 +28,6 @@ INLINE void start_runtimes(struct walker *w) {
 
 INLINE enum stepped step_runtimes(struct walker *w, const struct rule *rule) {
     enum stepped stepped = STEP_BY_RULE;
-    (void)w, (void)rule;
 #define X(number, name)                                                                            \
     if (IS_PRESENT(number) && stepped == STEP_BY_RULE)                                             \
         stepped = name##_frame(w, rule);
@@ -37,7 +37,6 @@ INLINE enum stepped step_runtimes(struct walker *w, const struct rule *rule) {
 }
 
 INLINE void end_runtimes(struct walker *w) {
-    (void)w;
 #define X(number, name)                                                                            \
     if (IS_PRESENT(number))                                                                        \
         name##_end(w);

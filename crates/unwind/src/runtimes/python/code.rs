@@ -1,0 +1,116 @@
+//! Reading a code object's name, file and lines.
+
+use std::sync::Arc;
+
+use unspool_binary::ProcessAddress;
+use unspool_target::Memory;
+
+use super::layout::Layout;
+use super::lines::Lines;
+use crate::runtimes::mix;
+
+/// A longer name or path is cut.
+const MAX_CHARACTERS: u64 = 4096;
+/// Enough for a module of about a million lines.
+const MAX_LINE_TABLE: u64 = 16 << 20;
+
+/// What a code object says about its source.
+pub struct Code {
+    pub name: Arc<str>,
+    pub file: Arc<str>,
+    pub lines: Lines,
+}
+
+impl Code {
+    /// Whether it is `_Py_InitCleanup`, which from 3.13 stands between a caller and `__init__`.
+    /// Tracebacks leave it out.
+    pub fn is_shim(&self) -> bool {
+        &*self.name == "__init__" && self.name == self.file
+    }
+}
+
+/// The objects of one process.
+pub struct Objects<'a> {
+    pub layout: &'a Layout,
+    pub memory: &'a dyn Memory,
+}
+
+impl Objects<'_> {
+    /// The code object at `address`, if it is still the one that had this stamp.
+    pub fn code(&self, address: u64, stamp: u64) -> Option<Code> {
+        let layout = self.layout;
+        self.expect_type(address, b"code\0")?;
+        let table = self.bytes(self.word(address, layout.code_lines)?)?;
+        let code = Code {
+            name: self.string(self.word(address, layout.code_name)?)?.into(),
+            file: self.string(self.word(address, layout.code_file)?)?.into(),
+            lines: Lines::new(&table, self.first_line(address)?, layout.minor_version),
+        };
+        (self.stamp(address)? == stamp).then_some(code)
+    }
+
+    /// The twin of `python_stamp` in `walker/runtimes/python.h`.
+    fn stamp(&self, code: u64) -> Option<u64> {
+        let Layout { object_header, code_file, code_lines, string_data, .. } = *self.layout;
+        let name = self.word(code, self.layout.code_name)?;
+        let hash = self.word(name, object_header + 8)?;
+        let mut stamp = mix(mix(name, hash), self.first_line(code)?.into());
+        for (field, data) in [(code_file, string_data), (code_lines, object_header + 16)] {
+            let object = self.word(code, field)?;
+            let length = self.word(object, object_header)?;
+            let tail = self.word(object, length.wrapping_add(data - 8))?;
+            stamp = mix(mix(mix(stamp, object), length), tail);
+        }
+        Some(stamp)
+    }
+
+    fn first_line(&self, code: u64) -> Option<u32> {
+        self.memory.read_u32(ProcessAddress(code).plus(self.layout.code_first_line))
+    }
+
+    fn expect_type(&self, object: u64, name: &[u8]) -> Option<()> {
+        let header = self.layout.object_header;
+        let actual = self.word(self.word(object, header - 8)?, header + 8)?;
+        (self.read(actual, 0, name.len() as u64)? == name).then_some(())
+    }
+
+    fn bytes(&self, object: u64) -> Option<Vec<u8>> {
+        let header = self.layout.object_header;
+        let length = self.word(object, header).filter(|&length| length <= MAX_LINE_TABLE)?;
+        self.read(object, header + 16, length)
+    }
+
+    /// Reads a `str`, whose forms PEP 393 describes.
+    fn string(&self, object: u64) -> Option<String> {
+        let Layout { object_header, string_data, minor_version, .. } = *self.layout;
+        let length = self.word(object, object_header)?.min(MAX_CHARACTERS);
+        let interned_bits =
+            if minor_version >= 14 && self.layout.is_free_threaded() { 8 } else { 2 };
+        let state = self.word(object, object_header + 16)? >> interned_bits;
+        let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
+        if ![1, 2, 4].contains(&width) {
+            return None;
+        }
+        let compact_header = string_data + if minor_version < 12 { 24 } else { 16 };
+        let data = match (is_compact, is_ascii) {
+            (true, true) => self.read(object, string_data, length),
+            (true, false) => self.read(object, compact_header, length * width),
+            (false, _) => self.read(self.word(object, compact_header)?, 0, length * width),
+        }?;
+        let character = |unit: &[u8]| {
+            let number = unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
+            char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
+        };
+        Some(data.chunks_exact(width as usize).map(character).collect())
+    }
+
+    fn word(&self, object: u64, offset: u64) -> Option<u64> {
+        self.memory.read_u64(ProcessAddress(object).plus(offset))
+    }
+
+    fn read(&self, object: u64, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.memory.read(ProcessAddress(object).plus(offset), &mut bytes)?;
+        Some(bytes)
+    }
+}

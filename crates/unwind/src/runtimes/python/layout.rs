@@ -1,0 +1,171 @@
+//! Where each version of CPython keeps what `walker/runtimes/python.h` reads.
+
+use unspool_binary::Elf;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The twin of `struct python`, which explains the fields. The offsets are the same on every
+/// 64-bit architecture.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Layout {
+    pub text_start: u64,
+    pub text_size: u64,
+    /// An offset into `_PyRuntime`, until the layout is that of a process.
+    pub interpreters: u64,
+    pub pthread_distance: u64,
+    pub minor_version: u64,
+    pub interpreter_next: u64,
+    pub interpreter_threads: u64,
+    pub thread_next: u64,
+    pub thread_id: u64,
+    pub thread_frame: u64,
+    pub cframe_frame: u64,
+    pub cframe_previous: u64,
+    pub frame_previous: u64,
+    pub frame_code: u64,
+    pub frame_instruction: u64,
+    pub frame_owner: u64,
+    pub code_name: u64,
+    pub code_file: u64,
+    pub code_lines: u64,
+    pub code_first_line: u64,
+    pub code_instructions: u64,
+    pub code_copies: u64,
+    pub frame_copy: u64,
+    pub object_header: u64,
+    pub string_data: u64,
+}
+
+impl Layout {
+    /// The layout of the CPython in `elf`, or what to call a version that is not known.
+    pub fn of(elf: &Elf) -> Result<Self, String> {
+        let symbol = |name| elf.find_symbol(name);
+        let contents = |name| elf.bytes_at(symbol(name)?.address());
+        let Some(&[release, _, minor, major]) =
+            contents("Py_Version").and_then(<[u8]>::first_chunk)
+        else {
+            // Each of these functions is new in its version.
+            return match (symbol("Py_NewRef"), symbol("PyCMethod_New")) {
+                (Some(_), _) => Ok(Self::of_3_10()),
+                (None, Some(_)) => Ok(Self::of_3_9()),
+                (None, None) => Err("Python 3.8 or older".to_owned()),
+            };
+        };
+        let layout = match (major, minor) {
+            // Layouts change until the first release candidate.
+            _ if release < 0xc0 => return Err(format!("a preview of Python {major}.{minor}")),
+            (3, 11) => Some(Self::of_3_11()),
+            (3, 12) => Some(Self::of_3_12()),
+            (3, 13 | 14) => contents("_PyRuntime").and_then(|table| Self::published(table, minor)),
+            _ => None,
+        };
+        layout.ok_or_else(|| format!("Python {major}.{minor}"))
+    }
+
+    /// Whether it is a free-threaded build, whose objects have a longer header.
+    pub fn is_free_threaded(&self) -> bool {
+        self.object_header > 16
+    }
+
+    fn of_3_9() -> Self {
+        Self {
+            minor_version: 9,
+            interpreters: 32,
+            interpreter_threads: 8,
+            thread_next: 8,
+            thread_id: 176,
+            thread_frame: 24,
+            frame_previous: 24,
+            frame_code: 32,
+            frame_instruction: 104,
+            code_name: 112,
+            code_file: 104,
+            code_lines: 120,
+            code_first_line: 40,
+            object_header: 16,
+            string_data: 48,
+            ..Self::default()
+        }
+    }
+
+    fn of_3_10() -> Self {
+        Self { minor_version: 10, frame_instruction: 96, ..Self::of_3_9() }
+    }
+
+    fn of_3_11() -> Self {
+        Self {
+            minor_version: 11,
+            interpreters: 40,
+            interpreter_threads: 16,
+            thread_id: 152,
+            thread_frame: 56,
+            cframe_frame: 8,
+            cframe_previous: 16,
+            frame_previous: 48,
+            frame_instruction: 56,
+            code_name: 120,
+            code_file: 112,
+            code_lines: 136,
+            code_first_line: 72,
+            code_instructions: 184,
+            ..Self::of_3_10()
+        }
+    }
+
+    fn of_3_12() -> Self {
+        Self {
+            minor_version: 12,
+            interpreter_threads: 72,
+            thread_id: 136,
+            cframe_frame: 0,
+            cframe_previous: 8,
+            frame_previous: 8,
+            frame_code: 0,
+            frame_owner: 70,
+            code_first_line: 68,
+            code_instructions: 192,
+            string_data: 40,
+            ..Self::of_3_11()
+        }
+    }
+
+    /// From 3.13, `_PyRuntime` starts with `_Py_DebugOffsets`: a group of offsets for each type.
+    fn published(table: &[u8], minor: u8) -> Option<Self> {
+        let (words, _) = <[u64; 64]>::read_from_prefix(table.strip_prefix(b"xdebugpy")?).ok()?;
+        let [version, free_threaded, ..] = words;
+        let mut rest = &words[2..];
+        let lengths = if minor == 13 { [3, 13, 9, 6, 10, 2] } else { [3, 16, 9, 8, 11, 2] };
+        let groups = lengths.map(|length| rest.split_off(..length).unwrap_or_default());
+        // A group starts with its type's size, which no field can lie beyond.
+        let is_sound = |group: &&[u64]| group.iter().all(|&offset| offset <= group[0]);
+        if version >> 16 != 3 << 8 | u64::from(minor) || !groups.iter().all(is_sound) {
+            return None;
+        }
+        let [runtime, interpreter, thread, frame, code, object] = groups;
+        let copies = |group: &[u64], index| group.get(index).map_or(0, |&offset| offset);
+        let layout = Self {
+            minor_version: minor.into(),
+            interpreters: runtime[2],
+            interpreter_next: interpreter[2],
+            interpreter_threads: interpreter[3],
+            thread_next: thread[2],
+            thread_frame: thread[4],
+            thread_id: thread[5],
+            frame_previous: frame[1],
+            frame_code: frame[2],
+            frame_instruction: frame[3],
+            frame_owner: frame[5],
+            frame_copy: copies(frame, 7),
+            code_file: code[1],
+            code_name: code[2],
+            code_lines: code[4],
+            code_first_line: code[5],
+            code_instructions: code[9],
+            code_copies: copies(code, 10),
+            object_header: object[0],
+            string_data: object[0].checked_add(24)?,
+            ..Self::default()
+        };
+        (object[0] == if free_threaded == 0 { 16 } else { 32 }).then_some(layout)
+    }
+}

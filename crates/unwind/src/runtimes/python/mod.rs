@@ -1,0 +1,165 @@
+//! CPython 3.9 to 3.14. `walker/runtimes/python.h` reads its frames.
+
+mod code;
+mod eval_loop;
+mod layout;
+mod lines;
+mod place;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use unspool_binary::{Arch, ElfAddress, ProcessAddress};
+use unspool_profile::Kind;
+use unspool_target::Memory;
+use zerocopy::IntoBytes;
+
+use self::code::{Code, Objects};
+use self::layout::Layout;
+use super::{
+    Build, Descriptor, FunctionCache, Interpreter, RawScriptFrame, Script, ScriptFrame, Walk,
+};
+use crate::{AddressSpace, Frame, Module, Reason};
+
+/// The CPython in one file.
+struct PythonBuild {
+    /// With the file's own addresses. None for a version that is not known.
+    layout: Option<Layout>,
+    eval_entry: Range<ElfAddress>,
+    eval_parts: OnceLock<Vec<Range<ElfAddress>>>,
+}
+
+pub fn recognize(module: &Module) -> Option<Box<dyn Build>> {
+    let elf = module.elf();
+    // Every file comes here, and the full symbol table of a large one takes long to search.
+    let exported = elf.dynamic_symbols();
+    let may_hide_it = exported.is_empty() || elf.has_section(".PyRuntime");
+    let oldest = "PyEval_EvalFrameEx";
+    let oldest = if may_hide_it { elf.find_symbol(oldest) } else { exported.find(oldest) }?;
+    let eval = elf.find_symbol("_PyEval_EvalFrameDefault").unwrap_or(oldest);
+
+    let layout = Layout::of(elf).and_then(|layout| {
+        let runtime = elf.find_symbol("_PyRuntime").ok_or("this build of Python")?;
+        let code = || elf.segments().iter().filter(|segment| segment.executable);
+        let start = code().map(|segment| segment.address.0).min().unwrap_or(0);
+        let end = code().map(|segment| segment.addresses().end.0).max().unwrap_or(0);
+        Ok(Layout {
+            text_start: start,
+            text_size: end - start,
+            interpreters: runtime.address().plus(layout.interpreters).0,
+            // On arm64, the C library's own structure lies below the thread pointer.
+            pthread_distance: if elf.arch() == Arch::Arm64 { 3072 } else { 0 },
+            ..layout
+        })
+    });
+    if let Err(version) = &layout {
+        let path = module.binary().path.display();
+        tracing::warn!("{path}: {version} is not supported, so only its native frames are shown");
+    }
+    let eval_entry = eval.address()..eval.address().plus(eval.size());
+    let build = PythonBuild { layout: layout.ok(), eval_entry, eval_parts: OnceLock::new() };
+    Some(Box::new(Arc::new(build)))
+}
+
+impl Build for Arc<PythonBuild> {
+    fn interpreter(&self, module: &Arc<Module>, bias: u64) -> Box<dyn Interpreter> {
+        let layout = self.layout.map(|layout| Layout {
+            text_start: layout.text_start.wrapping_add(bias),
+            interpreters: layout.interpreters.wrapping_add(bias),
+            ..layout
+        });
+        let (build, module) = (self.clone(), module.clone());
+        Box::new(Python { build, module, bias, layout, codes: FunctionCache::default() })
+    }
+}
+
+struct Python {
+    build: Arc<PythonBuild>,
+    module: Arc<Module>,
+    bias: u64,
+    layout: Option<Layout>,
+    codes: FunctionCache<Code>,
+}
+
+impl Python {
+    fn is_eval(&self, frame: &Frame) -> bool {
+        let PythonBuild { eval_entry, eval_parts, .. } = &*self.build;
+        let parts = eval_parts.get_or_init(|| eval_loop::parts(&self.module, eval_entry.clone()));
+        let address = ElfAddress(frame.address().lookup().0.wrapping_sub(self.bias));
+        parts.iter().any(|part| part.contains(&address))
+    }
+
+    /// Gives nothing for a frame that tracebacks leave out.
+    fn name(&mut self, raw: &RawScriptFrame, objects: &Objects) -> Result<Option<Script>, Reason> {
+        let read = || objects.code(raw.function, raw.stamp);
+        let code = self.codes.get_or_read(raw.function, raw.stamp, read);
+        let code = code.ok_or(Reason::ScriptGone)?;
+        if code.is_shim() {
+            return Ok(None);
+        }
+        Ok(Some(Script {
+            kind: Kind::Python,
+            function: code.name.clone(),
+            file: Some(code.file.clone()),
+            line: code.lines.at(raw.position.cast_signed()).ok_or(Reason::BadScriptFrame)?,
+        }))
+    }
+}
+
+impl Interpreter for Python {
+    fn describe(&mut self, _: &AddressSpace, _: &dyn Memory) -> Result<Descriptor, Reason> {
+        let layout = self.layout.ok_or(Reason::UnsupportedRuntime)?;
+        let mut descriptor = Descriptor::default();
+        descriptor.as_mut_bytes()[..size_of::<Layout>()].copy_from_slice(layout.as_bytes());
+        Ok(descriptor)
+    }
+
+    fn has_started(&self, memory: &dyn Memory) -> bool {
+        let Some(layout) = &self.layout else { return false };
+        // A second mapping of the file has anything at that address, so its list is followed.
+        let word = |address: u64, offset| memory.read_u64(ProcessAddress(address).plus(offset));
+        let is_linked = || {
+            let interpreter = word(layout.interpreters, 0)?;
+            let thread = word(interpreter, layout.interpreter_threads)?;
+            // `interp` follows `next` in every version.
+            Some(word(thread, layout.thread_next + 8)? == interpreter)
+        };
+        is_linked() == Some(true)
+    }
+
+    fn is_running(&self, native: &[Frame]) -> bool {
+        native.iter().any(|frame| self.is_eval(frame))
+    }
+
+    fn resolve(
+        &mut self,
+        walk: Walk<'_>,
+        memory: &dyn Memory,
+        out: &mut Vec<ScriptFrame>,
+    ) -> Result<(), Reason> {
+        let layout = self.layout.ok_or(Reason::UnsupportedRuntime)?;
+        if walk.raw.is_empty() {
+            // The loop has no frame yet in its first instructions, and none left in its last.
+            let callers = walk.native.get(1..).unwrap_or_default();
+            return if self.is_running(callers) { Err(Reason::ScriptNotRead) } else { Ok(()) };
+        }
+        let evals = walk.native.iter().enumerate().filter(|(_, frame)| self.is_eval(frame));
+        let evals = evals.map(|(index, _)| place::address_in(&walk.native[index..]));
+        let (placed, mut result) = match layout.minor_version {
+            ..=10 => place::by_count(walk.raw, evals.collect(), walk.is_complete),
+            11 => (walk.raw.to_vec(), Ok(())),
+            _ => place::by_entries(walk.raw, evals),
+        };
+        let objects = Objects { layout: &layout, memory };
+        for raw in placed {
+            let script = self.name(&raw, &objects).unwrap_or_else(|reason| {
+                result = result.and(Err(reason));
+                // Without it, its caller would seem to call its callee.
+                let function = "[unknown]".into();
+                Some(Script { kind: Kind::Python, function, file: None, line: None })
+            });
+            out.extend(script.map(|script| ScriptFrame { script, sp: ProcessAddress(raw.sp) }));
+        }
+        result
+    }
+}
