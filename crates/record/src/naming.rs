@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use unspool_binary::ElfAddress;
+use unspool_binary::{Binary, ElfAddress};
 use unspool_profile::{Frame, FrameId, Profile, Thread};
 use unspool_symbols::Symbolizer;
 use unspool_unwind::{ModuleId, Reason};
@@ -36,7 +36,6 @@ fn name_frames(
     profile: &mut Profile,
 ) -> Vec<Vec<FrameId>> {
     let mut names = vec![Vec::new(); raw.frames.len()];
-    // In the order that files were mapped, which puts the main executable first, as pprof wants.
     let mut by_module: BTreeMap<ModuleId, (Vec<usize>, Vec<ElfAddress>)> = BTreeMap::new();
     for (index, frame) in raw.frames.keys().enumerate() {
         if let RawFrame::File(module, address) = *frame {
@@ -46,7 +45,11 @@ fn name_frames(
         }
     }
     let mut by_module: Vec<_> = by_module.into_iter().collect();
-    by_module.sort_by_key(|(id, _)| !raw.modules[id].elf().is_program());
+    // pprof takes the first file for the main executable. glibc can be run too, but is not that.
+    by_module.sort_by_key(|(id, _)| {
+        let Binary { elf, path, .. } = raw.modules[id].binary();
+        !elf.is_program() || path.ends_with("libc.so.6")
+    });
     for (id, (indices, addresses)) in by_module {
         let frames = symbolizer.add_all_native(profile, raw.modules[&id].binary(), &addresses);
         indices.into_iter().zip(frames).for_each(|(index, frames)| names[index] = frames);

@@ -63,6 +63,7 @@ impl Recording {
         let delay_left = self.schedule.delay.saturating_sub(self.created.elapsed());
         if self.started.is_none() && delay_left.is_zero() {
             self.started = Some(self.sampler.start()?);
+            tracing::debug!("sampling has begun");
         }
         let limit = if self.started.is_none() { delay_left } else { self.time_left() };
         self.sampler.wait(limit.min(ROUND), interruptions);

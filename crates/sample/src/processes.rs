@@ -79,12 +79,21 @@ impl Processes {
         std::mem::take(&mut self.changed)
     }
 
-    /// Makes unspool itself known, as the parent of a command. It counts as having no threads.
-    pub fn add_launcher(&mut self) {
+    /// Makes unspool itself known, as the parent of a command. It counts as having no threads, and
+    /// as mapping only the C library and the loader, which the command most likely shares.
+    pub fn add_launcher(&mut self) -> &AddressSpace {
         let pid = std::process::id();
         let program = self.new_program(pid, "unspool".into(), SystemTime::now());
         let root = self.roots.of(pid);
         self.insert(program, AddressSpace::new(Arch::HOST), root);
+        for mapping in target::Process::new(pid).mappings().unwrap_or_default() {
+            let Backing::File { path, .. } = &mapping.backing else { continue };
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            if mapping.executable && (name.starts_with(b"libc.") || name.starts_with(b"ld-")) {
+                self.map(pid, pid, &mapping, 0);
+            }
+        }
+        &self.by_pid[&pid].space
     }
 
     /// Reads a process from `/proc`, and takes mappings that are new to have been made at `since`.

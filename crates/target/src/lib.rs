@@ -19,7 +19,7 @@ mod thread;
 
 pub use error::Error;
 pub use files::{FileSearch, Missing, Origin, TargetFile};
-pub use live::{LiveMemory, Process, Stopped, open_mapped_file, own_vdso};
+pub use live::{LiveMemory, Process, Stopped, open_mapped_file, own_vdso, traced_registers};
 pub use mapping::{Backing, FileId, Mapping};
 pub use memory::Memory;
 pub use page_cache::PageCache;

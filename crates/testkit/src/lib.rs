@@ -6,11 +6,13 @@
 
 mod cache;
 mod cores;
+mod folded;
 mod host;
 mod running;
 mod scratch;
 mod tools;
 
+pub use folded::Folded;
 pub use running::Running;
 pub use scratch::{Scratch, workloads};
 pub use tools::environment;

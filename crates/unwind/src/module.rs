@@ -10,7 +10,7 @@ use unspool_binary::{Binary, DebugSearch, Elf, ElfAddress};
 use crate::cfi::FrameSection;
 use crate::runtimes::{self, Builds};
 use crate::table::Rules;
-use crate::{Chunk, ChunkIndex, Rule, RuleId, infer};
+use crate::{Chunk, ChunkIndex, End, Reason, Rule, RuleId, infer};
 
 /// Tells modules apart. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,7 +88,7 @@ impl Module {
             }
         }
         let rule = infer::rule(self.elf(), address.plus(in_call.into()), in_call);
-        let rule = rule.unwrap_or(Rule::FRAME_POINTER);
+        let rule = rule.unwrap_or(Rule::ending(End::Incomplete(Reason::NoUnwindInfo)));
         tables.add(address, rule);
         rule
     }

@@ -17,7 +17,8 @@ use super::layout::{Region, Space};
 
 /// A file of up to this many chunks is loaded as soon as it is mapped.
 const LOAD_WHEN_MAPPED: u64 = 4;
-/// One of up to this many, such as a C library, is loaded whole at its first miss.
+/// One of up to this many is loaded whole at its first miss. Every stack runs through the program
+/// and the C library, which counts as one, so those do not wait for a miss.
 const LOAD_AT_FIRST_MISS: u64 = 32;
 /// A larger one is loaded whole once it has kept missing for this long. Short runs never pay for it.
 const LOAD_AFTER: Duration = Duration::from_secs(2);
@@ -143,6 +144,10 @@ impl Tables {
         if !self.files.contains_key(&module.id()) {
             let chunks = code_chunks(module);
             let count = chunks.end - chunks.start;
+            let is_queued = count <= LOAD_AT_FIRST_MISS && module.elf().is_program();
+            if is_queued {
+                self.ahead.push_back((Arc::downgrade(module), chunks.clone()));
+            }
             let file = File {
                 directory: if count == 0 {
                     0
@@ -153,7 +158,7 @@ impl Tables {
                 loaded: FxHashMap::default(),
                 rule_numbers: Vec::new(),
                 first_miss: None,
-                is_queued: false,
+                is_queued,
             };
             self.files.insert(module.id(), file);
             if count <= LOAD_WHEN_MAPPED {

@@ -49,7 +49,11 @@ pub fn open(mut attributes: perf_event_attr, tid: u32, cpu: Option<u32>) -> io::
 pub fn open_timer(tid: u32, period: Duration, start: Start) -> io::Result<OwnedFd> {
     let mut attributes = attributes(abi::PERF_COUNT_SW_CPU_CLOCK, start);
     attributes.sample_period = period.as_nanos() as u64;
-    open(attributes, tid, None)
+    // At a switch between a parent and its child, perf swaps their events, so a child that exits
+    // takes the parent's progress with it. Reading the count forbids that, from Linux 6.12.
+    let sample_type = (abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_TID).into();
+    open(perf_event_attr { sample_type, ..attributes }, tid, None)
+        .or_else(|_| open(attributes, tid, None))
 }
 
 /// Runs a BPF program each time that `event` fires.

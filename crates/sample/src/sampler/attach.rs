@@ -39,7 +39,9 @@ impl Sampler {
 
         let tid = tid.recv().expect("the launcher is running");
         self.follow(tid, if at_once { Start::AtExec } else { Start::WhenEnabled })?;
-        self.processes.add_launcher();
+        // Rules that are loaded now need not race the command's first samples.
+        self.backend.publish(std::process::id(), self.processes.add_launcher(), 0);
+        while self.backend.work_ahead() {}
         self.launched_at = at_once.then(Self::now);
         go.send(()).expect("the launcher is waiting");
         let child = child.recv().expect("the launcher answers").map_err(failed)?;

@@ -12,4 +12,5 @@ mod survey;
 pub use files::{open_mapped_file, own_vdso};
 pub use memory::LiveMemory;
 pub use process::Process;
+pub use ptrace::traced_registers;
 pub use stop::Stopped;

@@ -35,6 +35,11 @@ pub fn registers(tid: u32) -> Option<(Registers, Option<SystemCall>)> {
     Some((registers, call))
 }
 
+/// The registers of a thread that the calling thread traces, and that has stopped.
+pub fn traced_registers(tid: u32) -> Option<Registers> {
+    registers(tid).map(|(registers, _)| registers)
+}
+
 /// A stop makes a few system calls fail with `EINTR`. This has the kernel repeat such a call,
 /// unless a signal handler runs first. One with a time limit is left, as its clock would restart.
 pub fn resume_interrupted_wait(tid: u32, registers: &Registers, call: &SystemCall) {

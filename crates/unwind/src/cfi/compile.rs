@@ -6,7 +6,7 @@ use gimli::{
     BaseAddresses, CfaRule, CommonInformationEntry, FrameDescriptionEntry, Register, RegisterRule,
     UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
-use unspool_binary::{Elf, ElfAddress};
+use unspool_binary::{Arch, Elf, ElfAddress};
 
 use super::Reader;
 use super::expression::Evaluator;
@@ -84,7 +84,9 @@ impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
         let limit = whole.end.min(self.range.end);
         let (section, bases) = (self.section.clone(), self.bases.clone());
         let mut rows = entry.rows(&section, &bases, context)?;
+        let mut deepest = 0;
         while let Some(row) = rows.next_row()? {
+            let popped = self.popped_slots(row, &mut deepest);
             let mut start = ElfAddress(row.start_address()).max(self.range.start);
             if start >= limit {
                 break;
@@ -92,7 +94,7 @@ impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
             let end = ElfAddress(row.end_address()).min(limit);
             while start < end {
                 let mut evaluator = Evaluator::new(self.elf.arch(), start, entry.cie().encoding());
-                let rule = self.rule(row, entry.cie(), &mut evaluator);
+                let rule = self.rule(row, entry.cie(), &popped, &mut evaluator);
                 // A PLT has one row whose CFA is computed from the instruction's address.
                 let next = if evaluator.used_address() { start.plus(1) } else { end };
                 (self.sink)(start..next, rule.unwrap_or(Rule::UNSUPPORTED));
@@ -102,10 +104,52 @@ impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
         Ok(())
     }
 
+    /// The offsets from the CFA that SP has been below, and is now above. x86-64 compilers go on
+    /// saying that a register is saved there after they pop it, but a copy of the stack starts at SP.
+    fn popped_slots(&self, row: &GimliRow, deepest: &mut i64) -> Range<i64> {
+        let arch = self.elf.arch();
+        match *row.cfa() {
+            _ if arch != Arch::X86_64 => 0..0,
+            CfaRule::RegisterAndOffset { register, offset }
+                if register.0 == u16::from(arch.stack_pointer()) =>
+            {
+                *deepest = offset.saturating_neg().min(*deepest);
+                *deepest..offset.saturating_neg()
+            }
+            _ => {
+                *deepest = i64::MIN;
+                0..0
+            }
+        }
+    }
+
+    /// In a realigned frame, gcc says that rbp is saved where rbp points, and goes on saying so
+    /// after it has been restored. From then on, only `lea rsp, [CFA - n]`, a pop and `ret` follow.
+    fn has_left_realigned_frame(
+        &self,
+        row: &GimliRow,
+        saved: Register,
+        evaluator: &mut Evaluator,
+    ) -> bool {
+        let (CfaRule::RegisterAndOffset { register: base, .. }, Arch::X86_64, gimli::X86_64::RBP) =
+            (row.cfa(), self.elf.arch(), saved)
+        else {
+            return false;
+        };
+        let at_own_address = Some(Location::SavedAt(Base::Register(saved.0 as u8), 0));
+        row.register(saved).and_then(|rule| self.location(&rule, evaluator)) == at_own_address
+            && (*base == gimli::X86_64::RSP
+                || matches!(
+                    self.elf.bytes_at(evaluator.address()),
+                    Some([0x48 | 0x49, 0x8d, 0x60..=0x67, ..])
+                ))
+    }
+
     fn rule(
         &self,
         row: &GimliRow,
         common: &CommonInformationEntry<Reader<'a>>,
+        popped: &Range<i64>,
         evaluator: &mut Evaluator,
     ) -> Option<Rule> {
         let arch = self.elf.arch();
@@ -126,8 +170,14 @@ impl<'a, 's, S: UnwindSection<Reader<'a>>> Compiler<'a, 's, S> {
         let mut locations = [Location::Lost; 32];
         let mut changed = 1u32 << arch.return_address();
         for (register, rule) in row.registers() {
-            if register.0 < 32 && tracked >> register.0 & 1 == 1 && *rule != RegisterRule::SameValue
-            {
+            let is_in_place = match rule {
+                RegisterRule::Offset(offset) => popped.contains(offset),
+                RegisterRule::Expression(_) => {
+                    self.has_left_realigned_frame(row, *register, evaluator)
+                }
+                rule => *rule == RegisterRule::SameValue,
+            };
+            if register.0 < 32 && tracked >> register.0 & 1 == 1 && !is_in_place {
                 // Most walks never need this register, so it alone is given up.
                 let location = self.location(rule, evaluator).unwrap_or(Location::Lost);
                 locations[usize::from(register.0)] = location;

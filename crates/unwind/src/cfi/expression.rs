@@ -100,6 +100,12 @@ impl Evaluator {
         Self { arch, address, encoding, used_address: false }
     }
 
+    /// The address, on which the result then depends.
+    pub fn address(&mut self) -> ElfAddress {
+        self.used_address = true;
+        self.address
+    }
+
     /// Whether a result so far may differ at the next address.
     pub fn used_address(&self) -> bool {
         self.used_address
@@ -182,8 +188,7 @@ impl Evaluator {
 
     fn register(&mut self, number: u16, offset: i64) -> Option<Value> {
         if self.arch == Arch::X86_64 && number == u16::from(self.arch.return_address()) {
-            self.used_address = true;
-            return Some(Value::Address((self.address.0 as i64).checked_add(offset)?));
+            return Some(Value::Address((self.address().0 as i64).checked_add(offset)?));
         }
         (usize::from(number) < CFA).then(|| Value::Sum(Sum::term(number.into(), offset)))
     }

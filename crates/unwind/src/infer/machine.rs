@@ -35,15 +35,28 @@ pub(super) struct Instruction {
     pub is_between_functions: bool,
 }
 
-/// A register's first value, plus a constant.
+/// A register's first value, plus a constant. Numbers from [`FRESH`] up stand for the values that
+/// SP takes when it is aligned, or moved by an unknown amount.
 type Sum = (u8, i64);
+
+const FRESH: u8 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Value {
     Sum(Sum),
-    /// What this address held at the start.
-    Word(Sum),
+    /// What this address held at the start, plus a constant.
+    Word(Sum, i64),
     Unknown,
+}
+
+impl Value {
+    fn plus(self, amount: i64) -> Self {
+        match self {
+            Self::Sum((base, offset)) => Self::Sum((base, offset.wrapping_add(amount))),
+            Self::Word(address, addend) => Self::Word(address, addend.wrapping_add(amount)),
+            Self::Unknown => Self::Unknown,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -54,6 +67,7 @@ pub(super) struct Machine {
     /// The stack pointer at the first call on this path.
     sp_at_call: Option<Value>,
     has_just_called: bool,
+    next_fresh: u8,
 }
 
 /// Each branch copies the stores, so only the first ones are kept. Those are the prologue's.
@@ -62,21 +76,28 @@ const MAX_STORES: usize = 64;
 impl Machine {
     pub fn new(arch: Arch) -> Self {
         let registers = std::array::from_fn(|number| Value::Sum((number as u8, 0)));
-        Self { arch, registers, stores: Vec::new(), sp_at_call: None, has_just_called: false }
+        Self {
+            arch,
+            registers,
+            stores: Vec::new(),
+            sp_at_call: None,
+            has_just_called: false,
+            next_fresh: FRESH,
+        }
     }
 
-    pub fn has_just_called(&self) -> bool {
-        self.has_just_called
+    /// Whether this path shows that it has run on past a call that never returns.
+    pub fn has_left_function(&self, next: &Instruction) -> bool {
+        let sp = self.sum(self.arch.stack_pointer(), 0);
+        self.has_just_called && next.is_between_functions
+            || next.flow == Flow::Call && sp.is_some_and(|sp| self.is_misaligned(sp))
     }
 
     pub fn run(&mut self, instruction: &Instruction) {
         self.has_just_called = false;
         for &effect in &instruction.effects {
             match effect {
-                Effect::Add { to, from, amount: 0 } => self.set(to, self.get(from)),
-                Effect::Add { to, from, amount } => {
-                    self.set(to, self.sum(from, amount).map_or(Value::Unknown, Value::Sum));
-                }
+                Effect::Add { to, from, amount } => self.set(to, self.get(from).plus(amount)),
                 Effect::Load { to, base, offset } => {
                     self.set(to, self.load(self.sum(base, offset)))
                 }
@@ -85,6 +106,11 @@ impl Machine {
                 }
                 Effect::Clobber(register) => self.set(register, Value::Unknown),
             }
+        }
+        let sp = self.arch.stack_pointer();
+        if self.get(sp) == Value::Unknown && self.next_fresh < u8::MAX {
+            self.set(sp, Value::Sum((self.next_fresh, 0)));
+            self.next_fresh += 1;
         }
         if instruction.flow == Flow::Call {
             self.call();
@@ -100,24 +126,44 @@ impl Machine {
 
     /// The rule at the first instruction, now that a return is next.
     pub fn rule_before_return(&self, register: Option<u8>) -> Option<Rule> {
-        let top = self.sum(self.arch.stack_pointer(), 0)?;
-        let (return_address, cfa) = match register {
-            Some(register) => (self.get(register), top),
-            None => (self.load(Some(top)), (top.0, top.1.checked_add(8)?)),
+        let pushed = if register.is_some() { 0 } else { 8 };
+        let (cfa, sum) = match self.get(self.arch.stack_pointer()).plus(pushed) {
+            Value::Sum(sum) if !self.is_misaligned(sum) => (Cfa::at(sum.0, sum.1), Some(sum)),
+            // A realigned frame keeps its first SP in a slot.
+            Value::Word((base, offset), addend) => {
+                (Cfa { load_and_add: Some(addend), ..Cfa::at(base, offset) }, None)
+            }
+            _ => return None,
         };
-        if self.is_misaligned(cfa) {
-            return None;
-        }
-        let location = |value| match value {
-            Value::Word((base, offset)) if base == cfa.0 => {
+        let location = |value| match (value, sum) {
+            (Value::Word((base, offset), 0), Some(cfa)) if base == cfa.0 => {
                 Location::SavedAt(Base::Cfa, offset.wrapping_sub(cfa.1))
             }
-            Value::Word((base, offset)) => Location::SavedAt(Base::Register(base), offset),
-            Value::Sum((base, offset)) => Location::Equals(Base::Register(base), offset),
-            Value::Unknown => Location::Lost,
+            (Value::Word((base @ ..FRESH, offset), 0), _) => {
+                Location::SavedAt(Base::Register(base), offset)
+            }
+            (Value::Sum((base @ ..FRESH, offset)), _) => {
+                Location::Equals(Base::Register(base), offset)
+            }
+            _ => Location::Lost,
+        };
+        let return_address = match (register, sum) {
+            (Some(register), _) => location(self.get(register)),
+            (None, Some((base, offset))) => {
+                location(self.load(Some((base, offset.wrapping_sub(8)))))
+            }
+            (None, None) => Location::SavedAt(Base::Cfa, -8),
         };
         let saves = self.changed().map(|register| (register, location(self.get(register))));
-        self.rule(cfa, location(return_address), saves)
+        self.rule(cfa, return_address, saves)
+    }
+
+    /// Whether `instruction` reaches memory through the value that the frame pointer started with.
+    pub fn uses_first_frame_pointer(&self, instruction: &Instruction) -> bool {
+        let first = Value::Sum((self.arch.frame_pointer(), 0));
+        instruction.effects.iter().any(|effect| {
+            matches!(*effect, Effect::Load { base, .. } | Effect::Store { base, .. } if self.get(base) == first)
+        })
     }
 
     /// The rule here, if the first instruction was a function's first. Unless that `is_certain`,
@@ -147,26 +193,26 @@ impl Machine {
             Arch::Arm64 => location(self.arch.return_address()),
         };
         let saves = self.changed().map(|register| (register, location(register)));
-        self.rule((base, pushed.checked_sub(depth)?), return_address, saves)
+        self.rule(Cfa::at(base, pushed.checked_sub(depth)?), return_address, saves)
     }
 
     /// The ABI aligns SP at each call. A path that runs on past a call that never returns, into
     /// the next function, is off by the return address that nobody pushed.
-    fn is_misaligned(&self, cfa: Sum) -> bool {
+    fn is_misaligned(&self, aligned: Sum) -> bool {
         let Some(Value::Sum((base, offset))) = self.sp_at_call else { return false };
-        base == cfa.0 && cfa.1.wrapping_sub(offset) % 16 != 0
+        base == aligned.0 && aligned.1.wrapping_sub(offset) % 16 != 0
     }
 
     fn rule(
         &self,
-        cfa: Sum,
+        cfa: Cfa,
         return_address: Location,
         saves: impl Iterator<Item = (u8, Location)>,
     ) -> Option<Rule> {
-        let is_below_sp = cfa.0 == self.arch.stack_pointer() && cfa.1 < 0;
+        let is_below_sp = cfa.base == self.arch.stack_pointer() && cfa.offset < 0;
         let saves = saves.chain([(self.arch.return_address(), return_address)]);
-        (return_address != Location::Lost && !is_below_sp)
-            .then(|| Rule::new(Cfa::at(cfa.0, cfa.1), saves))
+        (return_address != Location::Lost && !is_below_sp && cfa.base < FRESH)
+            .then(|| Rule::new(cfa, saves))
     }
 
     /// The callee-saved registers that no longer hold their first values.
@@ -192,7 +238,7 @@ impl Machine {
     fn load(&self, address: Option<Sum>) -> Value {
         let Some(address) = address else { return Value::Unknown };
         let stored = self.stores.iter().find(|(at, _)| *at == address);
-        stored.map_or(Value::Word(address), |(_, value)| *value)
+        stored.map_or(Value::Word(address, 0), |(_, value)| *value)
     }
 
     fn store(&mut self, address: Option<Sum>, value: Value) {

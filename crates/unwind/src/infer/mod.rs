@@ -25,8 +25,9 @@ const LOOK_BACK: u64 = 4096;
 pub(crate) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> {
     let rule = stubs::rule(elf, address, is_return)
         .or_else(|| from_return(elf, address, is_return))
-        .or_else(|| is_in_entry(elf, address).then_some(Rule::ROOT))
-        .or_else(|| from_start(elf, address));
+        .or_else(|| is_in_entry(elf, address, is_return).then_some(Rule::ROOT))
+        .or_else(|| from_start(elf, address, is_return))
+        .or_else(|| has_frame_pointer(elf, address).then_some(Rule::FRAME_POINTER));
     rule.map(Rule::inferred)
 }
 
@@ -54,8 +55,7 @@ fn explore<T>(
             if let Some(answer) = visit(address, &instruction, &machine) {
                 return Some(answer);
             }
-            // Padding or a landing pad after a call shows that the callee never returns.
-            if machine.has_just_called() && instruction.is_between_functions {
+            if machine.has_left_function(&instruction) {
                 break;
             }
             machine.run(&instruction);
@@ -85,12 +85,13 @@ fn from_return(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> 
 }
 
 /// Whether `address` is in the straight run of code that a program or a loader starts with.
-fn is_in_entry(elf: &Elf, address: ElfAddress) -> bool {
+fn is_in_entry(elf: &Elf, address: ElfAddress, is_return: bool) -> bool {
     let mut at = elf.entry();
     let mut has_called = false;
     for _ in 0..48 {
         if at == address {
-            return true;
+            // The function before the entry can end in a call.
+            return has_called || !is_return;
         }
         let Some(instruction) = decode(elf, at) else { break };
         let is_straight = matches!(instruction.flow, Flow::Next | Flow::Call);
@@ -103,14 +104,24 @@ fn is_in_entry(elf: &Elf, address: ElfAddress) -> bool {
     false
 }
 
-fn from_start(elf: &Elf, address: ElfAddress) -> Option<Rule> {
+/// In code that leaves the frame pointer alone, that is some caller's, and following it would skip
+/// frames. So it is followed only where the code ahead uses it.
+fn has_frame_pointer(elf: &Elf, address: ElfAddress) -> bool {
+    let visit = |_, instruction: &Instruction, machine: &Machine| {
+        machine.uses_first_frame_pointer(instruction).then_some(())
+    };
+    explore(elf, address, Machine::new(elf.arch()), visit).is_some()
+}
+
+fn from_start(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> {
     let run = |start, is_certain| {
         explore(elf, start, Machine::new(elf.arch()), |at, _, machine| {
             (at == address).then(|| machine.rule_since_entry(is_certain))
-        })?
+        })
     };
-    if let Some(start) = symbol_start(elf, address) {
-        return run(start, true);
+    let inside = ElfAddress(address.0.wrapping_sub(is_return.into()));
+    if let Some(start) = symbol_start(elf, inside) {
+        return run(start, true)?;
     }
     let looks_like_start = |&start: &ElfAddress| {
         let code = elf.bytes_at(ElfAddress(start.0.wrapping_sub(8))).and_then(<[u8]>::first_chunk);
@@ -119,11 +130,12 @@ fn from_start(elf: &Elf, address: ElfAddress) -> Option<Rule> {
             Arch::Arm64 => start.0.is_multiple_of(4) && arm64::looks_like_start(code),
         })
     };
-    let earlier = (address.0.saturating_sub(LOOK_BACK)..=address.0).rev().map(ElfAddress);
-    earlier.filter(looks_like_start).take(4).find_map(|start| run(start, false))
+    let earlier = (address.0.saturating_sub(LOOK_BACK)..=inside.0).rev().map(ElfAddress);
+    // The nearest start that leads here decides: an earlier function may merely run on into it.
+    earlier.filter(looks_like_start).take(4).find_map(|start| run(start, false))?
 }
 
-/// The start of the function that holds `address`, or that ends in a call just before it.
+/// The start of the function that holds `address`.
 fn symbol_start(elf: &Elf, address: ElfAddress) -> Option<ElfAddress> {
     let parsed = elf.parse().ok()?;
     let symbols = parsed.symbols().chain(parsed.dynamic_symbols());
@@ -131,7 +143,7 @@ fn symbol_start(elf: &Elf, address: ElfAddress) -> Option<ElfAddress> {
         let inside = address.0.wrapping_sub(symbol.address());
         // The cold part of a function is entered by a jump, with its frame already made.
         symbol.kind() == SymbolKind::Text
-            && inside <= symbol.size()
+            && inside < symbol.size()
             && !symbol.name().is_ok_and(|name| name.contains(".cold"))
     });
     holders.map(|symbol| ElfAddress(symbol.address())).min()

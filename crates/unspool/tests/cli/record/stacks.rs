@@ -1,0 +1,105 @@
+//! Each shape of stack is complete, or says why not.
+
+use super::{PLAIN, RECORD, built, record};
+
+fn shape(mode: &str) -> unspool_testkit::Folded {
+    record(&built("gcc -g", "shapes"), &format!("./shapes {mode} 200"))
+}
+
+fn oddity(mode: &str) -> unspool_testkit::Folded {
+    record(&built("gcc", "oddities"), &format!("./oddities {mode} 200"))
+}
+
+#[test]
+fn compiled_frames_of_every_shape() {
+    let deep = format!("main {}spin", "recurse ".repeat(1000));
+    let scratch = built("gcc -g", "shapes");
+    for (mode, chain) in [
+        ("inline", "main inliner inlined_a inlined_b spin"),
+        ("deep", &deep),
+        ("big", "main frame_1m frame_72k spin"),
+        ("realign", "main realigned spin"),
+        ("noreturn", "main ends_in_call never_returns spin"),
+        ("signal", "main interrupted * handler spin"),
+        ("callback", "main sorter * compare spin"),
+        ("jit", "main jit_caller jitted spin"),
+    ] {
+        record(&scratch, &format!("./shapes {mode} 150"))
+            .assert_chain("spin", &format!("^ _start * {chain}"));
+    }
+}
+
+#[test]
+fn samples_in_the_plt_and_the_vdso() {
+    shape("plt").assert_chain("plt_caller", "^ _start * main plt_caller");
+
+    shape("vdso").assert_chain("vdso_caller", "^ _start * main vdso_caller");
+}
+
+#[test]
+fn assembly_with_a_cfa_in_a_register_or_a_slot() {
+    let chain = "^ _start * main cfa_in_register clobbers_registers both cfa_in_slot spin";
+    oddity("assembly").assert_chain("spin", chain);
+}
+
+#[test]
+fn vfork_has_its_caller_and_its_kernel_frames() {
+    let samples = oddity("vfork").with("forker");
+    samples.assert_chain("forker", "^ _start * main forker");
+    assert!(samples.with("forker vfork * kernel_clone_[k]").total() > 0, "{samples}");
+}
+
+#[test]
+fn a_fibers_entry_is_a_root() {
+    oddity("fiber").assert_chain("spin", "fiber spin");
+}
+
+#[test]
+fn three_thousand_frames_are_walked_in_the_kernel() {
+    let scratch = built("gcc", "oddities");
+    let summary =
+        scratch.run(&format!("{RECORD} --backend bpf -o out.folded ./oddities deep 400 2>&1"));
+    let samples = unspool_testkit::Folded::parse(&scratch.read("out.folded"));
+    samples.assert_chain("spin", &format!("^ _start * main {}spin", "recurse ".repeat(3001)));
+    let (before, _) = summary.split_once("% of walks finished in the kernel").expect(&summary);
+    let share: f64 = before.rsplit(' ').next().unwrap().parse().unwrap();
+    assert!(share > 50.0, "{summary}");
+}
+
+#[test]
+fn what_cannot_be_walked_says_why_and_invents_nothing() {
+    for (samples, reason, chain) in [
+        (shape("smashed"), "zero-return-address", "^ smasher spin"),
+        (oddity("abyss"), "too-deep", "^ recurse recurse"),
+        (oddity("knot"), "loop", "^ ties_knot* * spin"),
+        (oddity("frameless"), "no-unwind-info", "^ [unknown]* spin"),
+    ] {
+        let marked = samples.with("spin").incomplete(reason).with(chain).total();
+        assert!(marked >= 20 && marked == samples.with("spin").total(), "{reason}:\n{samples}");
+    }
+}
+
+#[test]
+fn reused_addresses_are_named_from_the_jitdump_of_their_time() {
+    let samples = oddity("jitdump");
+    samples.assert_chain("early", "^ _start * main logs_code tier_10 early spin");
+    samples.assert_chain("late", "^ _start * main logs_code tier_11 late spin");
+}
+
+#[test]
+fn a_static_musl_program_which_has_no_unwind_information_in_its_library() {
+    let scratch = built("musl-gcc -static -DNO_DLOPEN", "shapes");
+    record(&scratch, "./shapes plain 150").assert_chain("spin", PLAIN);
+    record(&scratch, "./shapes orphan 150").assert_chain("spin", "worker outer inner spin");
+    record(&scratch, "./shapes signal 150")
+        .assert_chain("spin", "^ _start * main interrupted * handler spin");
+}
+
+/// No toolchain splits stacks on arm64.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn split_stacks() {
+    let scratch = built("gcc -fsplit-stack -fuse-ld=gold", "shapes");
+    let samples = record(&scratch, "./shapes deep 300");
+    samples.assert_chain("spin", "^ _start * main * recurse __morestack * spin");
+}

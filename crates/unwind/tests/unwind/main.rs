@@ -1,0 +1,15 @@
+//! The walker and its tables, against real compilers and libraries.
+
+mod damage;
+mod gimli_oracle;
+mod single_step;
+mod tracee;
+
+use unspool_binary::Binary;
+use unspool_unwind::Module;
+
+fn module(path: impl AsRef<std::path::Path>) -> Module {
+    let path = path.as_ref();
+    let binary = Binary::open(path, None).unwrap_or_else(|e| panic!("{}: {e}", path.display()));
+    Module::new(binary, None)
+}

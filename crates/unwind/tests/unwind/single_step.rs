@@ -1,0 +1,210 @@
+//! Checks the whole stack at every instruction, against a shadow stack kept by watching each call
+//! and return.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use unspool_binary::{Arch, Binary, ProcessAddress};
+use unspool_target::{Backing, LiveMemory, Memory, Process, Registers, own_vdso, traced_registers};
+use unspool_testkit::Scratch;
+use unspool_unwind::{AddressSpace, Contents, End, Module, Stack, walk};
+
+use crate::tracee::Tracee;
+
+#[derive(PartialEq)]
+enum Kind {
+    Call,
+    Return,
+    SystemCall,
+    Other,
+}
+
+fn kind(code: [u8; 4]) -> Kind {
+    let word = u32::from_le_bytes(code);
+    match (Arch::HOST, code) {
+        (Arch::X86_64, [0xe8, ..] | [0x67, 0xe8, ..]) => Kind::Call,
+        (Arch::X86_64, [0xff, mode, ..] | [0x41, 0xff, mode, _]) if mode >> 3 & 7 == 2 => {
+            Kind::Call
+        }
+        (Arch::X86_64, [0xc3, ..] | [0xf2 | 0xf3, 0xc3, ..]) => Kind::Return,
+        (Arch::X86_64, [0x0f, 0x05, ..]) => Kind::SystemCall,
+        (Arch::Arm64, _) if word >> 26 == 0x25 || word & 0xffff_fc1f == 0xd63f_0000 => Kind::Call,
+        (Arch::Arm64, _) if word >> 16 == 0xd65f => Kind::Return,
+        (Arch::Arm64, _) if word == 0xd400_0001 => Kind::SystemCall,
+        _ => Kind::Other,
+    }
+}
+
+struct Checker {
+    process: Process,
+    memory: LiveMemory,
+    modules: HashMap<PathBuf, Arc<Module>>,
+    space: AddressSpace,
+    /// The callers, outermost first.
+    shadow: Vec<ProcessAddress>,
+    steps: usize,
+    incomplete: Vec<String>,
+    wrong: BTreeSet<String>,
+}
+
+impl Checker {
+    fn read_mappings(&mut self) {
+        self.space = AddressSpace::new(Arch::HOST);
+        for mapping in self.process.mappings().unwrap().iter().filter(|mapping| mapping.executable)
+        {
+            let contents = match &mapping.backing {
+                Backing::File { path, .. } => {
+                    let module = self.modules.entry(path.clone());
+                    Contents::Module(
+                        module.or_insert_with(|| Arc::new(crate::module(path))).clone(),
+                    )
+                }
+                Backing::Vdso => {
+                    let binary =
+                        Binary { elf: own_vdso().unwrap(), path: "[vdso]".into(), root: None };
+                    Contents::Module(Arc::new(Module::new(binary, None)))
+                }
+                Backing::Anonymous => Contents::Generated,
+            };
+            self.space.map(mapping, contents, 0);
+        }
+    }
+
+    fn registers(&self) -> Registers {
+        traced_registers(self.process.pid).unwrap()
+    }
+
+    /// Where the function that has just been entered will return to.
+    fn return_address(&self, registers: &Registers) -> ProcessAddress {
+        ProcessAddress(match Arch::HOST {
+            Arch::X86_64 => self.memory.read_u64(ProcessAddress(registers.general[7])).unwrap(),
+            Arch::Arm64 => registers.general[30],
+        })
+    }
+
+    fn check(&mut self, registers: &Registers) {
+        let Stack { frames, end, .. } = walk(&self.space, registers, &self.memory);
+        let found: Vec<_> = frames.iter().map(|frame| frame.address().raw()).collect();
+        let truth: Vec<_> =
+            [registers.pc].into_iter().chain(self.shadow.iter().rev().copied()).collect();
+        let describe = || {
+            let last = found.iter().zip(&truth).take_while(|(a, b)| a == b).last();
+            let last = *last.map_or(&registers.pc, |pair| pair.0);
+            let place = self.space.region(last).and_then(|region| region.in_module(last));
+            format!("{end:?} after {place:?}, {} frames of {}", found.len(), truth.len())
+        };
+        self.steps += 1;
+        if !truth.starts_with(&found) || end == End::Complete && found != truth {
+            self.wrong.insert(describe());
+        } else if end != End::Complete {
+            self.incomplete.push(describe());
+        }
+    }
+
+    fn follow(&mut self, tracee: &Tracee) {
+        let (mut registers, mut signal) = (self.registers(), 0);
+        let mut trampoline_depth = None;
+        loop {
+            self.check(&registers);
+            let kind = kind(self.memory.read_u32(registers.pc).unwrap().to_le_bytes());
+            let Some(stop) = tracee.step(signal) else { return };
+            let before = std::mem::replace(&mut registers, self.registers());
+            match kind {
+                _ if signal != 0 => {
+                    self.shadow.push(before.pc);
+                    trampoline_depth = Some(self.shadow.len());
+                    self.shadow.push(self.return_address(&registers));
+                }
+                // A signal has come before the instruction could run.
+                _ if stop != libc::SIGTRAP && registers.pc == before.pc => {}
+                Kind::Call => self.shadow.push(self.return_address(&registers)),
+                Kind::Return => assert_eq!(self.shadow.pop(), Some(registers.pc)),
+                Kind::SystemCall if trampoline_depth == Some(self.shadow.len()) => {
+                    trampoline_depth = None;
+                    assert_eq!(self.shadow.pop(), Some(registers.pc));
+                }
+                Kind::SystemCall => self.read_mappings(),
+                Kind::Other => {}
+            }
+            signal = if stop == libc::SIGUSR1 { stop } else { 0 };
+        }
+    }
+}
+
+/// Builds the program, and steps through it. No stack may be wrong. Returns the places where one
+/// was incomplete, and the number of steps.
+fn step_through(compiler: &str, from_main: bool) -> (Vec<String>, usize) {
+    let scratch = Scratch::new();
+    scratch.build(&format!("{compiler} $W/steps.c -o steps"));
+    let mut command = Command::new(scratch.path("steps"));
+    command.env_clear().args(from_main.then_some("skip"));
+    let tracee = Tracee::start(command);
+    let process = Process::new(tracee.pid());
+    let mut checker = Checker {
+        process,
+        memory: process.memory().unwrap(),
+        modules: HashMap::new(),
+        space: AddressSpace::new(Arch::HOST),
+        shadow: Vec::new(),
+        steps: 0,
+        incomplete: Vec::new(),
+        wrong: BTreeSet::new(),
+    };
+    if from_main {
+        assert_eq!(tracee.run(), Some(libc::SIGUSR2));
+    }
+    checker.read_mappings();
+    let start = walk(&checker.space, &checker.registers(), &checker.memory);
+    checker.shadow = start.frames[1..].iter().rev().map(|frame| frame.address().raw()).collect();
+    checker.follow(&tracee);
+    assert!(checker.steps > 1000, "{compiler}: only {} steps", checker.steps);
+    assert!(checker.wrong.is_empty(), "{compiler}: wrong frames: {:#?}", checker.wrong);
+    (checker.incomplete, checker.steps)
+}
+
+fn always_complete(compiler: &str, from_main: bool) {
+    let incomplete: BTreeSet<_> = step_through(compiler, from_main).0.into_iter().collect();
+    assert!(incomplete.is_empty(), "{compiler}: {incomplete:#?}");
+}
+
+#[test]
+fn gcc_at_each_level() {
+    for flags in ["-O0", "-O1 -no-pie", "-O2 -fomit-frame-pointer", "-Os -fstack-clash-protection"]
+    {
+        always_complete(&format!("gcc {flags}"), true);
+    }
+}
+
+#[test]
+fn clang_at_each_level() {
+    for flags in ["-O0", "-O2 -fomit-frame-pointer -fuse-ld=lld", "-O3 -fno-omit-frame-pointer"] {
+        always_complete(&format!("clang -fasynchronous-unwind-tables {flags}"), true);
+    }
+}
+
+#[test]
+fn from_the_loaders_first_instruction() {
+    always_complete("gcc -O2", false);
+}
+
+#[test]
+fn with_only_debug_frame() {
+    always_complete("gcc -O2 -g -gz -fno-asynchronous-unwind-tables -fno-unwind-tables", true);
+}
+
+#[test]
+fn code_without_unwind_information_is_never_wrong_and_nearly_always_complete() {
+    let bare = "-s -fno-asynchronous-unwind-tables -fno-unwind-tables";
+    for compiler in ["musl-gcc -static -O2", "gcc -O0", "gcc -Os", "clang -O2"] {
+        let (incomplete, steps) =
+            step_through(&format!("{compiler} {bare}"), !compiler.starts_with("musl"));
+        let places: BTreeSet<_> = incomplete.iter().collect();
+        assert!(
+            incomplete.len() * 20 < steps,
+            "{compiler}: {} of {steps}: {places:#?}",
+            incomplete.len()
+        );
+    }
+}
