@@ -14,6 +14,7 @@ use unspool_unwind::runtimes::Interpreters;
 use unspool_unwind::{AddressSpace, Contents, End, Module, Stack};
 
 use crate::Hold;
+use crate::parked::{Schedulers, Walked};
 
 /// How often a thread that may not be stopped is looked at, in the hope of finding it at rest.
 const GLANCES: usize = 4;
@@ -27,9 +28,11 @@ pub enum Stopping {
     Never,
 }
 
-/// Stacks without names, by thread ID.
+/// Stacks without names.
 pub struct Captured {
+    /// By thread ID.
     pub stacks: HashMap<u32, Stack>,
+    pub parked: Vec<Walked>,
     pub space: AddressSpace,
     pub hold: Hold,
     /// The rules of each file, by its index in the target.
@@ -38,14 +41,26 @@ pub struct Captured {
 }
 
 pub fn capture(target: &mut Target, stopping: Stopping) -> Result<Captured, Error> {
-    let (stacks, modules, hold, interpreters) = Default::default();
-    let mut captured =
-        Captured { stacks, space: AddressSpace::new(target.arch), hold, modules, interpreters };
+    let (stacks, parked, modules, hold, interpreters) = Default::default();
+    let mut captured = Captured {
+        stacks,
+        parked,
+        space: AddressSpace::new(target.arch),
+        hold,
+        modules,
+        interpreters,
+    };
     captured.walk(target, |_| true);
+    let schedulers = Schedulers::of(target, &captured.space);
     match (target.process(), stopping) {
-        (None, _) => {}
-        (Some(process), Stopping::AsNeeded) => captured.stop_the_rest(target, process)?,
-        (Some(process), Stopping::Never) => captured.drop_the_rest(target, process)?,
+        (None, _) => captured.parked = schedulers.walk(target, &captured.space),
+        (Some(process), Stopping::AsNeeded) => {
+            captured.stop_the_rest(target, process, &schedulers)?;
+        }
+        (Some(process), Stopping::Never) => {
+            captured.drop_the_rest(target, process)?;
+            captured.parked = schedulers.walk_twice(target, &captured.space);
+        }
     }
     Ok(captured)
 }
@@ -57,7 +72,12 @@ impl Captured {
             || self.stacks.get(&thread.tid).is_some_and(|stack| stack.end == End::Complete)
     }
 
-    fn stop_the_rest(&mut self, target: &mut Target, process: Process) -> Result<(), Error> {
+    fn stop_the_rest(
+        &mut self,
+        target: &mut Target,
+        process: Process,
+        schedulers: &Schedulers,
+    ) -> Result<(), Error> {
         process.check_untraced()?;
         let whole = target.threads().iter().filter(|thread| self.is_whole(thread));
         let mut spared: HashSet<u32> = whole.map(|thread| thread.tid).collect();
@@ -68,6 +88,7 @@ impl Captured {
             self.walk(target, |tid| stopped.threads().contains_key(&tid));
             held.extend(stopped.threads().keys());
             stops.push(stopped);
+            self.parked = schedulers.walk(target, &self.space);
             let moved = moved(target, process, &spared);
             if moved.is_empty() {
                 break;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use unspool_binary::Arch;
 use unspool_target::{Registers, Signal};
 
-use crate::{Frame, Module, Modules, Snapshot, ThreadStack};
+use crate::{Frame, Module, Modules, ParkedStack, Snapshot, ThreadStack};
 
 const VERSION: u32 = 1;
 
@@ -23,6 +23,7 @@ struct Document<'a> {
     held: Option<Value>,
     crash: Option<Value>,
     threads: Vec<Thread<'a>>,
+    parked: Vec<Parked<'a>>,
     modules: Vec<Value>,
 }
 
@@ -33,6 +34,18 @@ struct Thread<'a> {
     state: Option<String>,
     system_call: Option<Value>,
     kernel_stack: &'a [String],
+    complete: bool,
+    reason: Option<&'static str>,
+    #[serde(serialize_with = "frames")]
+    frames: &'a [Arc<Frame>],
+}
+
+#[derive(Serialize)]
+struct Parked<'a> {
+    kind: &'static str,
+    id: u64,
+    name: Option<&'a str>,
+    state: Option<&'a str>,
     complete: bool,
     reason: Option<&'static str>,
     #[serde(serialize_with = "frames")]
@@ -79,6 +92,7 @@ impl Snapshot {
             ),
             crash,
             threads: self.threads.iter().map(|stack| thread(self.arch, stack)).collect(),
+            parked: self.parked.iter().map(parked).collect(),
             modules: self.modules.0.iter().map(module).collect(),
         };
         write(&document, output)
@@ -112,6 +126,18 @@ fn thread(arch: Arch, stack: &ThreadStack) -> Thread<'_> {
         state: stack.thread.state.map(|state| state.to_string()),
         system_call,
         kernel_stack: &stack.thread.kernel_stack,
+        complete: stack.incomplete.is_none(),
+        reason: stack.incomplete.map(|incomplete| incomplete.name()),
+        frames: &stack.frames,
+    }
+}
+
+fn parked(stack: &ParkedStack) -> Parked<'_> {
+    Parked {
+        kind: stack.parked.kind,
+        id: stack.parked.id,
+        name: stack.parked.name.as_deref(),
+        state: stack.parked.state.as_deref(),
         complete: stack.incomplete.is_none(),
         reason: stack.incomplete.map(|incomplete| incomplete.name()),
         frames: &stack.frames,

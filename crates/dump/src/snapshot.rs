@@ -11,7 +11,8 @@ use unspool_unwind::Reason;
 
 use crate::capture::{self, Stopping};
 use crate::names::Names;
-use crate::{Crash, Module, Modules};
+use crate::parked::Walked;
+use crate::{Crash, Module, Modules, ParkedStack};
 
 /// What every thread of a process was doing.
 #[derive(Debug)]
@@ -30,6 +31,8 @@ pub struct Snapshot {
     pub crash: Option<Crash>,
     /// Its threads.
     pub threads: Vec<ThreadStack>,
+    /// Its goroutines and fibers that are not on a thread.
+    pub parked: Vec<ParkedStack>,
     /// Its programs and libraries.
     pub modules: Modules,
 }
@@ -80,6 +83,8 @@ pub enum Incomplete {
     NotStopped,
     /// The thread has no stack any more.
     Exited,
+    /// A parked stack changed while it was read.
+    Moving,
 }
 
 impl Incomplete {
@@ -89,6 +94,7 @@ impl Incomplete {
             Self::Walk(reason) => reason.name(),
             Self::NotStopped => "not-stopped",
             Self::Exited => "exited",
+            Self::Moving => "moving",
         }
     }
 
@@ -98,6 +104,7 @@ impl Incomplete {
             Self::Walk(reason) => reason.explanation(),
             Self::NotStopped => "the kernel does not show this thread's registers without a stop",
             Self::Exited => "the thread has exited",
+            Self::Moving => "it ran while its stack was being read",
         }
     }
 }
@@ -121,6 +128,14 @@ impl Snapshot {
             ThreadStack { thread: thread.clone(), frames, incomplete }
         };
         let threads = target.threads().iter().map(name_thread).collect();
+        let name_parked = |(parked, stack): Walked| match stack {
+            Some(stack) => {
+                let incomplete = stack.end.reason().map(Incomplete::Walk);
+                ParkedStack { parked, frames: names.frames(&stack), incomplete }
+            }
+            None => ParkedStack { parked, frames: vec![], incomplete: Some(Incomplete::Moving) },
+        };
+        let parked = captured.parked.into_iter().map(name_parked).collect();
         Ok(Self {
             pid: target.pid,
             name: target.name.clone(),
@@ -129,6 +144,7 @@ impl Snapshot {
             hold: target.process().map(|_| captured.hold),
             crash,
             threads,
+            parked,
             modules,
         })
     }

@@ -39,6 +39,7 @@ struct {
         bpf_loop(limit, name##_once, &w, 0);                                                       \
     }
 
+#include "go.h"
 #include "walk.h"
 
 #include "scripts.h"
@@ -118,7 +119,8 @@ __noinline int hand_over(struct walker *w) {
     if (!sp)
         sp = w->cursor.reg[host_arch(w)->fp % REGISTERS];
     struct copy copy = {.slot = w->sample.slot, .time = w->sample.time};
-    copy_stack(&copy, bpf_get_current_task_btf(), sp, w->cursor.thread_pointer);
+    if (!copy_go_stacks(&copy, &w->cursor, sp))
+        copy_stack(&copy, bpf_get_current_task_btf(), sp, w->cursor.thread_pointer);
     return 0;
 }
 

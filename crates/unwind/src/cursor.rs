@@ -39,6 +39,11 @@ impl Cursor {
         }
     }
 
+    /// The start of a walk whose first frame waits for a call to return.
+    pub(crate) fn in_call(self) -> Self {
+        Self { pc_is_return: 1, ..self }
+    }
+
     /// The frame that comes next.
     pub fn address(&self) -> CodeAddress {
         match self.pc_is_return {

@@ -19,7 +19,7 @@ pub use arch::ArchData;
 pub use cursor::Cursor;
 pub use end::{End, Reason};
 pub use module::{Module, ModuleId};
-pub use native::{resume, walk};
+pub use native::{resume, walk, walk_suspended};
 pub use rule::{Base, Cfa, Location, Rule};
 pub use space::{AddressSpace, Code, Contents, Region};
 pub use stack::{CodeAddress, Frame, Stack};

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use unspool_binary::{Binary, DebugSearch, Elf, ElfAddress};
 
 use crate::cfi::FrameSection;
-use crate::runtimes::{self, Builds};
+use crate::runtimes::{self, Builds, go};
 use crate::table::Rules;
 use crate::{Chunk, ChunkIndex, End, Reason, Rule, RuleId, infer};
 
@@ -28,6 +28,8 @@ pub struct Module {
 struct Tables {
     /// In order of preference. Found on first use.
     sections: Option<Vec<FrameSection>>,
+    /// Found with the sections, and preferred to them.
+    go: Option<go::Runtime>,
     /// Taken when it has been asked.
     search: Option<Arc<DebugSearch>>,
     rules: Rules,
@@ -127,16 +129,20 @@ impl Tables {
     fn chunk(&mut self, elf: &Elf, index: ChunkIndex) -> &(Chunk, u64) {
         self.chunks.entry(index).or_insert_with(|| {
             let sections = self.sections.get_or_insert_with(|| {
-                FrameSection::eh_frame(elf)
-                    .into_iter()
-                    .chain(FrameSection::debug_frame(elf))
-                    .collect()
+                self.go = go::Runtime::find(elf);
+                let eh_frame = FrameSection::eh_frame(elf);
+                // Go's `.debug_frame` only repeats its table, and is costly to unpack.
+                let is_pure_go = self.go.is_some() && eh_frame.is_none();
+                let debug_frame = (!is_pure_go).then(|| FrameSection::debug_frame(elf));
+                eh_frame.into_iter().chain(debug_frame.flatten()).collect()
             });
             let mut chunk = Chunk::new(index);
+            let mut fill = |addresses, rule| chunk.fill(addresses, self.rules.intern(rule));
+            if let Some(go) = &self.go {
+                go.compile(elf, index.addresses(), &mut fill);
+            }
             for section in sections {
-                section.compile(elf, index.addresses(), &mut |addresses, rule| {
-                    chunk.fill(addresses, self.rules.intern(rule));
-                });
+                section.compile(elf, index.addresses(), &mut fill);
             }
             self.revision += 1;
             (chunk, self.revision)

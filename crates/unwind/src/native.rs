@@ -31,6 +31,14 @@ pub(crate) fn snapshot(
     (host.run(&Cursor::new(space.arch(), registers), descriptors, &mut reading.head), reading)
 }
 
+/// Walks a goroutine or a fiber from the registers that it saved. Their PC is a return address.
+pub fn walk_suspended(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
+    let (frames, mut reading) = (Vec::new(), Reading::default());
+    let scripts = &mut reading.frames;
+    let host = Host { space, memory, frames, scripts, limit: MAX_SNAPSHOT_FRAMES, time: None };
+    host.run(&Cursor::new(space.arch(), registers).in_call(), None, &mut reading.head)
+}
+
 /// Carries on a sample's walk, which has `frames` so far, up to `limit` frames in all. Mappings
 /// made after the sample's `time` are not used. The runtimes carry on with their `reading`.
 pub fn resume(

@@ -62,6 +62,21 @@ const KIND_FRAME_POINTER: u8 = 3;
 const CFA_IN_MEMORY: u8 = 1;
 const CALLER_INTERRUPTED: u8 = 2;
 const INFERRED: u8 = 4;
+const GO_CURRENT_GOROUTINE: u8 = 32;
+const GO_SAVED_DEPTH: u8 = 64;
+const GO_CLONE: u8 = 128;
+
+/// What takes the place of the CFA's base register in a rule for Go's runtime.
+#[derive(Clone, Copy)]
+pub(crate) enum GoBase {
+    /// The register holds a `g`. The base is the goroutine at this offset in its `m`.
+    CurrentGoroutine(i64),
+    /// A goroutine and a depth are at these offsets from the register. The base is that far down
+    /// the goroutine's stack.
+    SavedDepth { goroutine: i64, depth: i64 },
+    /// The register itself, unless `clone` has just returned zero, which makes the frame a root.
+    UnlessNewThread,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -84,7 +99,7 @@ pub struct Rule {
     cfa_base: u8,
     cfa_index: u8,
     cfa_scale: u8,
-    padding: u8,
+    return_column: u8,
     cfa_offset: i32,
     cfa_addend: i32,
     saves: [Save; MAX_SAVES],
@@ -173,6 +188,28 @@ impl Rule {
     /// This rule, marked as one that no unwind information vouches for.
     pub(crate) fn inferred(self) -> Self {
         self.with_flag(INFERRED)
+    }
+
+    /// This rule, with the caller's address in `register` and not in the link register.
+    pub(crate) fn returning_through(self, register: u8) -> Self {
+        if self.kind == KIND_CFA { Self { return_column: register, ..self } } else { self }
+    }
+
+    /// This rule, with its CFA measured from `base`.
+    pub(crate) fn with_go_base(self, base: GoBase) -> Self {
+        let (flag, offset, addend) = match base {
+            GoBase::CurrentGoroutine(offset) => {
+                (GO_CURRENT_GOROUTINE, offset, self.cfa_addend.into())
+            }
+            GoBase::SavedDepth { goroutine, depth } => (GO_SAVED_DEPTH, goroutine, depth),
+            GoBase::UnlessNewThread => return self.with_flag(GO_CLONE),
+        };
+        match (u8::try_from(offset / 8), i32::try_from(addend), offset % 8) {
+            (Ok(cfa_index), Ok(cfa_addend), 0) => {
+                Self { cfa_index, cfa_addend, ..self }.with_flag(flag)
+            }
+            _ => Self::UNSUPPORTED,
+        }
     }
 
     fn with_flag(self, flag: u8) -> Self {

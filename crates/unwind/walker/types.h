@@ -52,6 +52,10 @@ enum rule_flag {
     CALLER_INTERRUPTED = 2,
     // The rule comes from reading the code, so its result is checked.
     INFERRED = 4,
+    // The CFA is measured from what runtimes/go.h finds through the base register.
+    GO_CURRENT_GOROUTINE = 32,
+    GO_SAVED_DEPTH = 64,
+    GO_CLONE = 128,
 };
 
 // How to get from a frame to its caller. The CFA is base + index * scale + offset or, with
@@ -64,7 +68,9 @@ struct rule {
     u8 cfa_base;
     u8 cfa_index;
     u8 cfa_scale;
-    u8 padding;
+    // If not zero, the register that gets the caller's address, so that the link register can keep
+    // a value of its own.
+    u8 return_column;
     s32 cfa_offset;
     s32 cfa_addend;
     struct save saves[MAX_SAVES];

@@ -3,11 +3,15 @@
 #pragma once
 #include "frame_pointer.h"
 #include "host.h"
+#include "runtimes/go.h"
 #include "runtimes/list.h"
 
 INLINE int find_cfa(struct walker *w, const struct rule *rule, u64 *cfa) {
     u64 index = 0;
     if (!get_register(w, rule->cfa_base, cfa))
+        return 0;
+    if (rule->flags & (GO_CURRENT_GOROUTINE | GO_SAVED_DEPTH | GO_CLONE) &&
+        !go_find_base(w, rule, cfa))
         return 0;
     if (rule->cfa_scale && !get_register(w, rule->cfa_index, &index))
         return 0;
@@ -57,7 +61,7 @@ INLINE int step_signal(struct walker *w) {
 // Moves to the return address that a step has just recovered.
 INLINE int take_return_address(struct walker *w, const struct rule *rule) {
     struct cursor *c = &w->cursor;
-    u8 column = host_arch(w)->return_address;
+    u8 column = rule->return_column ?: host_arch(w)->return_address;
     u64 address;
     if (!get_register(w, column, &address))
         return 0;

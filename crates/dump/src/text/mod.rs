@@ -2,6 +2,7 @@
 
 mod frames;
 mod modules;
+mod parked;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -78,7 +79,7 @@ impl Snapshot {
             page.line(Style::new(), activity)?;
             write_stack(page, group[0])?;
         }
-        Ok(())
+        parked::write(page, &self.parked)
     }
 
     fn write_crash(
@@ -134,19 +135,28 @@ impl Snapshot {
 }
 
 fn title(group: &[&ThreadStack]) -> String {
+    let members = group.iter().map(|stack| (stack.thread.tid.into(), stack.thread.name.as_deref()));
+    group_title("thread", members)
+}
+
+/// The heading of a stack that these threads or goroutines share, from their IDs and names.
+fn group_title<'a>(
+    noun: &str,
+    members: impl ExactSizeIterator<Item = (u64, Option<&'a str>)>,
+) -> String {
+    let (count, shown) = (members.len(), members.take(LISTED_THREADS).collect::<Vec<_>>());
     let mut listed = Vec::new();
     // A name that neighbours share follows the last of them.
-    let shown = &group[..group.len().min(LISTED_THREADS)];
-    for run in shown.chunk_by(|a, b| a.thread.name == b.thread.name) {
-        let ids: Vec<_> = run.iter().map(|stack| stack.thread.tid.to_string()).collect();
-        let name = run[0].thread.name.as_ref().map(|name| format!(" \"{name}\""));
+    for run in shown.chunk_by(|a, b| a.1 == b.1) {
+        let ids: Vec<_> = run.iter().map(|(id, _)| id.to_string()).collect();
+        let name = run[0].1.map(|name| format!(" \"{name}\""));
         listed.push(ids.join(", ") + &name.unwrap_or_default());
     }
     let listed = listed.join(", ");
-    match (group.len(), group.len() - shown.len()) {
-        (1, _) => format!("Thread {listed}"),
-        (count, 0) => format!("{count} threads ({listed})"),
-        (count, more) => format!("{count} threads ({listed} and {more} more)"),
+    match (count, count - shown.len()) {
+        (1, _) => format!("{}{} {listed}", noun[..1].to_uppercase(), &noun[1..]),
+        (count, 0) => format!("{count} {noun}s ({listed})"),
+        (count, more) => format!("{count} {noun}s ({listed} and {more} more)"),
     }
 }
 
@@ -155,7 +165,11 @@ fn write_stack(page: &mut Page<'_>, stack: &ThreadStack) -> io::Result<()> {
         page.line(DETAIL, format_args!("  {:<6}{:<14}  {function}", "", "kernel"))?;
     }
     frames::write(page, &stack.frames)?;
-    match stack.incomplete {
+    write_end(page, stack.incomplete)
+}
+
+fn write_end(page: &mut Page<'_>, incomplete: Option<Incomplete>) -> io::Result<()> {
+    match incomplete {
         None | Some(Incomplete::Exited) => Ok(()),
         Some(why) => {
             page.line(TROUBLE, format_args!("  [incomplete: {}] {}", why.name(), why.explanation()))

@@ -4,6 +4,7 @@ mod compile;
 mod expression;
 mod section;
 
+pub(crate) use compile::Sink;
 pub(crate) use section::FrameSection;
 
 type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;

@@ -6,7 +6,7 @@ use crate::{Base, Cfa, Location, Rule};
 
 /// What an instruction does to a general register or to a word of memory.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Effect {
+pub(crate) enum Effect {
     Add { to: u8, from: u8, amount: i64 },
     Load { to: u8, base: u8, offset: i64 },
     Store { from: u8, base: u8, offset: i64 },
@@ -15,7 +15,7 @@ pub(super) enum Effect {
 
 /// Where execution goes next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Flow {
+pub(crate) enum Flow {
     Next,
     Call,
     Jump(ElfAddress),
@@ -27,7 +27,7 @@ pub(super) enum Flow {
     Unknown,
 }
 
-pub(super) struct Instruction {
+pub(crate) struct Instruction {
     pub length: u64,
     pub effects: Vec<Effect>,
     pub flow: Flow,

@@ -12,7 +12,8 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashSet;
 use unspool_binary::{Arch, Elf, ElfAddress};
 
-use self::machine::{Flow, Instruction, Machine};
+use self::machine::Machine;
+pub(crate) use self::machine::{Effect, Flow, Instruction};
 pub(crate) use self::stubs::holds_signal_return;
 use crate::Rule;
 
@@ -31,7 +32,7 @@ pub(crate) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Ru
     rule.map(Rule::inferred)
 }
 
-fn decode(elf: &Elf, address: ElfAddress) -> Option<Instruction> {
+pub(crate) fn decode(elf: &Elf, address: ElfAddress) -> Option<Instruction> {
     let code = elf.bytes_at(address)?;
     match elf.arch() {
         Arch::X86_64 => x86::decode(code, address),

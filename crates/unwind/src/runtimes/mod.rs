@@ -5,6 +5,7 @@
 //! at the moment of a sample, and the module names them soon after.
 
 mod cache;
+pub mod go;
 mod interpreters;
 mod layout;
 mod merge;

@@ -1,0 +1,111 @@
+//! Go: rules from its `pcsp` tables and from its runtime's assembly, and its parked goroutines.
+//!
+//! A few assembly functions move between a goroutine's stack and the thread's system stack, `g0`.
+//! Their instructions and offsets differ between releases, so both are read from their code.
+
+mod assembly;
+mod compiled;
+mod flow;
+mod goroutines;
+
+use std::ops::Range;
+
+use unspool_binary::{Arch, Elf, ElfAddress, GoFunction, GoTable};
+
+pub use self::goroutines::{Goroutine, Goroutines};
+use crate::Rule;
+use crate::cfi::Sink;
+
+// Fields of `g` in Go's runtime/runtime2.go that no release has moved. `walker/runtimes/go.h` has
+// their twins.
+const G_STACK_HIGH: i64 = 8;
+const G_M: i64 = 48;
+const G_SAVED_SP: i64 = 56;
+const G_SAVED_PC: i64 = 64;
+const G_SELF: i64 = 72;
+
+/// On arm64, where a rule leaves its caller's address if the link register has a value of its own.
+/// Go's assembler keeps this register for temporary values.
+const ARM64_SPARE: u8 = 27;
+
+/// What a file's Go runtime looks like.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Runtime {
+    /// The offset of `curg` in `m`.
+    current_goroutine: Option<i64>,
+    /// The offset of `sched.lr` in `g`, on arm64.
+    saved_link: Option<i64>,
+    /// The trampoline that signal handlers return to, where no C library gives one.
+    signal_return: Option<Range<ElfAddress>>,
+}
+
+impl Runtime {
+    /// The runtime in `elf`, if it has Go code.
+    pub fn find(elf: &Elf) -> Option<Self> {
+        let table = elf.go_table()?;
+        let mut runtime = Self::default();
+        for function in table.functions().filter(GoFunction::is_assembly) {
+            match (function.name(), elf.arch()) {
+                ("runtime.systemstack", _) => {
+                    runtime.current_goroutine = assembly::current_goroutine_offset(elf, &function);
+                }
+                ("runtime.morestack", Arch::Arm64) => {
+                    runtime.saved_link = assembly::saved_link_offset(elf, &function);
+                }
+                ("runtime.sigreturn" | "runtime.sigreturn__sigaction", Arch::X86_64) => {
+                    runtime.signal_return = Some(function.addresses());
+                }
+                _ => {}
+            }
+        }
+        Some(runtime)
+    }
+
+    /// Gives `sink` the rules for `range`. Where two overlap, the first holds.
+    pub fn compile(&self, elf: &Elf, range: Range<ElfAddress>, sink: Sink<'_>) {
+        if let Some(Range { start, end }) = self.signal_return {
+            // As a return address, its start is looked up one byte earlier.
+            sink(start.plus(u64::MAX)..end, Rule::SIGNAL);
+        }
+        let functions = elf.go_table().into_iter().flat_map(|it| it.functions_in(range.clone()));
+        for function in functions.filter(GoFunction::is_go) {
+            if is_root(&function) {
+                function.frame_sizes().for_each(|(addresses, _)| sink(addresses, Rule::ROOT));
+                continue;
+            }
+            if assembly::needs_reading(&function) {
+                assembly::compile(self, elf, &function, sink);
+            }
+            compiled::compile(elf, &function, sink);
+        }
+    }
+}
+
+fn is_root(function: &GoFunction<'_>) -> bool {
+    match function.name() {
+        // Go's own walker stops here, and finds the interrupted code in another way.
+        "runtime.sigtramp" => false,
+        "_rt0_amd64" | "_rt0_amd64_linux" | "_rt0_arm64_linux" => true,
+        _ => function.is_top_frame(),
+    }
+}
+
+/// Whether a signal handler makes it look as if the interrupted code had called this function.
+fn is_injected(name: &str) -> bool {
+    matches!(
+        name,
+        "runtime.asyncPreempt" | "runtime.sigpanic" | "runtime.sigpanic0" | "runtime.debugCallV2"
+    )
+}
+
+/// The name of the function that the instruction at `address` calls directly.
+fn callee<'a>(elf: &Elf, table: GoTable<'a>, address: ElfAddress) -> Option<&'a str> {
+    let distance = match (elf.arch(), elf.bytes_at(address)?) {
+        (Arch::X86_64, &[0xe8, a, b, c, d, ..]) => i64::from(i32::from_le_bytes([a, b, c, d])) + 5,
+        (Arch::Arm64, &[a, b, c, d @ 0x94..=0x97, ..]) => {
+            i64::from(i32::from_le_bytes([a, b, c, d]) << 6 >> 4)
+        }
+        _ => return None,
+    };
+    Some(table.function_at(address.plus(distance as u64))?.name())
+}
