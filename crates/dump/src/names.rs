@@ -37,12 +37,13 @@ impl<'a> Names<'a> {
 
     pub fn frames(&mut self, stack: &Stack) -> Vec<Arc<Frame>> {
         let mut frames = Vec::with_capacity(stack.frames.len());
-        let mut interrupted = false;
+        let (mut interrupted, mut runs_script) = (false, false);
         for raw in stack.mixed() {
             let raw = match raw {
                 MixedFrame::Native(raw) => raw,
                 MixedFrame::Script(script) => {
                     frames.push(Arc::new(script_frame(script)));
+                    runs_script = true;
                     continue;
                 }
             };
@@ -52,7 +53,10 @@ impl<'a> Names<'a> {
                 let named = self.name(place);
                 self.known.insert(place, named);
             }
-            frames.extend_from_slice(&self.known[&place]);
+            // Script frames stand in for the calls that were inlined into their interpreter.
+            let named = &self.known[&place];
+            let inlined = if std::mem::take(&mut runs_script) { named.len() - 1 } else { 0 };
+            frames.extend_from_slice(&named[inlined..]);
         }
         frames
     }

@@ -19,8 +19,16 @@ pub fn add_samples(mut raw: Aggregate, symbolizer: &mut Symbolizer, profile: &mu
     });
     let labels: Vec<_> = labels.collect();
 
+    let is_script = |&frame: &u32| {
+        matches!(raw.frames.get_index(frame as usize), Some((RawFrame::Script(_), _)))
+    };
     let indices = raw.stacks.iter().map(|(stack, &weight)| {
-        let frames = stack.frames.iter().flat_map(|&frame| &names[frame as usize]).copied();
+        let named = |(depth, &frame): (usize, &u32)| {
+            // Script frames stand in for the calls that were inlined into their interpreter.
+            let runs_script = stack.frames.get(depth + 1).is_some_and(is_script);
+            names[frame as usize].iter().take(if runs_script { 1 } else { usize::MAX })
+        };
+        let frames = stack.frames.iter().enumerate().flat_map(named).copied();
         let id = profile.add_stack(frames, stack.end.reason().map(Reason::name));
         profile.add_sample(id, labels[stack.thread], &[weight as i64])
     });
