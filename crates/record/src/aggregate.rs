@@ -1,6 +1,7 @@
 //! Samples added up by thread and stack, before they have names. Memory grows with the distinct
 //! stacks, not with the samples.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +9,12 @@ use std::time::Duration;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_binary::{ElfAddress, FileOffset, ProcessAddress};
 use unspool_profile::{Sampling, Timeline};
-use unspool_sample::Sample;
+use unspool_sample::{Activity, Report, Sample, Thread, Wait};
 use unspool_unwind::runtimes::{MixedFrame, Script};
-use unspool_unwind::{End, Module, ModuleId};
+use unspool_unwind::{End, Module, ModuleId, Reason};
 
 use crate::generated::{GeneratedCode, GeneratedFrame};
+use crate::waits::OpenWaits;
 
 type IndexMap<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
 type IndexSet<K> = indexmap::IndexSet<K, FxBuildHasher>;
@@ -46,24 +48,81 @@ pub struct RawStack {
     pub end: End,
 }
 
+/// The nanoseconds that one stack has spent in each state.
+pub type Times = [u64; 3];
+
+/// An index into [`Times`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Running,
+    Asleep,
+    Runnable,
+}
+
+impl State {
+    pub const ALL: [Self; 3] = [Self::Running, Self::Asleep, Self::Runnable];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Asleep => "asleep",
+            Self::Runnable => "runnable",
+        }
+    }
+
+    /// The number by which the timeline knows a stack in this state.
+    pub fn key(self, stack: usize) -> usize {
+        stack * Self::ALL.len() + self as usize
+    }
+}
+
 #[derive(Default)]
 pub struct Aggregate {
+    /// When the recording began.
+    pub start: u64,
+    /// The nanoseconds in one unit of weight.
+    pub unit: u64,
+    pub waits: OpenWaits,
     /// Each frame, and when it was first seen.
     pub frames: IndexMap<RawFrame, u64>,
     pub threads: IndexSet<RawThread>,
-    /// Each stack, and its weight.
-    pub stacks: IndexMap<RawStack, u64>,
+    pub stacks: IndexMap<RawStack, Times>,
     pub modules: FxHashMap<ModuleId, Arc<Module>>,
     pub generated: GeneratedCode,
-    /// By index into `stacks`.
+    /// By [`State::key`].
     pub timeline: Timeline,
     pub sampling: Sampling,
     pub complete: u64,
 }
 
 impl Aggregate {
-    /// Adds a sample to a recording that began at `start`.
-    pub fn add(&mut self, sample: &Sample<'_>, start: u64) {
+    pub fn add(&mut self, report: Report<'_>) {
+        match report {
+            Report::Sample(sample) => self.add_sample(&sample),
+            Report::Wait(wait) => self.add_wait(wait),
+        }
+    }
+
+    fn add_wait(&mut self, Wait { thread, asleep, runnable, ran }: Wait<'_>) {
+        let end = runnable.end;
+        if asleep.start < end {
+            let stack = self.waits.end(thread.tid, asleep.start, end);
+            let stack = stack.unwrap_or_else(|| {
+                self.stack(thread, Vec::new(), End::Incomplete(Reason::StackLost))
+            });
+            self.spend(stack, State::Asleep, asleep);
+            self.spend(stack, State::Runnable, runnable);
+        }
+        if ran > 0 {
+            let stack = self.waits.take_last_running(thread.tid);
+            let stack = stack.unwrap_or_else(|| {
+                self.stack(thread, Vec::new(), End::Incomplete(Reason::NotSampled))
+            });
+            self.spend(stack, State::Running, end.saturating_sub(ran)..end);
+        }
+    }
+
+    fn add_sample(&mut self, sample: &Sample<'_>) {
         let mut frames = Vec::with_capacity(sample.user.frames.len() + sample.kernel.len());
         for frame in sample.user.mixed().rev() {
             let frame = match frame {
@@ -77,20 +136,45 @@ impl Aggregate {
             frames.push(self.intern(RawFrame::Kernel(lookup), sample.time));
         }
 
-        let (process, name) = (sample.program.name.clone(), sample.thread_name.clone());
-        let thread = RawThread { pid: sample.program.pid, tid: sample.tid, process, name };
-        let thread = self.threads.insert_full(thread).0;
-        let entry = self.stacks.entry(RawStack { thread, frames, end: sample.user.end });
-        self.timeline.add(
-            Duration::from_nanos(sample.time.saturating_sub(start)),
-            entry.index(),
-            1,
-        );
-        *entry.or_default() += 1;
-
+        let stack = self.stack(sample.thread, frames, sample.user.end);
+        match sample.activity {
+            Activity::Running(ran) => {
+                self.waits.ran(sample.thread.tid, stack);
+                self.spend(stack, State::Running, sample.time.saturating_sub(ran)..sample.time);
+            }
+            Activity::Waiting(read_at) => {
+                self.waits.begin(sample.thread.tid, sample.time, read_at, stack)
+            }
+        }
         self.sampling.walks += 1;
         self.sampling.walks_in_kernel += u64::from(sample.finished_in_kernel);
         self.complete += u64::from(sample.user.end == End::Complete);
+    }
+
+    fn stack(
+        &mut self,
+        Thread { program, tid, name }: Thread<'_>,
+        frames: Vec<u32>,
+        end: End,
+    ) -> usize {
+        let thread =
+            RawThread { pid: program.pid, tid, process: program.name.clone(), name: name.clone() };
+        let entry =
+            self.stacks.entry(RawStack { thread: self.threads.insert_full(thread).0, frames, end });
+        let index = entry.index();
+        entry.or_default();
+        index
+    }
+
+    fn spend(&mut self, stack: usize, state: State, span: Range<u64>) {
+        // The timeline gets what the total gains, so that rounding never adds up.
+        let total = &mut self.stacks[stack][state as usize];
+        let before = *total / self.unit;
+        *total += span.end - span.start;
+        let weight = *total / self.unit - before;
+        let since_start = |time: u64| Duration::from_nanos(time.saturating_sub(self.start));
+        let first = if state == State::Running { span.end } else { span.start };
+        self.timeline.add_span(since_start(first)..since_start(span.end), state.key(stack), weight);
     }
 
     fn locate(&mut self, sample: &Sample<'_>, address: ProcessAddress) -> RawFrame {
@@ -101,7 +185,7 @@ impl Aggregate {
         } else if let Some((path, offset)) = region.in_missing_file(address) {
             RawFrame::MissingFile(path.clone(), offset)
         } else {
-            RawFrame::Generated(self.generated.frame(sample.program, address, sample.time))
+            RawFrame::Generated(self.generated.frame(sample.thread.program, address, sample.time))
         }
     }
 

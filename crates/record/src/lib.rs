@@ -6,5 +6,7 @@ mod aggregate;
 mod generated;
 mod naming;
 mod recording;
+mod waits;
 
+pub use naming::{STATE, metric};
 pub use recording::{Progress, Recording, Schedule};

@@ -2,39 +2,81 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use unspool_binary::{Binary, ElfAddress};
-use unspool_profile::{Frame, FrameId, Profile, Thread};
+use unspool_profile::{Frame, FrameId, Kind, Metric, Profile, Thread, Unit};
+use unspool_sample::Mode;
 use unspool_symbols::Symbolizer;
 use unspool_unwind::{ModuleId, Reason};
 
-use crate::aggregate::{Aggregate, RawFrame};
+use crate::aggregate::{Aggregate, RawFrame, RawThread, State};
+
+/// The label that says whether a thread was `running`, `asleep` or `runnable`.
+pub const STATE: &str = "state";
+
+/// What a profile of this mode measures.
+pub fn metric(mode: Mode) -> Metric {
+    match mode {
+        Mode::Cpu => Metric::samples(),
+        Mode::OffCpu => Metric::new("off-cpu", Unit::Microseconds),
+        Mode::Wall => Metric::new("wall", Unit::Microseconds),
+    }
+}
 
 /// Adds the samples of `raw` to `profile`.
-pub fn add_samples(mut raw: Aggregate, symbolizer: &mut Symbolizer, profile: &mut Profile) {
+pub fn add_samples(
+    mut raw: Aggregate,
+    mode: Mode,
+    symbolizer: &mut Symbolizer,
+    profile: &mut Profile,
+) {
     raw.generated.refresh();
     let names = name_frames(&raw, symbolizer, profile);
-    let labels = raw.threads.iter().map(|thread| {
-        let (process, name) = (&*thread.process, &*thread.name);
-        profile.add_thread(Thread { pid: thread.pid, tid: thread.tid, process, name }, [])
-    });
-    let labels: Vec<_> = labels.collect();
+    let mut labels = FxHashMap::default();
+    let mut indices = FxHashMap::default();
+    for (index, (stack, times)) in raw.stacks.iter().enumerate() {
+        for state in State::ALL.into_iter().filter(|&state| times[state as usize] >= raw.unit) {
+            let mut frames = named_frames(&raw, &stack.frames, &names);
+            if state != State::Running {
+                trim_scheduler(&mut frames, profile);
+            }
+            if state == State::Runnable {
+                frames.push(profile.add_frame(Frame::named("[runnable]")));
+            }
+            let labels = *labels.entry(state.key(stack.thread)).or_insert_with(|| {
+                let RawThread { pid, tid, process, name } = &raw.threads[stack.thread];
+                let state = (mode != Mode::Cpu).then_some((STATE, state.name()));
+                profile.add_thread(Thread { pid: *pid, tid: *tid, process, name }, state)
+            });
+            let id = profile.add_stack(frames, stack.end.reason().map(Reason::name));
+            let weight = (times[state as usize] / raw.unit) as i64;
+            indices.insert(state.key(index), profile.add_sample(id, labels, &[weight]));
+        }
+    }
+    profile.timeline = Some(raw.timeline.renumber(|key| indices.get(&key).copied()));
+    profile.sampling = Some(raw.sampling);
+}
 
+fn named_frames(raw: &Aggregate, frames: &[u32], names: &[Vec<FrameId>]) -> Vec<FrameId> {
     let is_script = |&frame: &u32| {
         matches!(raw.frames.get_index(frame as usize), Some((RawFrame::Script(_), _)))
     };
-    let indices = raw.stacks.iter().map(|(stack, &weight)| {
-        let named = |(depth, &frame): (usize, &u32)| {
-            // Script frames stand in for the calls that were inlined into their interpreter.
-            let runs_script = stack.frames.get(depth + 1).is_some_and(is_script);
-            names[frame as usize].iter().take(if runs_script { 1 } else { usize::MAX })
-        };
-        let frames = stack.frames.iter().enumerate().flat_map(named).copied();
-        let id = profile.add_stack(frames, stack.end.reason().map(Reason::name));
-        profile.add_sample(id, labels[stack.thread], &[weight as i64])
-    });
-    let indices: Vec<_> = indices.collect();
-    profile.timeline = Some(raw.timeline.renumber(|old| indices.get(old).copied()));
-    profile.sampling = Some(raw.sampling);
+    let named = |(depth, &frame): (usize, &u32)| {
+        // Script frames stand in for the calls that were inlined into their interpreter.
+        let runs_script = frames.get(depth + 1).is_some_and(is_script);
+        names[frame as usize].iter().take(if runs_script { 1 } else { usize::MAX })
+    };
+    frames.iter().enumerate().flat_map(named).copied().collect()
+}
+
+/// Every wait ends in the scheduler, and then in the tracing that took its stack. Without those,
+/// the leaf is what the thread waits on.
+fn trim_scheduler(frames: &mut Vec<FrameId>, profile: &Profile) {
+    let is_scheduler = |&id: &FrameId| {
+        let frame = profile.frame(id);
+        frame.kind == Kind::Kernel && matches!(frame.function, Some("schedule" | "__schedule"))
+    };
+    frames.truncate(frames.iter().position(is_scheduler).unwrap_or(frames.len()));
 }
 
 /// For each raw frame, its frames in the profile: several where calls were inlined.

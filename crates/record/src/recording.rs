@@ -3,8 +3,8 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
 
-use unspool_profile::Profile;
-use unspool_sample::{Error, Sampler};
+use unspool_profile::{Profile, text};
+use unspool_sample::{Error, Mode, Options, Sampler, now};
 use unspool_symbols::Symbolizer;
 
 use crate::aggregate::Aggregate;
@@ -37,7 +37,8 @@ pub struct Progress {
 
 /// A recording under way.
 pub struct Recording {
-    sampler: Sampler,
+    sampler: Box<dyn Sampler>,
+    options: Options,
     schedule: Schedule,
     created: Instant,
     /// When sampling began, on the sampler's clock.
@@ -47,14 +48,10 @@ pub struct Recording {
 
 impl Recording {
     /// Records with a sampler that has its targets.
-    pub fn new(sampler: Sampler, schedule: Schedule) -> Self {
-        Self {
-            sampler,
-            schedule,
-            created: Instant::now(),
-            started: None,
-            raw: Aggregate::default(),
-        }
+    pub fn new(sampler: Box<dyn Sampler>, options: Options, schedule: Schedule) -> Self {
+        let unit = if options.mode == Mode::Cpu { options.period.as_nanos() as u64 } else { 1000 };
+        let raw = Aggregate { unit, ..Aggregate::default() };
+        Self { sampler, options, schedule, created: Instant::now(), started: None, raw }
     }
 
     /// Records for a moment, or until one of `interruptions` is readable. Returns whether there
@@ -62,7 +59,7 @@ impl Recording {
     pub fn advance(&mut self, interruptions: &[BorrowedFd<'_>]) -> Result<bool, Error> {
         let delay_left = self.schedule.delay.saturating_sub(self.created.elapsed());
         if self.started.is_none() && delay_left.is_zero() {
-            self.started = Some(self.sampler.start()?);
+            self.raw.start = *self.started.insert(self.sampler.start()?);
             tracing::debug!("sampling has begun");
         }
         let limit = if self.started.is_none() { delay_left } else { self.time_left() };
@@ -74,29 +71,36 @@ impl Recording {
     /// How it stands.
     pub fn progress(&self) -> Progress {
         let (samples, complete) = (self.raw.sampling.walks, self.raw.complete);
-        Progress { elapsed: self.elapsed(), samples, complete, lost: self.sampler.lost() }
+        Progress { elapsed: self.elapsed(), samples, complete, lost: self.sampler.losses().samples }
     }
 
     /// Stops sampling, lets go of the targets, and names the frames.
     pub fn finish(mut self, symbolizer: &mut Symbolizer) -> Profile {
         let elapsed = self.elapsed().unwrap_or_default();
-        let mut profile = Profile::sampled(self.sampler.period());
+        let Options { mode, period, min_wait, .. } = self.options;
+        let mut profile = Profile::new([naming::metric(mode)]);
+        profile.period = (mode == Mode::Cpu).then_some(period);
         (profile.start, profile.duration) = (Some(SystemTime::now() - elapsed), Some(elapsed));
         self.sampler.stop();
         while self.collect() {}
-        self.raw.sampling.lost = self.sampler.lost();
+        let losses = self.sampler.losses();
+        self.raw.sampling.lost = losses.samples;
+        if !min_wait.is_zero() {
+            let [limit, sum] = [min_wait, losses.short_waits]
+                .map(|time| text::nanoseconds(time.as_nanos() as f64));
+            profile.notes.push(format!("waits under {limit} are left out, {sum} in all"));
+        }
         drop(self.sampler);
-        naming::add_samples(self.raw, symbolizer, &mut profile);
+        naming::add_samples(self.raw, mode, symbolizer, &mut profile);
         profile
     }
 
     fn collect(&mut self) -> bool {
-        let start = self.started.unwrap_or_default();
-        self.sampler.collect(&mut |sample| self.raw.add(&sample, start))
+        self.sampler.collect(&mut |report| self.raw.add(report))
     }
 
     fn elapsed(&self) -> Option<Duration> {
-        self.started.map(|start| Duration::from_nanos(Sampler::now() - start))
+        self.started.map(|start| Duration::from_nanos(now() - start))
     }
 
     fn time_left(&self) -> Duration {

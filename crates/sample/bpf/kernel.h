@@ -56,6 +56,8 @@ struct thread_struct {
 #endif
 
 struct task_struct {
+    unsigned int __state;
+    int on_cpu;
     struct mm_struct *mm;
     int pid;
     int tgid;
@@ -65,6 +67,10 @@ struct task_struct {
     unsigned long sas_ss_sp;
     unsigned long sas_ss_size;
     struct thread_struct thread;
+};
+
+struct bpf_iter__task {
+    struct task_struct *task;
 };
 
 #pragma clang attribute pop

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only
 // The sampler's programs.
 #include "take.h"
+#include "waits.h"
 
 // The kernel gives the helpers that read memory only to programs with a GPL-compatible licence.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -9,9 +10,16 @@ SEC("perf_event")
 int on_timer(void *registers) {
     struct walker *w = begin_sample(registers, CONTEXT_TIMER);
     if (w) {
+        if (config.times_running)
+            w->sample.ran = take_running_time(w->sample.time);
         walk_user_stack(w);
-        send_sample(w);
+        send_sample(w, complete_sample(w));
     }
     // Zero keeps perf from writing a sample of its own.
     return 0;
+}
+
+SEC("tp_btf/sched_switch")
+int waits_switch(u64 *arguments) {
+    return take_switch(arguments);
 }

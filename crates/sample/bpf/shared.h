@@ -23,7 +23,13 @@ struct config {
     u32 pid_namespace;
     u64 pointer_auth_mask;
     u64 ring_bytes;
+    // Shorter waits, in nanoseconds, are only added up.
+    u64 min_wait;
+    // Whether each sample says how long its thread has run since the last one.
+    u64 times_running;
 };
+
+enum phase { PHASE_FOLLOWING, PHASE_TIMING, PHASE_OVER };
 
 // The arena holds the tables. User space maps it, and fills it from the bottom up. Rule n lies at
 // n * sizeof(struct rule), and this header takes the place of rule zero, which stands for none.
@@ -31,6 +37,13 @@ struct arena_header {
     // Raised before a full arena is emptied, which spoils the walks that are under way.
     u64 epoch;
     u64 lost_samples;
+    // The sum of the waits below `min_wait`.
+    u64 short_waits;
+    // How far the timing of waits has come, and at first whom to follow.
+    u32 phase;
+    u32 followed_id;
+    u64 follows_process;
+    u64 padding[3];
 };
 
 // A process's executable mappings.
@@ -55,7 +68,21 @@ struct region {
     u32 rule;
 };
 
-enum record_type { RECORD_SAMPLE, RECORD_PAGE };
+enum record_type { RECORD_SAMPLE, RECORD_PAGE, RECORD_WAIT };
+
+// Why a stack was taken. See `Cause` in ../src/events/source.rs.
+enum cause { CAUSE_TIMER, CAUSE_WAIT, CAUSE_EARLIER_WAIT };
+
+// The end of a wait, whose stack is in the sample with the time `since`.
+struct wait_record {
+    u64 type;
+    u64 time;
+    u32 pid;
+    u32 tid;
+    u64 since;
+    u64 woken;
+    u64 ran;
+};
 
 // A piece of stack. The pieces of a sample come before it.
 struct page_record {
@@ -74,6 +101,9 @@ struct sample_record {
     u64 time;
     u32 pid;
     u32 tid;
+    u64 cause;
+    // With `times_running`, the nanoseconds that a timer's sample stands for.
+    u64 ran;
     // The `as_of` of the mappings that the walk used.
     u64 mappings_as_of;
     // After a miss, the code at the cursor, which a stack copy lacks.

@@ -7,7 +7,7 @@
 #include "task.h"
 
 // One program can interrupt another on its CPU, so each kind has its own scratch memory.
-enum context { CONTEXT_TIMER, CONTEXTS };
+enum context { CONTEXT_TIMER, CONTEXT_SWITCH, CONTEXT_FORK, CONTEXT_SURVEY, CONTEXTS };
 
 struct walker {
     u64 staged[MAX_SAVES];
@@ -150,39 +150,58 @@ __noinline int walk_user_stack(struct walker *w) {
     return finish(w, END_MISS);
 }
 
-// Starts a sample of the current task, with its kernel frames.
-INLINE struct walker *begin_sample(void *registers, enum context context) {
+// Starts a sample of `task`, with no frames.
+INLINE struct walker *new_sample(struct task_struct *task, enum context context) {
     u32 slot = bpf_get_smp_processor_id() * CONTEXTS + context;
     struct walker *w = bpf_map_lookup_elem(&walkers, &slot);
     if (!w)
         return 0;
-    struct task_struct *task = bpf_get_current_task_btf();
     w->sample =
         (struct sample_record){.type = RECORD_SAMPLE, .slot = slot, .time = bpf_ktime_get_ns()};
     w->reading.present = 0;
     w->sample.pid = visible_id(task->group_leader);
     w->sample.tid = visible_id(task);
-    long bytes = bpf_get_stack(registers, w->words, MAX_KERNEL_FRAMES * 8, 0);
-    w->sample.kernel_frames = bytes > 0 ? (u64)bytes / 8 : 0;
     return w;
 }
 
-INLINE void send_sample(struct walker *w) {
-    int missed = w->cursor.end == END_MISS;
+INLINE void count_kernel_frames(struct walker *w, long bytes) {
+    w->sample.kernel_frames = bytes > 0 ? (u64)bytes / 8 : 0;
+}
+
+// Starts a sample of the current task, with its kernel frames.
+INLINE struct walker *begin_sample(void *registers, enum context context) {
+    struct walker *w = new_sample(bpf_get_current_task_btf(), context);
+    if (w)
+        count_kernel_frames(w, bpf_get_stack(registers, w->words, MAX_KERNEL_FRAMES * 8, 0));
+    return w;
+}
+
+// Adds what follows the walk. Returns whether user space should come at once.
+INLINE int complete_sample(struct walker *w) {
     int has_new_function = append_scripts(w, words_used(w));
-    if (missed)
-        hand_over(w);
-    u64 words = words_used(w) + w->sample.runtime_words;
-    barrier_var(words);
-    if (words > sizeof w->words / 8)
-        return;
+    if (w->cursor.end != END_MISS)
+        return has_new_function;
+    hand_over(w);
+    return 1;
+}
+
+INLINE u64 sample_bytes(struct walker *w) {
+    return sizeof w->sample + sizeof w->cursor + (words_used(w) + w->sample.runtime_words) * 8;
+}
+
+INLINE void send(void *record, u64 bytes, int is_urgent) {
     // A wake-up costs more than a walk, so user space is left to come round on its own timer.
-    int urgent = missed || has_new_function || ring_used() > config.ring_bytes / 8;
-    u64 size = sizeof w->sample + sizeof w->cursor + words * 8;
-    if (bpf_ringbuf_output(&ring, &w->sample, size,
-                           urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP)) {
+    int wakes = is_urgent || ring_used() > config.ring_bytes / 8;
+    if (bpf_ringbuf_output(&ring, record, bytes, wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP)) {
         struct arena_header *header = arena_at(0, sizeof *header);
         if (header)
             __sync_fetch_and_add(&header->lost_samples, 1);
     }
+}
+
+INLINE void send_sample(struct walker *w, int is_urgent) {
+    u64 bytes = sample_bytes(w);
+    barrier_var(bytes);
+    if (bytes <= sizeof w->sample + sizeof w->cursor + sizeof w->words)
+        send(&w->sample, bytes, is_urgent);
 }

@@ -2,44 +2,56 @@
 
 use std::io;
 
+use crate::{Backend, Obstacle};
+
 /// Why sampling cannot start or go on.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The kernel does not let this user load BPF programs.
-    #[error(
-        "not permitted to load BPF programs\n\
-         run unspool as root, or give it CAP_BPF and CAP_PERFMON"
-    )]
-    BpfNotPermitted,
-    /// The kernel lacks something that the BPF walker needs.
-    #[error(
-        "this kernel cannot run the BPF walker: {0}\n\
-         it takes Linux 5.17 or later, with BTF"
-    )]
-    BpfUnsupported(String),
-    /// The kernel refused a perf event.
-    #[error("cannot open a perf event: {0}\n{hint}", hint = perf_hint(.0))]
-    Perf(io::Error),
+    /// This machine, or this user, cannot use a back end.
+    #[error("cannot use the {0} back end: {cause}\n{fix}", cause = .1.cause, fix = .1.fix)]
+    Unavailable(Backend, Obstacle),
+    /// Another back end was asked to time waits.
+    #[error("only the bpf back end can time waits\nleave out --backend, and see `unspool doctor`")]
+    NeedsBpf,
     /// The rate is above this limit of the kernel's.
     #[error(
-        "this kernel allows at most {0} samples a second\nlower -F, or raise kernel.perf_event_max_sample_rate"
+        "this kernel allows at most {0} samples a second\n\
+         lower -F, or raise kernel.perf_event_max_sample_rate"
     )]
     TooFast(u32),
+    /// The kernel refused an event for one thread.
+    #[error("cannot open a perf event: {0}{hint}", hint = perf_hint(.0))]
+    Perf(io::Error),
     /// The process does not exist, or has exited.
     #[error("there is no running process with ID {0}")]
     NoProcess(u32),
-    /// The process belongs to someone else.
-    #[error("cannot profile process {0}: {1}\nrun unspool as root, or give it CAP_SYS_PTRACE")]
-    Process(u32, io::Error),
+    /// The process cannot be read.
+    #[error("cannot profile process {0}: {1}")]
+    Process(u32, unspool_target::Error),
     /// The command did not start.
     #[error("cannot run {0}: {1}")]
     Launch(String, io::Error),
 }
 
+impl Error {
+    /// Explains why reading or tracing a process failed.
+    pub(crate) fn of_process(pid: u32, error: io::Error) -> Self {
+        match unspool_target::Process::new(pid).explain(error) {
+            unspool_target::Error::Exited => Self::NoProcess(pid),
+            cause => Self::Process(pid, cause),
+        }
+    }
+
+    pub(crate) fn of_launch(command: &std::process::Command) -> impl Fn(io::Error) -> Self + use<> {
+        let name = command.get_program().to_string_lossy().into_owned();
+        move |error| Self::Launch(name.clone(), error)
+    }
+}
+
 fn perf_hint(error: &io::Error) -> &'static str {
     match error.raw_os_error() {
-        Some(libc::EMFILE) => "raise the limit on open files with `ulimit -n`",
-        Some(libc::EACCES | libc::EPERM) => "run unspool as root, or give it CAP_PERFMON",
-        _ => "the kernel needs CONFIG_PERF_EVENTS, and a container must allow perf_event_open",
+        Some(libc::EMFILE) => "\nraise the limit on open files with `ulimit -n`",
+        Some(libc::EACCES | libc::EPERM) => "\nuse sudo, or grant CAP_PERFMON",
+        _ => "",
     }
 }

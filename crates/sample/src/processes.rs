@@ -14,7 +14,7 @@ use unspool_unwind::{AddressSpace, Contents};
 
 use crate::files::Files;
 use crate::perf::{Change, Event};
-use crate::{Program, clock};
+use crate::{Program, Thread, clock};
 
 /// How long a process is remembered after its exit, for samples that are still on their way.
 const GRACE_NANOSECONDS: u64 = 500_000_000;
@@ -22,6 +22,8 @@ const GRACE_NANOSECONDS: u64 = 500_000_000;
 pub struct Process {
     pub program: Arc<Program>,
     pub space: AddressSpace,
+    /// Whether it is unspool, or a fork of it that has yet to run the command.
+    pub is_unspool: bool,
     /// The name of each thread that has not exited.
     threads: FxHashMap<u32, Arc<str>>,
     /// Its root when last seen, or its parent's.
@@ -31,8 +33,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn thread_name(&self, tid: u32) -> &Arc<str> {
-        self.threads.get(&tid).unwrap_or(&self.program.name)
+    pub fn thread(&self, tid: u32) -> Thread<'_> {
+        Thread {
+            program: &self.program,
+            tid,
+            name: self.threads.get(&tid).unwrap_or(&self.program.name),
+        }
     }
 }
 
@@ -71,6 +77,10 @@ impl Processes {
         self.by_pid.values().any(|process| !process.threads.is_empty())
     }
 
+    pub fn remove(&mut self, pid: u32) {
+        self.by_pid.remove(&pid);
+    }
+
     pub fn mark_changed(&mut self, pid: u32) {
         self.changed.insert(pid);
     }
@@ -85,7 +95,7 @@ impl Processes {
         let pid = std::process::id();
         let program = self.new_program(pid, "unspool".into(), SystemTime::now());
         let root = self.roots.of(pid);
-        self.insert(program, AddressSpace::new(Arch::HOST), root);
+        self.insert(program, AddressSpace::new(Arch::HOST), root).is_unspool = true;
         for mapping in target::Process::new(pid).mappings().unwrap_or_default() {
             let Backing::File { path, .. } = &mapping.backing else { continue };
             let name = path.file_name().unwrap_or_default().as_encoded_bytes();
@@ -105,7 +115,8 @@ impl Processes {
         let tids = live.threads()?.into_iter().filter(|&other| other != pid || tid == pid);
         let threads = tids.filter_map(name).collect();
         if self.get(pid).is_none() {
-            let program = self.new_program(pid, live.thread_name(pid)?.into(), start_time(pid));
+            let started = live.start_time().unwrap_or(SystemTime::UNIX_EPOCH);
+            let program = self.new_program(pid, live.thread_name(pid)?.into(), started);
             self.insert(program, AddressSpace::new(Arch::HOST), None);
         }
         self.by_pid.entry(pid).and_modify(|process| {
@@ -133,11 +144,12 @@ impl Processes {
             Change::Map(mapping) => self.map(pid, tid, &mapping, time),
             Change::Fork { parent_pid, parent_tid } => {
                 let Some(parent) = self.get(parent_pid) else { return };
-                let name = parent.thread_name(parent_tid).clone();
+                let name = parent.thread(parent_tid).name.clone();
                 if pid != parent_pid {
-                    let (space, root) = (parent.space.clone(), parent.root.clone());
+                    let (space, root, is_unspool) =
+                        (parent.space.clone(), parent.root.clone(), parent.is_unspool);
                     let program = self.new_program(pid, name.clone(), wall_time(time));
-                    self.insert(program, space, root);
+                    self.insert(program, space, root).is_unspool = is_unspool;
                 }
                 self.name(pid, tid, name);
             }
@@ -193,10 +205,16 @@ impl Processes {
         Arc::new(Program { serial: self.serial, pid, name, started, jit, jitdump })
     }
 
-    fn insert(&mut self, program: Arc<Program>, space: AddressSpace, root: Option<Arc<Root>>) {
+    fn insert(
+        &mut self,
+        program: Arc<Program>,
+        space: AddressSpace,
+        root: Option<Arc<Root>>,
+    ) -> &mut Process {
         self.changed.insert(program.pid);
         let threads = FxHashMap::default();
-        self.by_pid.insert(program.pid, Process { program, space, threads, root, surveyed: 0 });
+        let process = Process { program, space, is_unspool: false, threads, root, surveyed: 0 };
+        self.by_pid.entry(process.program.pid).insert_entry(process).into_mut()
     }
 
     fn map(&mut self, pid: u32, tid: u32, mapping: &Mapping, since: u64) {
@@ -243,25 +261,12 @@ impl Roots {
 }
 
 fn jit_process(program: &Program, root: Arc<Root>) -> JitProcess {
-    let pid = target::Process::new(program.pid).namespace_pid().unwrap_or(program.pid);
-    let status = procfs::process::Process::new(program.pid as i32).and_then(|live| live.status());
-    let uid = status.map_or_else(|_| rustix::process::geteuid().as_raw(), |status| status.fuid);
+    let live = target::Process::new(program.pid);
+    let pid = live.namespace_pid().unwrap_or(program.pid);
+    let uid = live.user().unwrap_or_else(|_| rustix::process::geteuid().as_raw());
     JitProcess { root, pid, uid, started: program.started }
 }
 
 fn wall_time(time: u64) -> SystemTime {
     SystemTime::now() - Duration::from_nanos(clock::now().saturating_sub(time))
-}
-
-fn start_time(pid: u32) -> SystemTime {
-    let read = || {
-        let ticks = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.starttime;
-        let since_boot = Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
-        Some(
-            SystemTime::UNIX_EPOCH
-                + Duration::from_secs(procfs::boot_time_secs().ok()?)
-                + since_boot,
-        )
-    };
-    read().unwrap_or(SystemTime::UNIX_EPOCH)
 }

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 use unspool_binary::ProcessAddress;
-use unspool_target::{LiveMemory, Memory};
+use unspool_target::{LiveMemory, Memory, Registers};
 use unspool_unwind::Stack;
 use unspool_unwind::runtimes::{Descriptors, Interpreters, Reading};
 
@@ -38,6 +38,13 @@ impl Scripts {
         before.as_ref() != interpreters.descriptors()
     }
 
+    /// Walks a thread that stands still, with its script frames.
+    pub fn walk(&mut self, process: &Process, registers: &Registers, memory: &dyn Memory) -> Stack {
+        let interpreters = &mut self.of(process).interpreters;
+        interpreters.describe(&process.space, memory);
+        interpreters.walk(&process.space, registers, memory)
+    }
+
     pub fn forget(&mut self, pid: u32) {
         self.0.remove(&pid);
     }
@@ -47,7 +54,7 @@ impl Scripts {
         let new = || Known {
             program,
             interpreters: Interpreters::default(),
-            memory: LazyMemory { pid, opened: OnceCell::new() },
+            memory: LazyMemory::new(pid),
         };
         let known = self.0.entry(pid).or_insert_with(new);
         if known.program != program {
@@ -58,10 +65,16 @@ impl Scripts {
     }
 }
 
-/// Only the memory of a process that has an interpreter is ever opened.
-struct LazyMemory {
+/// A process's memory, which is opened only if it is read.
+pub struct LazyMemory {
     pid: u32,
     opened: OnceCell<Option<LiveMemory>>,
+}
+
+impl LazyMemory {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, opened: OnceCell::new() }
+    }
 }
 
 impl Memory for LazyMemory {

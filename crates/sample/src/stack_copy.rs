@@ -11,6 +11,12 @@ pub struct StackCopy {
 }
 
 impl StackCopy {
+    /// Whether `address` may be on the same stack as a piece.
+    pub fn is_near(&self, address: ProcessAddress) -> bool {
+        let mut stack = self.pieces.iter().filter(|(_, bytes)| bytes.len() > 8);
+        stack.any(|(start, _)| address.offset_from(*start).is_some_and(|above| above < 8 << 20))
+    }
+
     pub fn add(&mut self, address: ProcessAddress, bytes: &[u8]) {
         let at = self.pieces.partition_point(|(start, _)| *start <= address);
         self.pieces.insert(at, (address, bytes.to_vec()));

@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::Duration;
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -55,11 +55,10 @@ impl Supervised {
     /// Waits for it to exit, and passes signals on meanwhile.
     pub fn wait(mut self, signals: &mut Signals) -> Result<ExitCode> {
         while !self.has_exited() {
-            let fds = self.fd().into_iter().chain([signals.fd()]);
-            let mut fds: Vec<_> =
-                fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let _ =
-                rustix::event::poll(&mut fds, Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }));
+            unspool_sample::poll(
+                self.fd().into_iter().chain([signals.fd()]),
+                Duration::from_millis(100),
+            );
             signals.pass_on(Some(&self));
         }
         Ok(exit_code(self.child.wait()?))

@@ -1,8 +1,8 @@
 //! `unspool dump`: every thread's stack.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use unspool_dump::{Hold, Modules, Snapshot, Stopping};
 use unspool_profile::text::nanoseconds;
@@ -10,6 +10,7 @@ use unspool_profile::{Destination, Output};
 use unspool_target::Error;
 
 use crate::output::{Fallback, OutputArgs};
+use crate::stdout::print;
 use crate::target::TargetArgs;
 
 /// Print every thread's stack, from a live process or a core file
@@ -97,13 +98,4 @@ fn summarize(snapshot: &Snapshot, stopping: Stopping) {
 fn wants_colour() -> bool {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
     io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
-}
-
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    match write(&mut output).and_then(|()| output.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
 }

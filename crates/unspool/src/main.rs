@@ -2,11 +2,14 @@
 
 mod child;
 mod debug;
+mod doctor;
 mod dump;
 mod log;
 #[allow(dead_code, reason = "each command uses a part of it")]
 mod output;
 mod record;
+mod stdout;
+mod sudo;
 mod target;
 mod time_arg;
 
@@ -28,6 +31,7 @@ struct Cli {
 enum Command {
     Record(record::RecordArgs),
     Dump(dump::DumpArgs),
+    Doctor(doctor::DoctorArgs),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +44,7 @@ fn main() -> ExitCode {
         }
     };
     let result = match command {
+        Command::Doctor(arguments) => arguments.run(),
         Command::Record(arguments) => record::run(&arguments),
         Command::Dump(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
     };

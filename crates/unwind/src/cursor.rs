@@ -44,6 +44,17 @@ impl Cursor {
         Self { pc_is_return: 1, ..self }
     }
 
+    /// The registers of a walk that has not taken a step.
+    pub fn registers(&self) -> Registers {
+        Registers {
+            pc: ProcessAddress(self.pc),
+            general: self.registers,
+            valid: self.valid & !self.spilled,
+            thread_pointer: ProcessAddress(self.thread_pointer),
+            pointer_auth_mask: self.pointer_auth_mask,
+        }
+    }
+
     /// The frame that comes next.
     pub fn address(&self) -> CodeAddress {
         match self.pc_is_return {

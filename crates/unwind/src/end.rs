@@ -59,6 +59,10 @@ reasons! {
         "the rest of the stack lies outside the copy that was taken of it";
     UnknownMapping = 13, "unknown-mapping",
         "it is not known which code was mapped at that address at that moment";
+    StackLost = 14, "stack-lost",
+        "the length of a wait is known, but its stack could not be taken or delivered";
+    NotSampled = 15, "not-sampled",
+        "the thread ran for less than one sampling period";
     ScriptNotRead = 32, "script-not-read",
         "an interpreter was running, and its frames could not be read at that moment";
     BadScriptFrame = 33, "bad-script-frame",

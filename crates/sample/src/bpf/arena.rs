@@ -3,12 +3,14 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use unspool_unwind::Rule;
 use zerocopy::IntoBytes;
 
-use super::layout::{EPOCH, LOST_SAMPLES};
+use super::layout::{EPOCH, LOST_SAMPLES, SHORT_WAITS};
+use crate::Losses;
 use crate::shared_memory::SharedMemory;
 
 /// There is no room left.
@@ -34,8 +36,12 @@ impl Arena {
         self.memory.u64_at(EPOCH).load(Ordering::Relaxed)
     }
 
-    pub fn lost_samples(&self) -> u64 {
-        self.memory.u64_at(LOST_SAMPLES).load(Ordering::Relaxed)
+    pub fn losses(&self) -> Losses {
+        let count = |offset| self.memory.u64_at(offset).load(Ordering::Relaxed);
+        Losses {
+            samples: count(LOST_SAMPLES),
+            short_waits: Duration::from_nanos(count(SHORT_WAITS)),
+        }
     }
 
     pub fn is_half_empty(&self) -> bool {

@@ -5,14 +5,22 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const ARENA_PAGE_BYTES: usize = 4096;
 /// The scratch slots of each CPU: `CONTEXTS` in `bpf/take.h`.
-pub const CONTEXTS: u32 = 1;
+pub const CONTEXTS: u32 = 4;
 
 /// The offsets in `struct arena_header`.
 pub const EPOCH: usize = 0;
 pub const LOST_SAMPLES: usize = 8;
+pub const SHORT_WAITS: usize = 16;
+pub const PHASE: u32 = 24;
+pub const FOLLOWED_ID: u32 = 28;
+pub const FOLLOWS_PROCESS: u32 = 32;
 
 pub const RECORD_SAMPLE: u32 = 0;
 pub const RECORD_PAGE: u32 = 1;
+pub const RECORD_WAIT: u32 = 2;
+
+pub const CAUSE_TIMER: u64 = 0;
+pub const CAUSE_WAIT: u64 = 1;
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -21,6 +29,8 @@ pub struct Config {
     pub pid_namespace: u32,
     pub pointer_auth_mask: u64,
     pub ring_bytes: u64,
+    pub min_wait: u64,
+    pub times_running: u64,
 }
 
 #[derive(IntoBytes, Immutable)]
@@ -57,6 +67,8 @@ pub struct RecordHead {
 pub struct SampleHead {
     pub pid: u32,
     pub tid: u32,
+    pub cause: u64,
+    pub ran: u64,
     pub mappings_as_of: u64,
     pub code: [u8; 8],
     pub kernel_frames: u32,

@@ -1,15 +1,14 @@
 //! Loading the BPF programs, and saying why a kernel refuses them.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use libbpf_rs::{ErrorKind, Object, ObjectBuilder, PrintLevel};
+use libbpf_rs::{Object, ObjectBuilder, PrintLevel};
 use unspool_binary::Arch;
 use unspool_unwind::ArchData;
 use zerocopy::IntoBytes;
 
 use super::layout::{ARENA_PAGE_BYTES, CONTEXTS, Config};
-use crate::{Error, perf};
+use crate::{Backend, Error, Machine, Mode, Options, perf};
 
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
@@ -20,11 +19,8 @@ static PROGRAMS: &Aligned<[u8]> =
 /// `PROC_PID_INIT_INO` in the kernel's linux/proc_ns.h.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-pub fn load(arena_bytes: usize) -> Result<Object, Error> {
+pub fn load(options: &Options) -> Result<Object, Error> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, log)));
-    if !Path::new("/sys/kernel/btf/vmlinux").exists() {
-        return Err(Error::BpfUnsupported("/sys/kernel/btf/vmlinux is missing".to_owned()));
-    }
     let cpus = perf::possible_cpus();
     let ring_bytes = (cpus.len() as u32).next_power_of_two().clamp(8, 64) << 20;
     let namespace = std::fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
@@ -34,14 +30,23 @@ pub fn load(arena_bytes: usize) -> Result<Object, Error> {
             as u32,
         pointer_auth_mask: pointer_auth_mask(),
         ring_bytes: ring_bytes.into(),
+        min_wait: options.min_wait.as_nanos() as u64,
+        times_running: (options.mode == Mode::Wall).into(),
     };
 
     let mut object = ObjectBuilder::default().name("unspool")?.open_memory(&PROGRAMS.0)?;
+    for mut program in object.progs_mut() {
+        if program.name().as_encoded_bytes().starts_with(b"waits_") {
+            program.set_autoload(options.mode != Mode::Cpu);
+        }
+    }
     for mut map in object.maps_mut() {
         match map.name().to_str() {
             Some("unspool.rodata") => map.set_initial_value(config.as_bytes())?,
             Some("ring") => map.set_max_entries(ring_bytes)?,
-            Some("arena") => map.set_max_entries((arena_bytes / ARENA_PAGE_BYTES) as u32)?,
+            Some("arena") => {
+                map.set_max_entries((options.table_bytes / ARENA_PAGE_BYTES) as u32)?
+            }
             Some("walkers") => map.set_max_entries((cpus.last().unwrap_or(&0) + 1) * CONTEXTS)?,
             _ => {}
         }
@@ -55,16 +60,8 @@ fn log(_level: PrintLevel, message: String) {
 
 impl From<libbpf_rs::Error> for Error {
     fn from(error: libbpf_rs::Error) -> Self {
-        // The verifier too rejects a program with "permission denied".
-        if error.kind() == ErrorKind::PermissionDenied && !may_load_programs() {
-            return Self::BpfNotPermitted;
-        }
-        Self::BpfUnsupported(format!("{error:#} (UNSPOOL_LOG=debug shows more)"))
+        Self::Unavailable(Backend::Bpf, Machine::read().explain_bpf(&format!("{error:#}")))
     }
-}
-
-fn may_load_programs() -> bool {
-    libbpf_rs::ProgramType::PerfEvent.is_supported().unwrap_or(false)
 }
 
 /// The bits of a code pointer that this CPU, as the kernel has set it up, keeps a signature in.

@@ -1,42 +1,59 @@
 //! The ring's records, put together as samples.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 use unspool_binary::ProcessAddress;
 use unspool_unwind::Cursor;
 use unspool_unwind::runtimes::Reading;
 use zerocopy::FromBytes;
 
-use super::layout::{RECORD_PAGE, RECORD_SAMPLE, RecordHead, SampleHead};
-use crate::backend::RawSample;
+use super::layout::{
+    CAUSE_TIMER, CAUSE_WAIT, RECORD_PAGE, RECORD_SAMPLE, RECORD_WAIT, RecordHead, SampleHead,
+};
+use crate::events::{Cause, Raw, RawSample, RawWait};
 use crate::stack_copy::StackCopy;
 
 #[derive(Default)]
 pub struct Assembler {
     /// For each scratch slot, the time of the sample that is on its way, and its pages so far.
     pages: FxHashMap<u32, (u64, StackCopy)>,
-    pub samples: Vec<RawSample>,
+    pub records: Vec<Raw>,
+    /// What a timer's sample stands for, unless it says so itself.
+    pub period: Option<u64>,
 }
 
 impl Assembler {
     pub fn add(&mut self, record: &[u8]) -> Option<()> {
         let (head, body) = RecordHead::read_from_prefix(record).ok()?;
-        // Pages of another time belong to a sample that was lost.
-        let earlier = self.pages.remove(&head.slot).filter(|(time, _)| *time == head.time);
-        let mut stack = earlier.unwrap_or_default().1;
+        if head.kind == RECORD_WAIT {
+            self.records.push(Raw::Wait(RawWait::read_from_bytes(record).ok()?));
+            return Some(());
+        }
+        // Pages of another time belong to a sample that was lost, or this one was held back.
+        let mut stack = match self.pages.entry(head.slot) {
+            Entry::Occupied(pages) if pages.get().0 == head.time => pages.remove().1,
+            _ => StackCopy::default(),
+        };
         match head.kind {
             RECORD_PAGE => {
                 let (address, bytes) = u64::read_from_prefix(body).ok()?;
                 stack.add(ProcessAddress(address), bytes);
                 self.pages.insert(head.slot, (head.time, stack));
             }
-            RECORD_SAMPLE => self.samples.push(sample(head.time, body, stack)?),
+            RECORD_SAMPLE => self.records.push(Raw::Sample(Box::new(sample(
+                head.time,
+                body,
+                stack,
+                self.period,
+            )?))),
             _ => return None,
         }
         Some(())
     }
 }
 
-fn sample(time: u64, body: &[u8], mut stack: StackCopy) -> Option<RawSample> {
+fn sample(time: u64, body: &[u8], mut stack: StackCopy, period: Option<u64>) -> Option<RawSample> {
     let (head, rest) = SampleHead::read_from_prefix(body).ok()?;
     let (cursor, rest) = Cursor::read_from_prefix(rest).ok()?;
     let (kernel, rest) = rest.split_at_checked(head.kernel_frames as usize * 8)?;
@@ -45,7 +62,13 @@ fn sample(time: u64, body: &[u8], mut stack: StackCopy) -> Option<RawSample> {
         stack.add(cursor.address().raw(), &head.code);
     }
     let SampleHead { pid, tid, mappings_as_of, .. } = head;
+    let cause = match head.cause {
+        CAUSE_TIMER => Cause::Timer(period.unwrap_or(head.ran)),
+        CAUSE_WAIT => Cause::Wait,
+        _ => Cause::EarlierWait,
+    };
     Some(RawSample {
+        cause,
         time,
         pid,
         tid,

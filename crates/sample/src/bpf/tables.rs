@@ -26,7 +26,7 @@ const LOAD_AFTER: Duration = Duration::from_secs(2);
 const MAX_CHUNKS: u64 = 1 << 16;
 
 pub struct Tables {
-    arena: Arena,
+    pub arena: Arena,
     spaces: MapHandle,
     files: FxHashMap<ModuleId, File>,
     /// The regions of each process, and where they lie in the arena.
@@ -51,10 +51,6 @@ impl Tables {
     pub fn new(arena: Arena, spaces: MapHandle) -> Self {
         let (files, published) = (FxHashMap::default(), FxHashMap::default());
         Self { arena, spaces, files, published, ahead: VecDeque::new() }
-    }
-
-    pub fn lost_samples(&self) -> u64 {
-        self.arena.lost_samples()
     }
 
     pub fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {

@@ -45,10 +45,16 @@ pub fn open(mut attributes: perf_event_attr, tid: u32, cpu: Option<u32>) -> io::
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Opens a timer that fires after each `period` of a thread's CPU time.
-pub fn open_timer(tid: u32, period: Duration, start: Start) -> io::Result<OwnedFd> {
+/// A timer that fires after each `period` of a thread's CPU time.
+pub fn timer_attributes(period: Duration, start: Start) -> perf_event_attr {
     let mut attributes = attributes(abi::PERF_COUNT_SW_CPU_CLOCK, start);
     attributes.sample_period = period.as_nanos() as u64;
+    attributes
+}
+
+/// Opens a timer for a BPF program, on any CPU.
+pub fn open_timer(tid: u32, period: Duration, start: Start) -> io::Result<OwnedFd> {
+    let attributes = timer_attributes(period, start);
     // At a switch between a parent and its child, perf swaps their events, so a child that exits
     // takes the parent's progress with it. Reading the count forbids that, from Linux 6.12.
     let sample_type = (abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_TID).into();

@@ -43,8 +43,10 @@ impl Ring {
         }
     }
 
-    pub fn cpu(&self) -> u32 {
-        self.cpu
+    /// Opens an event for a thread on this ring's CPU, whose records come here.
+    pub fn add_event(&self, attributes: abi::perf_event_attr, tid: u32) -> io::Result<OwnedFd> {
+        let event = event::open(attributes, tid, Some(self.cpu))?;
+        event::redirect(&event, self.fd()).map(|()| event)
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {

@@ -66,9 +66,7 @@ impl Sideband {
         attributes.set_comm_exec(1);
         attributes.set_task(1);
         for ring in &self.rings {
-            let event = event::open(attributes, tid, Some(ring.cpu()))?;
-            event::redirect(&event, ring.fd())?;
-            self.events.push(event);
+            self.events.push(ring.add_event(attributes, tid)?);
         }
         Ok(())
     }

@@ -10,21 +10,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum, ValueHint};
-use unspool_profile::{Metric, Profile};
+use unspool_binary::DebugSearch;
+use unspool_profile::Profile;
 use unspool_record::{Recording, Schedule};
-use unspool_sample::{Options, Sampler};
+use unspool_sample::{self as sample, Mode, Options, Sampler};
 use unspool_symbols::Symbolizer;
 
 use self::progress::ProgressLine;
 use crate::child::{self, Signals, Supervised};
 use crate::debug::DebugArgs;
 use crate::output::{Fallback, OutputArgs};
+use crate::sudo::Caller;
 use crate::time_arg;
 
 const EXAMPLES: &str = "\
 Examples:
   unspool record -- cargo build          write unspool.html and unspool.pb.gz
   unspool record -p 4321 -d 30           sample a running process for 30 seconds
+  unspool record --wall -- ./server      see where it waits as well as where it runs
   unspool record -F 4999 -o out.svg ./a  sample faster, and draw a flame graph";
 
 /// Sample a command or running processes, and write a profile
@@ -43,6 +46,18 @@ pub struct RecordArgs {
     /// Wait this long before the first sample
     #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
     delay: Option<Duration>,
+
+    /// Record where threads wait, in microseconds, instead of where they run
+    #[arg(long, group = "waits", conflicts_with = "frequency")]
+    off_cpu: bool,
+
+    /// Record running and waiting time together, in microseconds
+    #[arg(long, group = "waits")]
+    wall: bool,
+
+    /// Leave out shorter waits, which makes a busy program cheaper to record
+    #[arg(long, value_name = "TIME", value_parser = time_arg::parse, requires = "waits")]
+    min_block: Option<Duration>,
 
     /// How stacks are taken
     #[arg(long, value_enum, default_value_t = Backend::Auto)]
@@ -70,23 +85,62 @@ enum Backend {
     Auto,
     /// Walk stacks in the kernel
     Bpf,
+    /// Walk a 64 KiB copy of each stack; needs no privileges where perf events are allowed
+    Perf,
+    /// Stop each running thread for a moment; needs no privileges
+    Ptrace,
+}
+
+impl RecordArgs {
+    fn options(&self) -> Options {
+        let mode = match (self.off_cpu, self.wall) {
+            (true, _) => Mode::OffCpu,
+            (_, true) => Mode::Wall,
+            _ => Mode::Cpu,
+        };
+        Options {
+            mode,
+            min_wait: self.min_block.unwrap_or_default(),
+            ..Options::at(self.frequency)
+        }
+    }
+
+    fn sampler(&self, options: &Options, search: &DebugSearch) -> Result<Box<dyn Sampler>> {
+        let backend = match self.backend {
+            Backend::Bpf => sample::Backend::Bpf,
+            Backend::Perf => sample::Backend::Perf,
+            Backend::Ptrace => sample::Backend::Ptrace,
+            Backend::Auto => {
+                let (sampler, compromise) = sample::open_best(options, search)?;
+                compromise.inspect(|line| tracing::warn!("{line}"));
+                return Ok(sampler);
+            }
+        };
+        Ok(sample::open(backend, options, search)?)
+    }
 }
 
 pub fn run(args: &RecordArgs) -> Result<ExitCode> {
-    let outputs = args.output.open(Fallback::Pair)?;
-    outputs.find_metric(&[Metric::samples()])?;
+    let options = args.options();
+    let caller = Caller::find()?;
+    let mut outputs = args.output.open(Fallback::Pair)?;
+    outputs.find_metric(&[unspool_record::metric(options.mode)])?;
+    caller.iter().for_each(|caller| caller.give(&mut outputs));
     let search = Arc::new(args.debug.search()?);
     let schedule = Schedule { delay: args.delay.unwrap_or_default(), duration: args.duration };
 
-    let mut sampler = Sampler::new(&Options::at(args.frequency), &search)?;
+    let mut sampler = args.sampler(&options, &search)?;
     let mut child = match child::command(&args.command) {
-        Some(command) => Some(Supervised::new(sampler.launch(command, schedule.delay.is_zero())?)),
+        Some(mut command) => {
+            caller.iter().for_each(|caller| caller.run_as(&mut command));
+            Some(Supervised::new(sampler.launch(command, schedule.delay.is_zero())?))
+        }
         None => None,
     };
     args.pids.iter().try_for_each(|&pid| sampler.attach(pid))?;
     let mut signals = Signals::catch()?;
 
-    let mut recording = Recording::new(sampler, schedule);
+    let mut recording = Recording::new(sampler, options, schedule);
     let line = ProgressLine::new();
     loop {
         let wakers: Vec<_> =

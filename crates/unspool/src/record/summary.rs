@@ -1,5 +1,6 @@
 //! What `record` prints when it ends.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -27,6 +28,21 @@ fn say(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
+/// A line such as `1.20 s asleep, 3.00 ms runnable`, if the profile has waits.
+fn time_by_state(profile: &Profile) -> String {
+    let mut totals = BTreeMap::<_, i64>::new();
+    for sample in profile.samples() {
+        if let Some(state) = profile.label(sample.labels, unspool_record::STATE) {
+            *totals.entry(state).or_default() += sample.values[0];
+        }
+    }
+    let parts: Vec<_> = totals
+        .iter()
+        .map(|(state, &time)| format!("{} {state}", profile.metrics()[0].display(time)))
+        .collect();
+    if parts.is_empty() { String::new() } else { parts.join(", ") + "\n" }
+}
+
 fn text(profile: &Profile) -> String {
     let metric = profile.default_metric;
     let sampling = profile.sampling.unwrap_or_default();
@@ -38,8 +54,10 @@ fn text(profile: &Profile) -> String {
         count(sampling.walks),
         count(sampling.lost)
     );
+    text += &time_by_state(profile);
+    text.extend(profile.notes.iter().map(|note| format!("{note}\n")));
     if stacks.total == 0 {
-        return text + "nothing ran for a whole sampling period; try a longer run or a higher -F\n";
+        return text + "the profile is empty; try a longer run or a higher -F\n";
     }
 
     let in_kernel = percent(sampling.walks_in_kernel as i64, sampling.walks as i64);

@@ -5,6 +5,8 @@ mod files;
 mod outputs;
 mod processes;
 mod stacks;
+mod unprivileged;
+mod waits;
 
 use unspool_testkit::{Folded, Scratch};
 

@@ -1,27 +1,26 @@
 //! Giving the sampler its targets: a command to start, or a process that is running.
 
-use std::io;
 use std::process::{Child, Command};
 use std::sync::mpsc;
 
 use rustc_hash::FxHashSet;
-use rustix::process::{Resource, Rlimit};
 use unspool_target::Process;
 
-use super::Sampler;
-use crate::Error;
+use super::{EventSampler, Target};
 use crate::perf::{Change, Event, Start};
+use crate::{Error, clock, host};
 
 /// A process can start threads as fast as they are listed.
 const MAX_LISTINGS: usize = 16;
 
-impl Sampler {
-    /// Starts `command`, and samples it from its first instruction if `at_once`.
-    ///
-    /// It inherits its events from a thread that does nothing else, so it is never held or traced.
-    pub fn launch(&mut self, mut command: Command, at_once: bool) -> Result<Child, Error> {
-        let name = command.get_program().to_string_lossy().into_owned();
-        let failed = |error| Error::Launch(name.clone(), error);
+impl EventSampler {
+    /// The command inherits its events from a thread that does nothing else, so it is never held or traced.
+    pub(super) fn launch_from_thread(
+        &mut self,
+        mut command: Command,
+        at_once: bool,
+    ) -> Result<Child, Error> {
+        let failed = Error::of_launch(&command);
         let (send_tid, tid) = mpsc::channel();
         let (go, wait_for_go) = mpsc::channel();
         let (send_child, child) = mpsc::channel();
@@ -35,29 +34,32 @@ impl Sampler {
                 }
             }
         };
-        std::thread::Builder::new().spawn(launcher).map_err(failed)?;
+        std::thread::Builder::new().spawn(launcher).map_err(&failed)?;
 
         let tid = tid.recv().expect("the launcher is running");
         self.follow(tid, if at_once { Start::AtExec } else { Start::WhenEnabled })?;
         // Rules that are loaded now need not race the command's first samples.
-        self.backend.publish(std::process::id(), self.processes.add_launcher(), 0);
-        while self.backend.work_ahead() {}
-        self.launched_at = at_once.then(Self::now);
+        self.source.publish(std::process::id(), self.processes.add_launcher(), 0);
+        while self.source.work_ahead() {}
+        self.source.follow(Target::Thread(tid))?;
+        if at_once {
+            self.started = Some(clock::now());
+            self.source.start(false)?;
+        }
         go.send(()).expect("the launcher is waiting");
         let child = child.recv().expect("the launcher answers").map_err(failed)?;
-        make_room();
+        host::make_room();
         Ok(child)
     }
 
-    /// Follows a running process. [`Sampler::start`] starts the samples.
-    pub fn attach(&mut self, pid: u32) -> Result<(), Error> {
-        let failed = |error: io::Error| match error.kind() {
-            io::ErrorKind::PermissionDenied => Error::Process(pid, error),
-            _ => Error::NoProcess(pid),
-        };
-        make_room();
+    pub(super) fn follow_process(&mut self, pid: u32) -> Result<(), Error> {
+        let failed = |error| Error::of_process(pid, error);
+        host::make_room();
         let process = Process::new(pid);
         process.mappings().map_err(failed)?;
+        if self.processes.get(pid).is_some() {
+            return Ok(());
+        }
         let mut followed = FxHashSet::default();
         for _ in 0..MAX_LISTINGS {
             let tids = process.threads().map_err(failed)?;
@@ -76,19 +78,14 @@ impl Sampler {
                 }
             }
         }
+        self.source.follow(Target::Process(pid))?;
         self.processes.survey(pid, 0).map_err(failed)
     }
 
     fn follow(&mut self, tid: u32, start: Start) -> Result<(), Error> {
-        self.timers.push(self.backend.open_timer(tid, start)?);
-        self.sideband.follow(tid).map_err(Error::Perf)
+        self.source
+            .add_timer(tid, start)
+            .and_then(|()| self.sideband.follow(tid))
+            .map_err(Error::Perf)
     }
-}
-
-/// Takes what sampling needs, once there is no command left to inherit it: a descriptor for each
-/// thread and file, and a CPU in time to answer a miss.
-fn make_room() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let _ = rustix::process::setpriority_process(None, -10);
 }

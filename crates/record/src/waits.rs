@@ -1,0 +1,54 @@
+//! Joining each wait to the stack that was taken when it began.
+
+use rustc_hash::FxHashMap;
+
+/// What is known of each thread between its reports, as indices of stacks.
+#[derive(Default)]
+pub struct OpenWaits {
+    waiting: FxHashMap<u32, Waiting>,
+    /// The stack of its latest sample on a CPU.
+    running: FxHashMap<u32, usize>,
+}
+
+struct Waiting {
+    since: u64,
+    read_at: u64,
+    stack: usize,
+}
+
+impl OpenWaits {
+    pub fn begin(&mut self, tid: u32, since: u64, read_at: u64, stack: usize) {
+        self.waiting.insert(tid, Waiting { since, read_at, stack });
+    }
+
+    /// The stack of the wait from `since` to `until`, unless it was lost or read too late.
+    pub fn end(&mut self, tid: u32, since: u64, until: u64) -> Option<usize> {
+        let wait = self.waiting.remove(&tid)?;
+        (wait.since == since && wait.read_at <= until).then_some(wait.stack)
+    }
+
+    pub fn ran(&mut self, tid: u32, stack: usize) {
+        self.running.insert(tid, stack);
+    }
+
+    /// The stack to which a thread's last moments on a CPU go.
+    pub fn take_last_running(&mut self, tid: u32) -> Option<usize> {
+        self.running.remove(&tid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_never_gets_another_waits_stack_or_a_torn_one() {
+        let mut waits = OpenWaits::default();
+        waits.begin(1, 100, 100, 7);
+        assert_eq!(waits.end(1, 150, 200), None);
+        waits.begin(1, 300, 350, 8);
+        assert_eq!(waits.end(1, 300, 340), None);
+        waits.begin(1, 400, 450, 9);
+        assert_eq!(waits.end(1, 400, 460), Some(9));
+    }
+}

@@ -1,0 +1,117 @@
+//! From the kernel's records to reports: each walk is checked, and finished if need be.
+
+use unspool_binary::ProcessAddress;
+use unspool_target::{Memory, PageCache};
+use unspool_unwind::{AddressSpace, Code, End, Frame, Reason, Stack};
+
+use super::{Cause, EventSampler, Raw, RawSample};
+use crate::scripts::LazyMemory;
+use crate::stack_copy::StackCopy;
+use crate::{Activity, Report, Sample, Wait, clock};
+
+/// The most frames in a sample's user stack: `MAX_USER_FRAMES` in `bpf/shared.h`.
+const MAX_FRAMES: usize = 4096;
+
+impl EventSampler {
+    pub(super) fn report(&mut self, record: Raw, sink: &mut dyn FnMut(Report<'_>)) {
+        let pid = record.pid();
+        // The record of its start can have been lost.
+        if self.processes.get(pid).is_none() {
+            let _ = self.processes.survey(pid, clock::now());
+        }
+        match (self.processes.get(pid), record) {
+            (None, _) => self.orphans += 1,
+            (Some(process), _) if process.is_unspool => {}
+            (Some(_), Raw::Sample(sample)) => self.finish(*sample, sink),
+            (Some(process), Raw::Wait(wait)) => {
+                let woken = wait.woken.max(wait.since).min(wait.time);
+                let (asleep, runnable) = (wait.since..woken, woken..wait.time);
+                sink(Report::Wait(Wait {
+                    thread: process.thread(wait.tid),
+                    asleep,
+                    runnable,
+                    ran: wait.ran,
+                }));
+            }
+        }
+    }
+
+    fn finish(&mut self, raw: RawSample, sink: &mut dyn FnMut(Report<'_>)) {
+        let RawSample { time, pid, tid, cause, kernel, mut frames, cursor, mut reading, .. } = raw;
+        let Some(process) = self.processes.get(pid) else { return };
+        let (space, live) = (&process.space, LazyMemory::new(pid));
+
+        // The kernel notices most changes itself. This catches the rest, and those that raced.
+        let was_current = |frame: &Frame| {
+            let region = space.region(frame.address().lookup());
+            region.is_some_and(|region| region.since <= raw.mappings_as_of.min(time))
+        };
+        let stale = frames.iter().position(|frame| !was_current(frame));
+        let known = frames.len();
+        let mut user = match (stale, cursor.end()) {
+            (Some(first), _) => {
+                frames.truncate(first);
+                Stack::new(frames, End::Incomplete(Reason::UnknownMapping))
+            }
+            (None, Some(end)) => Stack::new(frames, end),
+            _ if cause == Cause::EarlierWait => {
+                self.scripts.walk(process, &cursor.registers(), &PageCache::new(&live))
+            }
+            (None, None) => {
+                let memory = SampledMemory { copy: &raw.stack, space, live: &live };
+                let scripts = (self.scripts.descriptors(process), &mut reading);
+                let mut user = unspool_unwind::resume(
+                    space, &cursor, &memory, frames, MAX_FRAMES, time, scripts,
+                );
+                if user.end == End::Incomplete(Reason::UnreadableMemory) {
+                    user.end = End::Incomplete(Reason::ShortCopy);
+                }
+                user
+            }
+        };
+        self.source.learn(space, user.frames.get(known..).unwrap_or_default());
+        let has_new_descriptors =
+            cause != Cause::EarlierWait && self.scripts.add(process, &mut user, &reading);
+        let finished_in_kernel = stale.is_none() && cursor.end().is_some();
+        let activity = match cause {
+            Cause::Timer(ran) => Activity::Running(ran),
+            Cause::Wait => Activity::Waiting(time),
+            Cause::EarlierWait => Activity::Waiting(clock::now()),
+        };
+        let (thread, kernel) = (process.thread(tid), &kernel);
+        sink(Report::Sample(Sample {
+            time,
+            thread,
+            activity,
+            space,
+            kernel,
+            user: &user,
+            finished_in_kernel,
+        }));
+
+        if !finished_in_kernel || has_new_descriptors {
+            self.processes.mark_changed(pid);
+        }
+        if user.end == End::Incomplete(Reason::UnknownMapping) {
+            self.processes.survey_again(pid);
+        }
+    }
+}
+
+/// A sample's copy of the stack, and the generated code that no file holds.
+struct SampledMemory<'a> {
+    copy: &'a StackCopy,
+    space: &'a AddressSpace,
+    live: &'a LazyMemory,
+}
+
+impl Memory for SampledMemory<'_> {
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> Option<()> {
+        self.copy.read(address, buffer).or_else(|| {
+            // An executable stack has changed by now, but code seldom has.
+            let is_code =
+                self.space.region(address)?.code == Code::Generated && !self.copy.is_near(address);
+            is_code.then(|| self.live.read(address, buffer))?
+        })
+    }
+}

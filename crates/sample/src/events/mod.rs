@@ -1,0 +1,157 @@
+//! The sampler that the kernel drives: a source's samples and perf's records, merged in order of time.
+
+mod attach;
+mod finish;
+mod source;
+
+use std::os::fd::BorrowedFd;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+use unspool_binary::DebugSearch;
+
+pub use self::source::{Cause, Raw, RawSample, RawWait, Source, Target};
+use crate::perf::{Event, Sideband};
+use crate::processes::Processes;
+use crate::scripts::Scripts;
+use crate::{Backend, Error, Losses, Machine, Report, Sampler, clock, host};
+
+/// However often it is woken, the sampler makes no more than one round in this time.
+const SHORTEST_ROUND: Duration = Duration::from_micros(500);
+
+pub struct EventSampler {
+    source: Box<dyn Source>,
+    sideband: Sideband,
+    processes: Processes,
+    scripts: Scripts,
+    started: Option<u64>,
+    /// What has been read, and is too recent to be put in order.
+    events: Vec<Event>,
+    records: Vec<Raw>,
+    /// Those published in the last round. A mapping's record comes a moment before the kernel
+    /// notes the change, which can make that table stale, so each is published once more.
+    to_confirm: FxHashSet<u32>,
+    /// Samples whose process was never seen.
+    orphans: u64,
+    last_round: Instant,
+    is_behind: bool,
+}
+
+impl EventSampler {
+    pub fn new(
+        backend: Backend,
+        source: Box<dyn Source>,
+        search: &DebugSearch,
+    ) -> Result<Self, Error> {
+        let refused = |error| Error::Unavailable(backend, Machine::read().explain_perf(&error));
+        Ok(Self {
+            source,
+            sideband: Sideband::new().map_err(refused)?,
+            processes: Processes::new(search),
+            scripts: Scripts::default(),
+            started: None,
+            events: Vec::new(),
+            records: Vec::new(),
+            to_confirm: FxHashSet::default(),
+            orphans: 0,
+            last_round: Instant::now(),
+            is_behind: false,
+        })
+    }
+
+    /// Brings the source's tables up to `horizon`.
+    fn publish(&mut self, horizon: u64) {
+        let changed = self.processes.take_changed();
+        for &pid in changed.union(&self.to_confirm) {
+            match self.processes.get(pid).filter(|_| self.processes.is_running(pid)) {
+                Some(process) => {
+                    self.source.publish(pid, &process.space, horizon);
+                    self.source.publish_interpreters(pid, self.scripts.descriptors(process));
+                }
+                None => self.source.forget(pid),
+            }
+        }
+        self.to_confirm = changed;
+        while let Some(pid) = self.processes.pop_dead(horizon) {
+            self.scripts.forget(pid);
+            self.source.forget(pid);
+        }
+    }
+}
+
+impl Sampler for EventSampler {
+    fn launch(&mut self, command: Command, at_once: bool) -> Result<Child, Error> {
+        self.launch_from_thread(command, at_once)
+    }
+
+    fn attach(&mut self, pid: u32) -> Result<(), Error> {
+        self.follow_process(host::process_of(pid)?)
+    }
+
+    fn start(&mut self) -> Result<u64, Error> {
+        if let Some(time) = self.started {
+            return Ok(time);
+        }
+        // With the tables in place first, few samples miss.
+        self.collect(&mut |_| {});
+        let time = *self.started.insert(clock::now());
+        self.source.start(true).map(|()| time)
+    }
+
+    fn stop(&mut self) {
+        self.source.stop();
+        self.sideband.drain(&mut self.events);
+        self.sideband.close();
+    }
+
+    fn wait(&mut self, limit: Duration, others: &[BorrowedFd<'_>]) {
+        if self.is_behind || self.source.work_ahead() {
+            return;
+        }
+        if self.to_confirm.is_empty() {
+            let own = self.source.wakers().into_iter().chain(self.sideband.wakers());
+            host::poll(own.chain(others.iter().copied()), limit);
+        }
+        std::thread::sleep(SHORTEST_ROUND.saturating_sub(self.last_round.elapsed()));
+    }
+
+    fn collect(&mut self, sink: &mut dyn FnMut(Report<'_>)) -> bool {
+        self.last_round = Instant::now();
+        // All that happened before this moment is in the rings by now.
+        let mut horizon = clock::now();
+        self.is_behind = self.source.drain(&mut self.records);
+        self.sideband.drain(&mut self.events);
+        self.records.sort_by_key(Raw::time);
+        self.events.sort_by_key(|event| event.time);
+        if self.is_behind {
+            horizon = horizon.min(self.records.last().map_or(0, Raw::time));
+        }
+
+        let due_events = self.events.partition_point(|event| event.time < horizon);
+        let due_records = self.records.partition_point(|record| record.time() <= horizon);
+        let mut events = self.events.drain(..due_events).collect::<Vec<_>>().into_iter().peekable();
+        for record in self.records.drain(..due_records).collect::<Vec<_>>() {
+            while let Some(event) = events.next_if(|event| event.time <= record.time()) {
+                self.processes.apply(event);
+            }
+            self.report(record, sink);
+        }
+        events.for_each(|event| self.processes.apply(event));
+        self.publish(horizon);
+        self.is_behind || !self.records.is_empty() || !self.events.is_empty()
+    }
+
+    fn any_running(&self) -> bool {
+        self.processes.any_running()
+    }
+
+    fn losses(&self) -> Losses {
+        let losses = self.source.losses();
+        Losses { samples: losses.samples + self.orphans, ..losses }
+    }
+
+    fn limits(&self) -> Option<&'static str> {
+        self.source.limits()
+    }
+}

@@ -1,0 +1,35 @@
+//! What every back end asks of the system that it runs on.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, Rlimit};
+
+use crate::Error;
+
+/// Sleeps until one of `fds` is readable, a signal comes, or `limit` passes.
+pub fn poll<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {
+    let mut fds: Vec<_> =
+        fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    let _ = rustix::event::poll(&mut fds, Timespec::try_from(limit).ok().as_ref());
+}
+
+/// Takes what sampling needs, once there is no command left to inherit it: a descriptor for each
+/// thread and file, and a CPU in time to answer a miss.
+pub(crate) fn make_room() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let nice = rustix::process::getpriority_process(None).unwrap_or(0);
+    let _ = rustix::process::setpriority_process(None, nice.min(-10));
+}
+
+/// The process that `id` names, which can be the ID of any of its threads.
+pub(crate) fn process_of(id: u32) -> Result<u32, Error> {
+    let status = procfs::process::Process::new(id as i32).and_then(|process| process.status());
+    match status {
+        Ok(status) => Ok(status.tgid as u32),
+        Err(procfs::ProcError::NotFound(_)) => Err(Error::NoProcess(id)),
+        Err(_) => Ok(id),
+    }
+}

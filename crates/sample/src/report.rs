@@ -1,0 +1,66 @@
+//! What a sampler delivers. Times are nanoseconds of `CLOCK_MONOTONIC`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use unspool_unwind::{AddressSpace, Stack};
+
+use crate::Program;
+
+/// One piece of news about a thread. Each thread's come in order.
+pub enum Report<'a> {
+    /// Its stack.
+    Sample(Sample<'a>),
+    /// The end of a wait, or of the thread.
+    Wait(Wait<'a>),
+}
+
+/// A thread, as it was at one moment.
+#[derive(Clone, Copy)]
+pub struct Thread<'a> {
+    /// What its process was running.
+    pub program: &'a Arc<Program>,
+    /// Its ID.
+    pub tid: u32,
+    /// Its name.
+    pub name: &'a Arc<str>,
+}
+
+/// What a thread was doing when its stack was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// The sample stands for this many nanoseconds on a CPU.
+    Running(u64),
+    /// It began to wait. The stack holds if the wait lasted until the time given, when it was read.
+    Waiting(u64),
+}
+
+/// One thread's stacks at one moment.
+pub struct Sample<'a> {
+    /// When it was taken.
+    pub time: u64,
+    /// Whose it is.
+    pub thread: Thread<'a>,
+    /// What the thread was doing.
+    pub activity: Activity,
+    /// The code that was mapped then.
+    pub space: &'a AddressSpace,
+    /// The kernel's frames, leaf first. All but the first are return addresses.
+    pub kernel: &'a [u64],
+    /// The user frames. A thread that is starting, exiting or between two programs has none.
+    pub user: &'a Stack,
+    /// Whether the walk needed no help from user space.
+    pub finished_in_kernel: bool,
+}
+
+/// A wait that has ended. Its stack is that of the sample from its start.
+pub struct Wait<'a> {
+    /// Whose it is.
+    pub thread: Thread<'a>,
+    /// When it was asleep.
+    pub asleep: Range<u64>,
+    /// When it was then ready to run, and had no CPU.
+    pub runnable: Range<u64>,
+    /// At the end of a thread or a recording, its running time that no sample stands for.
+    pub ran: u64,
+}

@@ -1,0 +1,153 @@
+//! `unspool doctor`: what works on this machine, and how to get the rest.
+
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::Result;
+use clap::Args;
+use rustix::thread::CapabilitySet;
+use unspool_binary::DebugSearch;
+use unspool_profile::text::printable;
+use unspool_sample::{self as sample, Backend, Machine, Mode, Obstacle, Options};
+use unspool_target::{Process, Stopped};
+
+use crate::stdout;
+
+const EXAMPLES: &str = "\
+Examples:
+  unspool doctor          check this machine, for this user
+  unspool doctor -p 4321  check access to one process too";
+
+/// Say what works on this machine, and how to get the rest
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct DoctorArgs {
+    /// Check this process too; it is not stopped
+    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pid: Option<u32>,
+}
+
+/// A remark on something that works, or the lines that say why it does not and what to do.
+type Verdict = Result<Option<String>, String>;
+
+impl DoctorArgs {
+    pub fn run(self) -> Result<ExitCode> {
+        let machine = Machine::read();
+        let checks = self.checks(&machine);
+        stdout::print(|out| {
+            for (name, value) in settings(&machine) {
+                writeln!(out, "{name:<22}{}", printable(&value))?;
+            }
+            writeln!(out)?;
+            for (command, verdict) in &checks {
+                let (mark, lines) = match verdict {
+                    Ok(remark) => ("works", remark.as_deref().unwrap_or_default()),
+                    Err(lines) => ("fails", lines.as_str()),
+                };
+                writeln!(out, "{mark}  {command}")?;
+                lines.lines().try_for_each(|line| writeln!(out, "         {}", printable(line)))?;
+            }
+            Ok(())
+        })?;
+        Ok(ExitCode::from(u8::from(checks.iter().any(|(_, verdict)| verdict.is_err()))))
+    }
+
+    /// Each is tried for real, through the code that the command itself uses.
+    fn checks(&self, machine: &Machine) -> Vec<(String, Verdict)> {
+        let mut checks = Vec::new();
+        for backend in Backend::ALL {
+            checks.push((
+                format!("record --backend {backend}"),
+                self.try_sampler(backend, Mode::Cpu),
+            ));
+        }
+        let best = Backend::ALL.iter().zip(&checks).find(|(_, (_, verdict))| verdict.is_ok());
+        let best = best.map(|(backend, _)| Some(format!("with the {backend} back end")));
+        checks.insert(0, ("record".into(), best.ok_or_else(|| "no back end works".into())));
+        checks.push((
+            "record --off-cpu, record --wall".into(),
+            self.try_sampler(Backend::Bpf, Mode::Wall),
+        ));
+        checks.push(("dump, heap and swift on a process".into(), self.try_tracing(machine)));
+        checks.push(("dump, heap and swift on a core; report; diff".into(), Ok(None)));
+        checks
+    }
+
+    fn try_sampler(&self, backend: Backend, mode: Mode) -> Verdict {
+        let explain = |error| match error {
+            sample::Error::Unavailable(_, obstacle) => lines(obstacle),
+            other => other.to_string(),
+        };
+        let options = Options { mode, ..Options::at(99) };
+        let mut sampler =
+            sample::open(backend, &options, &DebugSearch::default()).map_err(explain)?;
+        self.pid.iter().try_for_each(|&pid| sampler.attach(pid)).map_err(explain)?;
+        if backend == Backend::Ptrace {
+            trace_a_child()?;
+        }
+        let hides_kernel = backend == Backend::Bpf && kernel_addresses_are_hidden();
+        let remark = hides_kernel.then_some("kernel frames have no names without CAP_SYSLOG");
+        Ok(sampler.limits().or(remark).map(str::to_owned))
+    }
+
+    fn try_tracing(&self, machine: &Machine) -> Verdict {
+        match self.pid.map(Process::new) {
+            Some(process) => {
+                let readable = process.memory().map_err(|error| process.explain(error));
+                readable
+                    .and_then(|_| process.check_untraced())
+                    .map_err(|error| error.to_string())?;
+            }
+            None => machine.ptrace_obstacle(false).map(lines).map_or(Ok(()), Err)?,
+        }
+        trace_a_child().map(|()| None)
+    }
+}
+
+fn lines(Obstacle { cause, fix }: Obstacle) -> String {
+    format!("{cause}\nfix: {fix}")
+}
+
+/// Shows up a seccomp filter or a security module, which no setting does.
+fn trace_a_child() -> Result<(), String> {
+    // Without `cat`, the settings are all that there is to go on.
+    let Ok(mut child) = Command::new("cat").stdin(Stdio::piped()).spawn() else { return Ok(()) };
+    let result = Stopped::new(Process::new(child.id()), |_| true).map(drop);
+    let _ = child.wait();
+    result.map_err(|error| error.to_string())
+}
+
+fn kernel_addresses_are_hidden() -> bool {
+    use std::io::{BufRead, BufReader};
+    let lines = std::fs::File::open("/proc/kallsyms").map(|file| BufReader::new(file).lines());
+    let first_code =
+        lines.ok().and_then(|lines| lines.map_while(Result::ok).find(|line| line.contains(" T ")));
+    first_code.is_none_or(|line| line.starts_with("0000000000000000"))
+}
+
+fn settings(machine: &Machine) -> Vec<(&'static str, String)> {
+    let useful = [
+        (CapabilitySet::BPF, "CAP_BPF"),
+        (CapabilitySet::PERFMON, "CAP_PERFMON"),
+        (CapabilitySet::SYSLOG, "CAP_SYSLOG"),
+        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+        (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN"),
+    ];
+    let held = useful.iter().filter(|(capability, _)| machine.capabilities.contains(*capability));
+    let mut capabilities = held.map(|(_, name)| *name).collect::<Vec<_>>().join(" ");
+    if machine.in_user_namespace && !capabilities.is_empty() {
+        capabilities += ", in a user namespace";
+    }
+    let or_none = |text: String| if text.is_empty() { "none".to_owned() } else { text };
+    let number =
+        |value: Option<i32>| or_none(value.map(|value| value.to_string()).unwrap_or_default());
+    let yes_or_no = |value| if value { "yes" } else { "no" }.to_owned();
+    vec![
+        ("kernel", format!("{} on {}", machine.release, unspool_binary::Arch::HOST)),
+        ("BTF", yes_or_no(machine.has_btf)),
+        ("capabilities", or_none(capabilities)),
+        ("perf_event_paranoid", number(machine.perf_event_paranoid)),
+        ("ptrace_scope", number(machine.ptrace_scope)),
+        ("lockdown", or_none(machine.lockdown.clone().unwrap_or_default())),
+        ("seccomp filter", yes_or_no(machine.has_seccomp_filter)),
+    ]
+}

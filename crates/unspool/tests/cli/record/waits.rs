@@ -1,0 +1,98 @@
+//! `--off-cpu` and `--wall`, against the times that the program measures for itself.
+
+use unspool_testkit::{Folded, Scratch};
+
+use super::{RECORD, built, record};
+
+/// A recording, and all that the program and unspool printed.
+fn run(scratch: &Scratch, rest: &str) -> (Folded, String) {
+    let said = scratch.run(&format!("{RECORD} -o out.folded {rest} 2>&1"));
+    (Folded::parse(&scratch.read("out.folded")), said)
+}
+
+fn own_time(said: &str, name: &str) -> u64 {
+    let line = said.lines().find_map(|line| line.strip_prefix(&format!("{name} ")));
+    line.expect(said).parse().unwrap()
+}
+
+#[track_caller]
+fn assert_near(found: u64, truth: u64, samples: &Folded) {
+    assert!(found.abs_diff(truth) < truth / 10, "{found} µs, and truly {truth}:\n{samples}");
+}
+
+#[test]
+fn many_short_sleeps_and_a_long_one_get_their_true_time() {
+    let (samples, said) = run(&built("gcc", "waits"), "--off-cpu ./waits naps 400");
+    for name in ["short_naps", "long_nap"] {
+        let found = samples.with(&format!("^ _start * main {name} nap")).total();
+        assert_near(found, own_time(&said, name), &samples);
+    }
+    assert!(samples.with("long_nap * do_nanosleep_[k]").total() >= 390_000, "{samples}");
+    assert_eq!(samples.with("__schedule_[k]").total(), 0, "{samples}");
+    assert!(said.contains(" asleep, "), "{said}");
+}
+
+#[test]
+fn a_contended_mutex_and_a_pipe() {
+    let (samples, said) = run(&built("gcc", "waits"), "--off-cpu ./waits blocked 300");
+    for (name, kernel) in [("take_lock", "futex_wait*"), ("read_pipe", "vfs_read_[k]")] {
+        let found = samples.complete().with(&format!("waiter {name} * {kernel}")).total();
+        assert_near(found, own_time(&said, name), &samples);
+    }
+}
+
+#[test]
+fn waiting_for_a_cpu_is_not_sleep() {
+    let samples = record(&built("gcc", "waits"), "--off-cpu ./waits rivals 200").with("spin");
+    let runnable = samples.with("[runnable]").total();
+    assert!(runnable > 100_000 && runnable > samples.total() / 10 * 9, "{samples}");
+}
+
+#[test]
+fn a_wait_that_spans_the_whole_recording() {
+    let scratch = built("gcc", "waits");
+    let target = scratch.start("./waits parked 0");
+    target.until_asleep();
+    let (samples, said) = run(&scratch, &format!("--off-cpu -d 1 -p {}", target.pid()));
+    let seconds = said.split_once(" samples in ").and_then(|(_, rest)| rest.split(' ').next());
+    let duration = (seconds.expect(&said).parse::<f64>().unwrap() * 1e6) as u64;
+    assert_near(
+        samples.with("^ _start * main read_pipe * vfs_read_[k]").total(),
+        duration,
+        &samples,
+    );
+}
+
+#[test]
+fn min_block_leaves_out_short_waits_and_says_how_much() {
+    let scratch = built("gcc", "waits");
+    let (samples, said) = run(&scratch, "--off-cpu --min-block 300ms ./waits naps 400");
+    assert_near(
+        samples.with("^ _start * main long_nap").total(),
+        own_time(&said, "long_nap"),
+        &samples,
+    );
+    assert!(
+        samples.with("short_naps").0.is_empty() || samples.with("short_naps").total() >= 299_000
+    );
+    let note = said.lines().find(|line| line.starts_with("waits under 300")).expect(&said);
+    assert!(!note.contains(", 0"), "{note}");
+}
+
+#[test]
+fn wall_time_adds_up_to_the_threads_life() {
+    let (samples, said) = run(&built("gcc", "waits"), "--wall ./waits life 300");
+    assert_near(samples.with("^ _start * main life").total(), own_time(&said, "life"), &samples);
+    assert!(samples.with("life spin").total() > 270_000, "{samples}");
+    assert!(said.contains(" running"), "{said}");
+}
+
+#[test]
+fn wall_time_adds_up_for_a_thread_that_switches_all_the_time() {
+    let (samples, said) = run(&built("gcc", "waits"), "--wall ./waits chatter 500");
+    // A reader that falls behind loses waits, and then has to say so.
+    if said.contains(" s, 0 lost") {
+        assert_near(samples.with("main chatter").total(), own_time(&said, "chatter"), &samples);
+    }
+    assert!(samples.with("echo read_pipe").total() > 0, "{samples}");
+}
