@@ -61,6 +61,21 @@ impl DebugSearch {
         found.or_else(|| self.debuginfod.fetch(id, Artifact::Executable))
     }
 
+    /// A file of the build that was once at `path`: the program if it can be found, or else its
+    /// debug file. For naming the frames of a saved profile.
+    pub fn same_build(&self, path: &Path, id: &BuildId) -> Option<Binary> {
+        let mut debug_path = path.as_os_str().to_owned();
+        debug_path.push(".debug");
+        let mut places = self.in_debug_dirs(path);
+        places.push((path.into(), self.sysroot.clone()));
+        let matching = |places| open_each(places).find(|found| found.elf.build_id() == Some(id));
+        matching(places)
+            .or_else(|| self.executable(id, None))
+            .or_else(|| matching(self.in_debug_dirs(Path::new(&debug_path))))
+            .or_else(|| self.by_build_id(id, ".debug", None).next())
+            .or_else(|| self.debuginfod.fetch(id, Artifact::DebugInfo))
+    }
+
     /// The file into which dwz moved part of `debug`'s DWARF. `debug` belongs to `binary`.
     pub fn supplement(&self, binary: &Binary, debug: &Binary) -> Option<Binary> {
         let (link, id) = debug.elf.parse().ok()?.gnu_debugaltlink().ok()??;
