@@ -13,6 +13,7 @@ type Linter = fn(&[&str]) -> Result<()>;
 const LANGUAGES: &[(&str, &[&str], Linter)] = &[
     ("C and C++", &["*.c", "*.h", "*.cc", "*.cpp", "*.cu"], c),
     ("Go", &["*.go"], go),
+    ("JavaScript, CSS and HTML", &["*.js", "*.css", "*.html"], crate::viewer::lint),
     ("Lua", &["*.lua"], lua),
     ("Python", &["*.py"], python),
     ("shell", &["*.sh", ".ci/run"], shell),

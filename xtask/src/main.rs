@@ -13,6 +13,7 @@ mod lint;
 mod packages;
 mod shell;
 mod test;
+mod viewer;
 mod vm;
 
 use std::process::ExitCode;

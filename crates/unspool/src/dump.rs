@@ -6,15 +6,21 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use unspool_dump::{Hold, Modules, Snapshot, Stopping};
 use unspool_profile::text::nanoseconds;
-use unspool_profile::{Destination, Output};
 use unspool_target::Error;
 
 use crate::output::{Fallback, OutputArgs};
 use crate::stdout::print;
 use crate::target::TargetArgs;
 
+const EXAMPLES: &str = "\
+Examples:
+  unspool dump 4242                           a live process, which runs on
+  unspool dump core --exe ./server            a core file
+  coredumpctl dump | unspool dump --json -    the last crash, for a script";
+
 /// Print every thread's stack, from a live process or a core file
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct DumpArgs {
     #[command(flatten)]
     target: TargetArgs,
@@ -39,9 +45,7 @@ impl DumpArgs {
     pub fn run(self) -> Result<()> {
         let outputs = self.output.open(Fallback::Nothing)?;
         outputs.find_metric(&Snapshot::metrics())?;
-        let is_stdout =
-            |file: &Output| Destination::of(&file.path(0)).is_ok_and(|to| to.is_stdout());
-        let takes_stdout = outputs.files.iter().any(is_stdout);
+        let takes_stdout = outputs.takes_stdout();
         ensure!(
             !(self.json && takes_stdout),
             "--json and the profile cannot both go to standard output"

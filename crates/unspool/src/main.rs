@@ -5,9 +5,11 @@ mod debug;
 mod doctor;
 mod dump;
 mod log;
+mod manual;
 #[allow(dead_code, reason = "each command uses a part of it")]
 mod output;
 mod record;
+mod report;
 mod stdout;
 mod sudo;
 mod target;
@@ -16,7 +18,7 @@ mod time_arg;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use unspool_profile::text::printable;
 
 /// A profiler and inspector for Linux. Every stack is complete, or it says why not.
@@ -31,7 +33,11 @@ struct Cli {
 enum Command {
     Record(record::RecordArgs),
     Dump(dump::DumpArgs),
+    Report(report::ReportArgs),
+    Diff(report::diff::DiffArgs),
     Doctor(doctor::DoctorArgs),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +53,10 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => arguments.run(),
         Command::Record(arguments) => record::run(&arguments),
         Command::Dump(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
+        Command::Report(arguments) => arguments.run(),
+        Command::Diff(arguments) => arguments.run(),
+        Command::Completions(arguments) => arguments.run(Cli::command()),
+        Command::Man(arguments) => arguments.run(Cli::command()),
     };
     result.unwrap_or_else(|error| {
         // A message can quote a path or a name from another program.

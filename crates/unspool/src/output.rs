@@ -1,19 +1,21 @@
 //! `-o`, `--format` and `--metric`, which every command that makes a profile shares.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
 use unspool_profile::text::printable;
-use unspool_profile::{Format, Metric, Output, Profile};
+use unspool_profile::{Destination, Format, Metric, Output, Profile};
 
 /// Add to a command with `#[command(flatten)]`.
 #[derive(Args, Clone, Debug, Default)]
 pub struct OutputArgs {
     /// Write the profile to FILE, in the format that its name implies; may be repeated
     ///
-    /// Names end in .html, .svg, .folded or .pb.gz, or start with callgrind.out.
+    /// Names end in .html, .svg, .folded, .pb.gz or .json (Firefox Profiler),
+    /// or start with callgrind.out.
     /// `-` is standard output. %p stands for the process ID, and %q{VARIABLE} for an
     /// environment variable.
     #[arg(short, long = "output", value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -89,10 +91,25 @@ impl Outputs {
     /// One that fails does not keep the others from being written.
     pub fn write(&self, profile: &Profile, pid: u32) -> Result<Vec<PathBuf>> {
         let metric = self.metric(profile)?;
+        self.write_with(pid, |format, out| format.write(profile, metric, out))
+    }
+
+    /// As [`Self::write`], with contents of the caller's own.
+    pub fn write_with(
+        &self,
+        pid: u32,
+        contents: impl Fn(Format, &mut dyn Write) -> io::Result<()>,
+    ) -> Result<Vec<PathBuf>> {
         let failures: Vec<_> = (self.files.iter())
-            .filter_map(|file| Some(file.write(profile, metric, pid).err()?.to_string()))
+            .filter_map(|file| file.write_with(pid, |out| contents(file.format(), out)).err())
+            .map(|error| error.to_string())
             .collect();
         ensure!(failures.is_empty(), failures.join("\n"));
         Ok(self.files.iter().map(|file| file.path(pid)).collect())
+    }
+
+    /// Whether a profile goes to standard output, so that nothing else may.
+    pub fn takes_stdout(&self) -> bool {
+        self.files.iter().any(|file| Destination::of(&file.path(0)).is_ok_and(|to| to.is_stdout()))
     }
 }

@@ -3,6 +3,7 @@
 mod dump;
 mod measure;
 mod overhead;
+mod viewer;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,7 @@ type Benchmark = fn(&Bench) -> Result<()>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("dump", dump::run),
     ("overhead", overhead::run),
+    ("viewer", viewer::run),
 ];
 
 /// Runs the benchmark called `only`, or all of them.

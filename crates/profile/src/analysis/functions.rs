@@ -30,6 +30,10 @@ impl Functions {
         self.of_frame[frame.index()] as usize
     }
 
+    pub fn name(&self, function: usize) -> &str {
+        self.first_frames.get_index(function).map_or("", |(name, _)| name)
+    }
+
     /// Each function's name, and one of its frames.
     pub fn iter(&self) -> impl Iterator<Item = (&str, FrameId)> {
         self.first_frames.iter().map(|(name, &frame)| (name.as_str(), frame))

@@ -3,7 +3,9 @@
 mod completeness;
 mod functions;
 mod top;
+mod tree;
 
 pub use completeness::Completeness;
 pub(crate) use functions::Functions;
 pub use top::{FunctionCost, Top};
+pub use tree::{Tree, TreeRow};

@@ -81,8 +81,7 @@ impl Top {
         let room =
             columns.map_or(usize::MAX, |columns| columns.saturating_sub(2 * width + 18).max(20));
         for function in shown {
-            let name = text::printable(&function.name);
-            let name = text::shortened(&name, room);
+            let name = text::fitted(&function.name, room);
             let _ = writeln!(table, "{}  {}  {name}", cost(function.own), cost(function.total));
         }
         table

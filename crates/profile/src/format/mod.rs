@@ -1,10 +1,11 @@
 //! The file formats.
 
-mod callgrind;
-mod folded;
-mod html;
-mod pprof;
-mod svg;
+pub(crate) mod callgrind;
+pub(crate) mod firefox;
+pub(crate) mod folded;
+pub(crate) mod html;
+pub(crate) mod pprof;
+pub(crate) mod svg;
 
 use std::io::{self, Write};
 use std::str::FromStr;
@@ -22,13 +23,16 @@ pub enum Format {
     Folded,
     /// Gzipped `profile.proto`.
     Pprof,
+    /// The Firefox Profiler's processed format.
+    Firefox,
     /// The format of Valgrind's Callgrind.
     Callgrind,
 }
 
 impl Format {
     /// Every format.
-    pub const ALL: [Self; 5] = [Self::Html, Self::Svg, Self::Folded, Self::Pprof, Self::Callgrind];
+    pub const ALL: [Self; 6] =
+        [Self::Html, Self::Svg, Self::Folded, Self::Pprof, Self::Firefox, Self::Callgrind];
 
     /// What `--format` calls it.
     pub fn name(self) -> &'static str {
@@ -37,6 +41,7 @@ impl Format {
             Self::Svg => "svg",
             Self::Folded => "folded",
             Self::Pprof => "pprof",
+            Self::Firefox => "firefox",
             Self::Callgrind => "callgrind",
         }
     }
@@ -50,6 +55,7 @@ impl Format {
             Some("svg") => Some(Self::Svg),
             Some("folded" | "collapsed") => Some(Self::Folded),
             Some("pb" | "pprof") => Some(Self::Pprof),
+            Some("json") => Some(Self::Firefox),
             Some("callgrind") => Some(Self::Callgrind),
             _ => name.starts_with("callgrind.out").then_some(Self::Callgrind),
         }
@@ -59,9 +65,10 @@ impl Format {
     pub fn write(self, profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Html => html::write(profile, metric, out),
-            Self::Svg => svg::write(profile, metric, out),
-            Self::Folded => folded::write(profile, metric, out),
+            Self::Svg => svg::write(profile, &[metric], out),
+            Self::Folded => folded::write(profile, &[metric], out),
             Self::Pprof => pprof::write(profile, metric, out),
+            Self::Firefox => firefox::write(profile, metric, out),
             Self::Callgrind => callgrind::write(profile, metric, out),
         }
     }

@@ -16,27 +16,34 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" heigh
 </svg>
 "#;
 
-pub fn write(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
+/// Draws the last of `metrics`. Given two, it colours each frame by the change in its own cost.
+pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::Result<()> {
     let texts: Vec<_> = profile.frame_ids().map(|id| frame_text(profile, id)).collect();
-    let lines: Vec<_> = (folded::lines(profile, metric, &texts).into_iter())
-        .filter(|&(_, weight)| weight > 0)
-        .map(|(stack, weight)| format!("{stack} {weight}"))
-        .collect();
-    if lines.is_empty() {
+    let stacks = folded::lines(profile, metrics, &texts);
+    if !stacks.values().any(|weights| weights.last() > Some(&0)) {
         return out.write_all(EMPTY.as_bytes());
     }
+    let mut lines: Vec<_> = stacks.into_iter().collect();
+    // inferno's own order would part `f;g` from `f` if `f2` came between, and draw `f` twice.
+    lines.sort_by(|a, b| a.0.split(';').cmp(b.0.split(';')));
+    let lines: Vec<_> = (lines.into_iter().rev())
+        .map(|(stack, weights)| {
+            weights.iter().fold(stack, |line, &w| format!("{line} {}", w.max(0)))
+        })
+        .collect();
     let mut palette = PaletteMap::default();
     for (id, text) in profile.frame_ids().zip(&texts) {
         palette.insert(text, colour(&profile.frame(id), text));
     }
-    let metric = &profile.metrics()[metric];
+    let metric = &profile.metrics()[metrics[0]];
     let mut options = Options::default();
-    if !profile.title.is_empty() {
-        options.title = shortened(&printable(&profile.title), 110).into_owned();
-    }
+    let title = if profile.title.is_empty() { "Flame graph" } else { &profile.title };
+    options.title = shortened(&printable(title), 110).into_owned();
     options.count_name = metric.unit.to_string();
     options.factor = metric.in_units(1);
     options.deterministic = true;
+    // A chart takes its lines as they come, last first.
+    options.flame_chart = true;
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.palette_map = Some(&mut palette);
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)

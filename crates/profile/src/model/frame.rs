@@ -23,6 +23,27 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Native, Self::Kernel, Self::Go, Self::Python, Self::Lua, Self::Jit, Self::Gpu];
+
+    /// A kind that a later release added reads as native.
+    pub(crate) fn from_name(name: &str) -> Self {
+        Self::ALL.into_iter().find(|kind| kind.name() == name).unwrap_or_default()
+    }
+
+    /// A guess from the source file's name, for formats that do not store the kind.
+    pub(crate) fn of_source(file: &str) -> Self {
+        match file.rsplit_once('.').map(|(_, extension)| extension) {
+            Some("go") => Self::Go,
+            Some("py") => Self::Python,
+            Some("lua") => Self::Lua,
+            _ if file.starts_with("<frozen ") || ["<string>", "<stdin>"].contains(&file) => {
+                Self::Python
+            }
+            _ => Self::Native,
+        }
+    }
+
     /// The name that files store.
     pub fn name(self) -> &'static str {
         match self {

@@ -26,6 +26,13 @@ pub enum Unit {
 }
 
 impl Unit {
+    pub(crate) fn from_name(name: &str) -> Self {
+        use Unit::{Blocks, Bytes, Count, Instructions, Microseconds, Nanoseconds, Samples};
+        let mut known =
+            [Samples, Count, Nanoseconds, Microseconds, Instructions, Bytes, Blocks].into_iter();
+        known.find(|unit| unit.name() == name).unwrap_or_else(|| Self::Other(name.to_owned()))
+    }
+
     /// The unit's name, in the plural.
     pub fn name(&self) -> &str {
         match self {
@@ -70,6 +77,8 @@ pub struct Metric {
 }
 
 impl Metric {
+    pub(crate) const MAX_DECIMALS: u32 = 9;
+
     /// A metric with whole values.
     pub fn new(name: impl Into<String>, unit: Unit) -> Self {
         Self { name: name.into(), unit, decimals: 0 }
@@ -80,13 +89,18 @@ impl Metric {
         Self::new("samples", Unit::Samples)
     }
 
+    /// The CPU time that samples stand for.
+    pub(crate) fn cpu() -> Self {
+        Self::new("cpu", Unit::Nanoseconds)
+    }
+
     /// A value in this metric's unit.
     pub fn in_units(&self, value: i64) -> f64 {
         value as f64 / 10_f64.powi(self.decimals as i32)
     }
 
     /// A value as an exact decimal number, for programs.
-    pub(crate) fn exact(&self, value: i64) -> String {
+    pub fn exact(&self, value: i64) -> String {
         let one = 10_u64.pow(self.decimals);
         let (whole, fraction) = (value.unsigned_abs() / one, value.unsigned_abs() % one);
         let sign = if value < 0 { "-" } else { "" };

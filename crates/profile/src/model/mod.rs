@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxBuildHasher;
 
 use frame::StoredFrame;
+pub(crate) use frame::placeholder;
 pub use frame::{Frame, Kind, Module};
 pub use label::Thread;
 pub use metric::{Metric, Unit};
@@ -88,6 +89,9 @@ pub struct Profile {
     pub start: Option<SystemTime>,
     /// How long it lasted.
     pub duration: Option<Duration>,
+    /// Whether it covers a command from its start to its end, and not a stretch of a longer run.
+    /// A longer recording then means more work, so `diff` does not allow for its duration.
+    pub whole_run: bool,
     /// The sampler's own counts.
     pub sampling: Option<Sampling>,
     /// When the samples happened, by the indices that [`Profile::add_sample`] returns.
@@ -114,6 +118,7 @@ impl Profile {
             period: None,
             start: None,
             duration: None,
+            whole_run: false,
             sampling: None,
             timeline: None,
             metrics,
@@ -239,9 +244,7 @@ impl Profile {
         let frame = self.frame(id);
         match frame.function {
             Some(function) => function.into(),
-            None => {
-                frame::placeholder(frame.module.map(|id| self.module(id)), frame.address).into()
-            }
+            None => placeholder(frame.module.map(|id| self.module(id)), frame.address).into(),
         }
     }
 
@@ -264,6 +267,22 @@ impl Profile {
     /// The value of one label.
     pub fn label(&self, id: LabelsId, key: &str) -> Option<&str> {
         self.labels(id).find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    /// Whether every sum of a metric's values fits, which code that adds them up relies on.
+    pub(crate) fn sums_fit(&self) -> bool {
+        (0..self.metrics.len()).all(|metric| {
+            let sizes =
+                self.samples().map(|sample| u128::from(sample.values[metric].unsigned_abs()));
+            sizes.sum::<u128>() < i64::MAX as u128
+        })
+    }
+
+    /// Replaces the metrics and drops the samples, keeping all that they referred to.
+    pub(crate) fn restart(&mut self, metrics: Vec<Metric>) {
+        self.metrics = metrics;
+        self.samples.clear();
+        self.values.clear();
     }
 
     fn intern(&mut self, text: &str) -> StringId {

@@ -80,6 +80,16 @@ impl Timeline {
         cells
     }
 
+    /// Where the last bucket with any weight ends.
+    pub fn end(&self) -> Duration {
+        self.start_of(self.last_bucket as u32 + 1)
+    }
+
+    /// Where a bucket starts.
+    pub(crate) fn start_of(&self, bucket: u32) -> Duration {
+        Duration::from_nanos(self.width.saturating_mul(bucket.into()))
+    }
+
     fn add_to_bucket(&mut self, bucket: u64, sample: usize, weight: u64) {
         if weight != 0 {
             self.last_bucket = self.last_bucket.max(bucket);

@@ -20,7 +20,7 @@ pub enum OutputError {
     /// The name does not tell the format.
     #[error(
         "cannot tell a format from the name {0:?}\n\
-         End it in .html, .svg, .folded or .pb.gz, start it with callgrind.out, or pass --format."
+         End it in .html, .svg, .folded, .pb.gz or .json, start it with callgrind.out, or pass --format."
     )]
     UnknownFormat(PathBuf),
     /// A `%` in the name cannot be expanded.

@@ -2,7 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use unspool_profile::{Format, Frame, Kind, LabelsId, Profile, Sampling, Thread, Timeline};
+use unspool_profile::{
+    DEFAULT_INPUT_LIMIT, Format, Frame, Kind, LabelsId, Profile, ReadError, Sampling, Thread,
+    Timeline,
+};
+use unspool_testkit::environment;
 
 /// Has one of everything that the model holds.
 pub fn recording() -> Profile {
@@ -81,4 +85,23 @@ pub fn bytes(profile: &Profile, format: Format) -> Vec<u8> {
 
 pub fn text(profile: &Profile, format: Format) -> String {
     String::from_utf8(bytes(profile, format)).unwrap()
+}
+
+pub fn folded(profile: &Profile) -> String {
+    text(profile, Format::Folded)
+}
+
+pub fn try_read(data: impl AsRef<[u8]>) -> Result<Profile, ReadError> {
+    unspool_profile::read(data.as_ref(), DEFAULT_INPUT_LIMIT)
+}
+
+#[track_caller]
+pub fn read(data: impl AsRef<[u8]>) -> Profile {
+    try_read(data).unwrap()
+}
+
+/// Starts a shell command that uses Node.js or the packages installed for it.
+pub fn with_node() -> String {
+    let (node, packages) = (environment("node"), environment("npm").join("node_modules"));
+    format!("export NODE_PATH={0} PATH={0}/.bin:{1}/bin:$PATH;", packages.display(), node.display())
 }

@@ -1,5 +1,10 @@
 //! The file formats, judged by other tools' readers wherever there is one.
 
+mod diff;
 mod example;
+mod oracles;
 mod output;
+mod readers;
+mod transform;
+mod viewer;
 mod writers;

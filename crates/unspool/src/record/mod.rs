@@ -142,23 +142,23 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
 
     let mut recording = Recording::new(sampler, options, schedule);
     let line = ProgressLine::new();
-    loop {
+    let interrupted = loop {
         let wakers: Vec<_> =
             child.iter().filter_map(Supervised::fd).chain([signals.fd()]).collect();
         let goes_on = recording.advance(&wakers)?;
         line.show(&recording.progress());
-        if signals.pass_on(child.as_ref())
-            || child.as_mut().is_some_and(Supervised::has_exited)
-            || !goes_on
-        {
-            break;
+        let interrupted = signals.pass_on(child.as_ref());
+        if interrupted || child.as_mut().is_some_and(Supervised::has_exited) || !goes_on {
+            break interrupted;
         }
-    }
+    };
     line.say("naming frames");
     let mut profile = recording.finish(&mut Symbolizer::new(search));
     drop(line);
 
     describe(&mut profile, args);
+    let timed_out = args.duration.is_some_and(|limit| profile.duration >= Some(limit));
+    profile.whole_run = child.is_some() && !interrupted && !timed_out;
     let pid = child.as_ref().map_or_else(|| args.pids[0], Supervised::pid);
     summary::print(&profile);
     let written = outputs.write(&profile, pid);

@@ -3,3 +3,4 @@
 mod dump;
 mod python;
 mod record;
+mod report;

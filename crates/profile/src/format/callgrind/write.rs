@@ -83,7 +83,8 @@ fn sites(profile: &Profile, functions: &Functions) -> BTreeMap<Site, Vec<i64>> {
 /// An event's short name is one alphanumeric word.
 fn event(metric: &Metric) -> String {
     match metric.unit {
-        Unit::Instructions => "Ir".to_owned(),
+        _ if metric.name.is_empty() => "cost".to_owned(),
+        Unit::Instructions if metric.name == "instructions" => "Ir".to_owned(),
         _ => metric.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
     }
 }

@@ -1,5 +1,7 @@
 //! Folded stacks: frames from the root, joined by `;`, then a space and a weight.
 
+mod read;
 mod write;
 
-pub(super) use write::{frame_text, lines, write};
+pub(crate) use read::read;
+pub(crate) use write::{frame_text, lines, write};

@@ -6,21 +6,31 @@ use std::io::{self, Write};
 use crate::text::printable;
 use crate::{FrameId, Kind, Profile};
 
-pub fn write(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
+/// Writes a weight for each of `metrics`: one, or two for a comparison.
+pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::Result<()> {
     let texts: Vec<_> = profile.frame_ids().map(|id| frame_text(profile, id)).collect();
-    for (stack, weight) in lines(profile, metric, &texts) {
-        writeln!(out, "{stack} {}", profile.metrics()[metric].exact(weight))?;
+    for (stack, weights) in lines(profile, metrics, &texts) {
+        out.write_all(stack.as_bytes())?;
+        for (&metric, weight) in metrics.iter().zip(weights) {
+            write!(out, " {}", profile.metrics()[metric].exact(weight))?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }
 
-/// Each distinct stack with its weight, sorted, given the text of each frame.
-pub fn lines(profile: &Profile, metric: usize, texts: &[String]) -> BTreeMap<String, i64> {
-    let mut lines = BTreeMap::<String, i64>::new();
-    for sample in profile.samples().filter(|sample| sample.values[metric] != 0) {
+/// Each distinct stack with its weights, sorted, given the text of each frame.
+pub fn lines(profile: &Profile, metrics: &[usize], texts: &[String]) -> BTreeMap<String, Vec<i64>> {
+    let mut lines = BTreeMap::<String, Vec<i64>>::new();
+    for sample in profile.samples().filter(|sample| metrics.iter().any(|&m| sample.values[m] != 0))
+    {
         let frames: Vec<_> =
             profile.stack(sample.stack).iter().map(|id| &*texts[id.index()]).collect();
-        *lines.entry(frames.join(";")).or_default() += sample.values[metric];
+        let weights = lines.entry(frames.join(";")).or_insert_with(|| vec![0; metrics.len()]);
+        weights
+            .iter_mut()
+            .zip(metrics)
+            .for_each(|(weight, &metric)| *weight += sample.values[metric]);
     }
     lines
 }

@@ -5,6 +5,9 @@ use prost::Message;
 /// The layout of [`Extension`]. New fields do not change it; a new meaning for an old one does.
 pub const EXTENSION_VERSION: u32 = 1;
 
+/// The number of the field `samples`.
+pub const SAMPLES_FIELD: u32 = 2;
+
 #[derive(Message)]
 pub struct Profile {
     #[prost(message, repeated, tag = "1")]
@@ -142,6 +145,8 @@ pub struct Extension {
     pub sampling: Option<Sampling>,
     #[prost(message, optional, tag = "7")]
     pub timeline: Option<Timeline>,
+    #[prost(bool, tag = "8")]
+    pub whole_run: bool,
 }
 
 #[derive(Message)]

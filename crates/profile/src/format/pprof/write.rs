@@ -37,7 +37,7 @@ impl<'a> Encoder<'a> {
     fn finish(mut self, metric: usize) -> proto::Profile {
         let profile = self.profile;
         let period = profile.period.map(nanoseconds);
-        let cpu = Metric::new("cpu", Unit::Nanoseconds);
+        let cpu = Metric::cpu();
         let mut file = proto::Profile {
             sample_types: profile.metrics().iter().map(|metric| self.value_type(metric)).collect(),
             default_sample_type: self.string(&profile.metrics()[metric].name),
@@ -165,6 +165,7 @@ impl<'a> Encoder<'a> {
             version: proto::EXTENSION_VERSION,
             title: profile.title.clone(),
             notes: profile.notes.clone(),
+            whole_run: profile.whole_run,
             function_kinds: kinds.into_iter().map(|kind| self.string(kind.name())).collect(),
             elf_address_mappings: (profile.modules().zip(1..))
                 .filter_map(|(module, id)| (!module.by_file_offset).then_some(id))

@@ -1,6 +1,10 @@
 //! Names and numbers as people read them.
 
+mod outline;
+
 use std::borrow::Cow;
+
+pub(crate) use outline::outline;
 
 /// Escapes whatever could steer a terminal, end a line, reorder text or break XML.
 /// Every name from a profiled program goes through this on its way to a terminal or a text file.
@@ -37,6 +41,16 @@ pub fn shortened(text: &str, width: usize) -> Cow<'_, str> {
     let kept = width.saturating_sub(1);
     let (head, tail) = (kept - kept / 3, kept / 3);
     text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+}
+
+/// A function's name for a terminal, in at most `width` characters. Arguments are the first to go.
+pub(crate) fn fitted(name: &str, width: usize) -> String {
+    let name = printable(name);
+    if name.chars().count() <= width {
+        name.into()
+    } else {
+        shortened(&outline(&name), width).into()
+    }
 }
 
 /// `part` as a percentage of `whole`, with one decimal. Only all of it is `100.0%`.

@@ -1,0 +1,71 @@
+//! A page that needs nothing but itself: the viewer from `viewer/`, and a profile.
+
+mod data;
+
+use std::io::{self, Write};
+
+use crate::{Diff, Profile};
+
+macro_rules! sources {
+    ($($name:literal),* $(,)?) => { [$(include_str!(concat!("../../../viewer/src/", $name))),*] };
+}
+
+const PAGE: &str = include_str!("../../../viewer/src/page.html");
+const STYLES: [&str; 2] = sources!["theme.css", "layout.css"];
+/// Each module comes after those it imports.
+const MODULES: [&str; 15] = sources![
+    "dom.js",
+    "data.js",
+    "format.js",
+    "state.js",
+    "selection.js",
+    "colors.js",
+    "tree.js",
+    "costs.js",
+    "paint.js",
+    "flame.js",
+    "timeline.js",
+    "table.js",
+    "details.js",
+    "header.js",
+    "main.js",
+];
+
+pub fn write(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
+    write_page(&data::json(profile, metric, None)?, out)
+}
+
+pub fn write_diff(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+    write_page(&data::json(&diff.profile, diff.profile.default_metric, Some(diff))?, out)
+}
+
+fn write_page(json: &str, out: &mut dyn Write) -> io::Result<()> {
+    for line in PAGE.lines() {
+        match line.trim() {
+            "<!-- styles -->" => writeln!(out, "<style>\n{}</style>", STYLES.concat())?,
+            "<!-- scripts -->" => {
+                // Without a `<`, no name can end the element or start a comment in it.
+                let json = json.replace('<', "\\u003c");
+                writeln!(out, "<script id=\"data\" type=\"application/json\">{json}</script>")?;
+                writeln!(out, "<script type=\"module\">")?;
+                MODULES.iter().try_for_each(|module| write_module(module, out))?;
+                writeln!(out, "</script>")?;
+            }
+            _ => writeln!(out, "{line}")?,
+        }
+    }
+    Ok(())
+}
+
+/// The modules share one scope, so imports are dropped. That spares the build a bundler.
+fn write_module(source: &str, out: &mut dyn Write) -> io::Result<()> {
+    let mut in_import = false;
+    for line in source.lines() {
+        if in_import || line.starts_with("import ") {
+            in_import = !line.ends_with(';');
+        } else {
+            writeln!(out, "{}", line.strip_prefix("export ").unwrap_or(line))?;
+        }
+    }
+    Ok(())
+}

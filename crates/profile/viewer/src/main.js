@@ -1,0 +1,150 @@
+// Joins the parts: the state changes, and whatever depends on it is computed and drawn again.
+
+import { isDark } from "./colors.js";
+import { ranked } from "./costs.js";
+import { loadProfile } from "./data.js";
+import { showDetails } from "./details.js";
+import { byId, element, walkRowsWithArrows } from "./dom.js";
+import { Flame } from "./flame.js";
+import { formatShare } from "./format.js";
+import { makeFilters, showFacts, showLegend } from "./header.js";
+import { findMatches, select, sum } from "./selection.js";
+import { INITIAL_STATE, readState, writeState } from "./state.js";
+import { showTable, tableColumns } from "./table.js";
+import { Timeline } from "./timeline.js";
+import { CallTree } from "./tree.js";
+
+/** @import { Profile } from "./data.js" */
+/** @import { State, Update } from "./state.js" */
+
+const PREFERS_DARK = matchMedia("(prefers-color-scheme: dark)");
+
+/**
+ * Returns a function that computes only when its inputs differ from the last time.
+ * @returns {<T>(inputs: unknown[], compute: () => T, key: string) => T}
+ */
+function makeMemory() {
+  const known = new Map();
+  return (inputs, compute, key) => {
+    const last = known.get(key);
+    if (!last || inputs.some((input, index) => input !== last.inputs[index])) {
+      known.set(key, { inputs, result: compute() });
+    }
+    return known.get(key).result;
+  };
+}
+
+/** @param {Profile} profile */
+function startViewer(profile) {
+  let state = readState();
+  /** @type {Update} */
+  const update = (changes, step = false) => {
+    state = { ...state, ...changes };
+    writeState(state, step);
+    render();
+  };
+  const remember = makeMemory();
+  const setFilters = makeFilters(profile, update);
+  const { bucket, end } = profile;
+  const timeline = bucket && end ? new Timeline(profile, bucket, end, update) : null;
+  /** @type {Flame | undefined} */
+  let flame;
+
+  function render() {
+    const { metric, labels, time, invert, search, sort } = state;
+    const theme = state.theme || (PREFERS_DARK.matches ? "dark" : "light");
+    document.documentElement.dataset.theme = theme;
+    const selected = remember([metric, labels, time], () => select(profile, state), "selected");
+    const matches = remember([search], () => findMatches(profile, search), "matches");
+    const tree = remember(
+      [selected, invert],
+      () => new CallTree(profile, selected, Boolean(invert)),
+      "tree",
+    );
+    const columns = remember([selected], () => tableColumns(profile, selected), "columns");
+    const fn = profile.names.indexOf(state.fn);
+
+    setFilters(state, selected);
+    byId("search", HTMLInputElement).value = search;
+    byId("invert", HTMLElement).ariaPressed = String(Boolean(invert));
+    const matched = matches && sum(selected.weights.filter((_, sample) => matches.samples[sample]));
+    byId("matched", HTMLElement).textContent =
+      matched === null ? "" : `${formatShare(matched, selected.total)} matched`;
+    remember([selected], () => showFacts(profile, selected), "facts");
+    remember([theme], () => showLegend(profile), "legend");
+    remember(
+      [columns, matches, sort, fn, theme],
+      () => showTable(profile, columns, matches, state, update),
+      "table",
+    );
+    remember(
+      [selected, fn, theme],
+      () =>
+        showDetails(profile, selected, fn < 0 ? (ranked(columns[0].values)[0] ?? -1) : fn, update),
+      "details",
+    );
+    remember(
+      [selected, matches, theme, innerWidth],
+      () => timeline?.show(state, selected, matches),
+      "timeline",
+    );
+    flame ??= new Flame(tree, update);
+    flame.show(tree, state.zoom, fn, matches);
+  }
+
+  bindControls(() => state, update);
+  addEventListener("popstate", () => update(readState()));
+  addEventListener("resize", render);
+  PREFERS_DARK.addEventListener("change", render);
+  render();
+}
+
+/**
+ * @param {() => State} current
+ * @param {Update} update
+ */
+function bindControls(current, update) {
+  const search = byId("search", HTMLInputElement);
+  const graph = byId("flame", HTMLElement);
+  /** @type {[key: string, button: string | null, action: () => void][]} */
+  const commands = [
+    ["i", "invert", () => update({ invert: current().invert ? "" : "1", zoom: "" }, true)],
+    ["r", "reset", () => update({ ...INITIAL_STATE, theme: current().theme }, true)],
+    ["t", "theme", () => update({ theme: isDark() ? "light" : "dark" })],
+    ["?", "keys", () => byId("help", HTMLDialogElement).showModal()],
+    ["/", null, () => search.select()],
+    ["f", null, () => graph.focus()],
+  ];
+  for (const [, button, action] of commands) {
+    if (button) byId(button, HTMLElement).addEventListener("click", action);
+  }
+  addEventListener("keydown", (event) => {
+    const typing =
+      event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement;
+    const command = commands.find(([key]) => key === event.key);
+    if (typing || !command || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    command[2]();
+  });
+  search.addEventListener("input", () => update({ search: search.value }));
+  search.addEventListener("keydown", ({ key }) => {
+    if (key === "Escape") update({ search: "" });
+    if (key === "Enter" || key === "Escape") graph.focus();
+  });
+  for (const id of ["functions", "details"]) walkRowsWithArrows(byId(id, HTMLElement));
+}
+
+try {
+  const profile = await loadProfile(byId("data", HTMLScriptElement).text);
+  document.title = profile.title ? `${profile.title} · unspool` : "unspool";
+  Object.assign(byId("title", HTMLElement), { textContent: profile.title, title: profile.title });
+  byId("notes", HTMLElement).append(...profile.notes.map((note) => element("li", {}, note)));
+  startViewer(profile);
+  // The tests wait for this, and the benchmark reads it.
+  document.body.dataset.ready = String(Math.round(performance.now()));
+} catch (error) {
+  byId("facts", HTMLElement).append(
+    element("li", { className: "bad" }, `This page cannot be shown: ${error}`),
+  );
+  throw error;
+}

@@ -1,0 +1,158 @@
+// Cost over time. Dragging over it chooses a stretch.
+
+import { KINDS, kindColor, matchColor } from "./colors.js";
+import { byId, freshContext, themeValue } from "./dom.js";
+import { chosenBuckets } from "./selection.js";
+
+/** @import { Profile } from "./data.js" */
+/** @import { Matches, Selected } from "./selection.js" */
+/** @import { State, Update } from "./state.js" */
+
+const AXIS_HEIGHT = 14;
+const NARROWEST_BAR = 3;
+
+export class Timeline {
+  canvas = byId("timeline", HTMLCanvasElement);
+  inputs = [byId("from", HTMLInputElement), byId("to", HTMLInputElement)];
+  /** @type {number | null} */
+  dragStart = null;
+
+  /**
+   * @param {Profile} profile
+   * @param {number} bucket
+   * @param {number} end
+   * @param {Update} update
+   */
+  constructor(profile, bucket, end, update) {
+    this.profile = profile;
+    this.bucket = bucket;
+    this.end = end;
+    byId("time", HTMLElement).hidden = false;
+    const [from, to] = this.inputs;
+    [from.placeholder, to.placeholder] = ["0", String(Number(end.toFixed(3)))];
+    for (const input of this.inputs) {
+      input.addEventListener("change", () => {
+        update({ time: from.value || to.value ? `${from.value}..${to.value}` : "" }, true);
+      });
+    }
+    let dragged = false;
+    this.canvas.addEventListener("pointerdown", (event) => {
+      this.canvas.setPointerCapture(event.pointerId);
+      [this.dragStart, dragged] = [event.offsetX, false];
+    });
+    this.canvas.addEventListener("pointermove", ({ offsetX }) => {
+      if (this.dragStart === null || Math.abs(offsetX - this.dragStart) < NARROWEST_BAR) return;
+      const times = [this.dragStart, offsetX].sort((a, b) => a - b).map((x) => this.timeAt(x));
+      update({ time: times.join("..") }, !dragged);
+      dragged = true;
+    });
+    this.canvas.addEventListener("lostpointercapture", () => {
+      if (!dragged) update({ time: "" }, true);
+      this.dragStart = null;
+    });
+  }
+
+  /** @param {number} x */
+  timeAt(x) {
+    const time = Math.min(1, Math.max(0, x / this.canvas.clientWidth)) * this.end;
+    return Number((Math.round(time / this.bucket) * this.bucket).toFixed(6));
+  }
+
+  /**
+   * @param {State} state
+   * @param {Selected} selected
+   * @param {Matches | null} matches
+   */
+  show(state, selected, matches) {
+    const context = freshContext(this.canvas);
+    const width = this.canvas.clientWidth;
+    const height = this.canvas.clientHeight - AXIS_HEIGHT;
+    const bucketWidth = (width * this.bucket) / this.end;
+    // A bar spans several sampling periods, or the beat of the two clocks would show as stripes.
+    const steady = Math.min(
+      (4 * (this.profile.period ?? 0)) / this.bucket,
+      width / bucketWidth / 50,
+    );
+    const bucketsPerBar = Math.ceil(Math.max(NARROWEST_BAR / bucketWidth, steady));
+    const colors = [matchColor(), ...Object.keys(KINDS).map((kind) => kindColor(kind))];
+    const bars = this.bars(selected, matches, bucketsPerBar);
+    const tallest = Math.max(...[...bars.values()].map((bar) => bar.reduce((a, b) => a + b)));
+    const barWidth = bucketsPerBar * bucketWidth;
+    for (const [index, bar] of bars) {
+      const [left, right] = [index, index + 1].map((edge) => Math.round(edge * barWidth));
+      let y = height;
+      bar.forEach((cost, layer) => {
+        y -= (cost / tallest) * height;
+        context.fillStyle = colors[layer];
+        context.fillRect(left, y, right - left, (cost / tallest) * height);
+      });
+    }
+    const range = chosenBuckets(this.profile, state);
+    if (range)
+      this.veil(
+        context,
+        range.map((edge) => Math.min(width, edge * bucketWidth)),
+        width,
+        height,
+      );
+    this.axis(context, width, height);
+    const times = state.time.split("..");
+    [this.inputs[0].value, this.inputs[1].value] = [times[0], times[1] ?? ""];
+  }
+
+  /**
+   * Each bar's cost in layers: what the search matches, then the rest by the kind of its leaf.
+   * @param {Selected} selected
+   * @param {Matches | null} matches
+   * @param {number} bucketsPerBar
+   */
+  bars({ allTime }, matches, bucketsPerBar) {
+    const { cells, kinds, starts, frameFunctions } = this.profile;
+    const layers = ["match", ...Object.keys(KINDS)];
+    const layerOf = kinds.map((kind) => layers.indexOf(kind));
+    /** @type {Map<number, Float64Array>} */
+    const bars = new Map();
+    cells.samples.forEach((sample, cell) => {
+      const index = Math.floor(cells.buckets[cell] / bucketsPerBar);
+      const bar = bars.get(index) ?? new Float64Array(layers.length);
+      const layer = matches?.samples[sample] ? 0 : layerOf[frameFunctions[starts[sample + 1] - 1]];
+      bar[layer] += Math.abs(allTime[sample]) * cells.shares[cell];
+      bars.set(index, bar);
+    });
+    return bars;
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {number[]} edges
+   * @param {number} width
+   * @param {number} height
+   */
+  veil(context, [left, right], width, height) {
+    context.globalAlpha = 0.7;
+    context.fillStyle = themeValue("--page");
+    context.fillRect(0, 0, left, height);
+    context.fillRect(right, 0, width - right, height);
+    context.globalAlpha = 1;
+    context.strokeStyle = themeValue("--accent");
+    context.strokeRect(left + 0.5, 0.5, right - left - 1, height - 1);
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {number} width
+   * @param {number} top
+   */
+  axis(context, width, top) {
+    const least = (this.end * 90) / width;
+    const power = 10 ** Math.floor(Math.log10(least));
+    const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+    context.font = "10px system-ui, sans-serif";
+    context.fillStyle = themeValue("--faint");
+    for (let tick = 0; step > 0 && tick * step < this.end; tick++) {
+      const x = Math.round((tick * step * width) / this.end);
+      context.fillRect(x, top, 1, 5);
+      context.fillText(`${Number((tick * step).toPrecision(6))} s`, x + 3, top + AXIS_HEIGHT - 2);
+    }
+  }
+}

@@ -1,0 +1,171 @@
+// Runs in the folder of pages that tests/formats/viewer.rs wrote.
+
+const assert = require("node:assert/strict");
+const { after, afterEach, before, test } = require("node:test");
+const { launch, open } = require("./browser.js");
+
+const ROW_HEIGHT = 18;
+const problems = [];
+let browser;
+let page;
+
+before(async () => {
+  browser = await launch();
+  page = await browser.newPage({ viewport: { width: 1100, height: 700 }, offline: true });
+  page.setDefaultTimeout(120_000);
+  page.on("pageerror", (error) => problems.push(error.message));
+  page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
+  page.on("request", (request) => request.isNavigationRequest() || problems.push(request.url()));
+});
+afterEach(() => assert.deepEqual(problems.splice(0), []));
+after(() => browser.close());
+
+const text = (selector) => page.locator(selector).textContent();
+const facts = () => page.locator("#facts li").allTextContents();
+
+function rows(selector) {
+  const join = (found) =>
+    found.map((row) => [...row.cells].map((cell) => cell.textContent.trim()).join(" "));
+  return page.locator(`${selector} tbody tr`).evaluateAll(join);
+}
+
+async function framePosition(share, row) {
+  const { width } = await page.locator("#flame").boundingBox();
+  return { x: width * share, y: (row + 0.5) * ROW_HEIGHT };
+}
+
+async function clickFrame(share, row) {
+  await page.click("#flame", { position: await framePosition(share, row) });
+}
+
+async function colorAt(share, row) {
+  const pixel = (canvas, { x, y }) => [...canvas.getContext("2d").getImageData(x, y, 1, 1).data];
+  const [red, green, blue] = await page
+    .locator("#flame")
+    .evaluate(pixel, await framePosition(share, row));
+  return { red, green, blue };
+}
+
+async function press(...keys) {
+  for (const key of keys) await page.keyboard.press(key);
+}
+
+test("complete and lost samples are in plain sight", async () => {
+  await open(page, "recording.html");
+  const expected = ["100 samples", "90.0% complete", "10.0% no unwind rule", "3 lost"];
+  assert.deepEqual((await facts()).slice(0, 4), expected);
+  await page.selectOption("[aria-label=metric]", "cpu");
+  assert.equal((await facts())[0], "200.00 ms");
+});
+
+test("colours tell kinds apart, in light and dark", async () => {
+  await open(page, "recording.html");
+  const [native, python, kernel] = [
+    await colorAt(0.5, 2),
+    await colorAt(0.85, 2),
+    await colorAt(0.85, 3),
+  ];
+  assert.ok(native.red > native.green && native.green > native.blue + 30);
+  assert.ok(python.blue > python.red + 50);
+  assert.ok(kernel.red > kernel.green + 50 && kernel.green < kernel.blue + 30);
+  await press("t");
+  assert.ok((await colorAt(0.5, 2)).red < native.red - 50);
+});
+
+test("a click zooms, the URL keeps the view, and Back undoes it", async () => {
+  await open(page, "recording.html");
+  await clickFrame(0.75, 2);
+  assert.equal(await text("#status"), "run (job.py): 30 samples (30.0%)");
+  await open(page, "recording.html", new URL(page.url()).hash);
+  await clickFrame(0.05, 3);
+  assert.equal(await text("#status"), "vfs_read_[k]: 30 samples (30.0%)");
+  await page.goBack();
+  assert.equal(await text("#details h2"), "run (job.py)");
+});
+
+test("the keyboard moves, zooms, inverts and searches", async () => {
+  await open(page, "recording.html");
+  await press("f", "ArrowDown", "ArrowDown", "ArrowRight", "Enter");
+  assert.match(await text("#status"), /^run/);
+  await press("Escape");
+  assert.match(await text("#status"), /^main/);
+  await press("i", "ArrowDown");
+  assert.equal(await text("#status"), "scan: 60 samples (60.0%)");
+  await press("/", "^", "p", "|", "v", "f");
+  assert.equal(await text("#matched"), "90.0% matched");
+  assert.deepEqual(await rows("#functions"), [
+    "30 30.0% 30 30.0% vfs_read_[k]",
+    "0 0.0% 60 60.0% parse",
+  ]);
+  await press("Enter", "r");
+  assert.equal(new URL(page.url()).hash, "");
+});
+
+test("the table sorts, and leads to callers, callees and lines", async () => {
+  await open(page, "recording.html");
+  assert.equal((await rows("#functions"))[0], "60 60.0% 60 60.0% scan");
+  await page.click("th button[name=total]");
+  assert.equal((await rows("#functions"))[0], "0 0.0% 90 90.0% main");
+  await press("Tab", "Tab", "ArrowDown", "Enter");
+  assert.equal(await text("#details h2"), "parse");
+  assert.deepEqual(await rows("#callers"), ["60 60.0% main", "10 10.0% scan"]);
+  assert.deepEqual(await rows("#callees"), ["60 60.0% scan"]);
+  assert.deepEqual(await rows("#lines"), ["0 0.0% 60 60.0% app.c:20"]);
+});
+
+test("threads and labels filter", async () => {
+  await open(page, "recording.html");
+  await page.selectOption("select[name=thread]", "worker");
+  assert.deepEqual((await facts()).slice(0, 2), ["40 samples, 40.0% of all", "75.0% complete"]);
+  await open(page, "recording.html", "#labels=tid%3D40%26route%3D%2Fsearch");
+  assert.equal((await facts())[0], "0 samples, 0.0% of all");
+});
+
+test("dragging over the timeline shows that stretch", async () => {
+  await open(page, "recording.html");
+  const { x, y, width } = await page.locator("#timeline").boundingBox();
+  await page.mouse.move(x + width * 0.65, y + 10);
+  await page.mouse.down();
+  await page.mouse.move(x + width * 0.55, y + 10, { steps: 3 });
+  await page.mouse.up();
+  assert.deepEqual((await rows("#functions")).slice(0, 2).sort(), [
+    "5 50.0% 5 50.0% scan",
+    "5 50.0% 5 50.0% vfs_read_[k]",
+  ]);
+  await page.fill("#to", "0.4");
+  await press("Enter");
+  assert.equal((await facts())[0], "45 samples, 45.0% of all");
+  await page.click("#timeline");
+  assert.equal((await facts())[0], "100 samples");
+});
+
+test("names stay text", async () => {
+  await open(page, "awkward.html");
+  const name = "</script><script>document.title='changed'</script>";
+  assert.equal(await page.title(), `${name} · unspool`);
+  assert.equal((await rows("#functions")).length, 9);
+  await clickFrame(0.1, 2);
+  assert.equal(await text("#details h2"), name);
+  await page.locator("#filters select[name]").selectOption({ index: 1 });
+  assert.match((await facts())[0], /^1 samples/);
+  assert.equal(await page.locator("script").count(), 2);
+});
+
+test("a comparison is red where it grew and blue where it shrank", async () => {
+  await open(page, "diff.html");
+  const [grew, shrank] = [await colorAt(0.5, 2), await colorAt(0.9, 2)];
+  assert.ok(grew.red > grew.blue + 50 && shrank.blue > shrank.red + 50);
+  assert.equal((await rows("#functions"))[2], "-80 gone -80 gone 0 0.0% gone");
+  await clickFrame(0.5, 1);
+  assert.match(await text("#status"), /1,080 samples → 1,000 samples .* within sampling noise/);
+});
+
+test("very deep and empty profiles open", async () => {
+  await open(page, "deep.html");
+  await page.locator("#graph").evaluate((graph) => graph.scrollTo(0, graph.scrollHeight));
+  const { x, y, height } = await page.locator("#graph").boundingBox();
+  await page.mouse.click(x + 50, y + height - 8);
+  assert.equal(await text("#status"), "leaf: 1.5 samples (100.0%)");
+  await open(page, "empty.html");
+  assert.match(await text("#status"), /^no samples/);
+});

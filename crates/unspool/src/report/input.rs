@@ -1,0 +1,95 @@
+//! Opening the profiles that a command was given.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use unspool_profile::{DEFAULT_INPUT_LIMIT, Profile, ReadError};
+
+use super::names::Names;
+use crate::debug::DebugArgs;
+use crate::output::Outputs;
+
+const STANDARD_INPUT: &str = "-";
+
+#[derive(Args)]
+pub struct InputArgs {
+    #[command(flatten)]
+    debug: DebugArgs,
+
+    /// Refuse a profile that unpacks to more than this many MiB
+    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_INPUT_LIMIT >> 20,
+        value_parser = value_parser!(u64).range(1..=16_384))]
+    max_input: u64,
+}
+
+impl InputArgs {
+    pub fn reader(&self) -> Result<Reader> {
+        Ok(Reader { limit: self.max_input << 20, names: Names::if_asked(self.debug.search()?) })
+    }
+}
+
+pub struct Reader {
+    limit: u64,
+    names: Option<Names>,
+}
+
+impl Reader {
+    /// Reads one profile, and names what frames it can.
+    pub fn read(&mut self, path: &Path) -> Result<Profile> {
+        let profile = if path == Path::new(STANDARD_INPUT) {
+            unspool_profile::read(io::stdin().lock(), self.limit)
+        } else {
+            File::open(path)
+                .map_err(ReadError::Io)
+                .and_then(|file| unspool_profile::read(file, self.limit))
+        };
+        let mut profile = profile.with_context(|| format!("cannot read {}", name(path)))?;
+        if let Some(names) = &mut self.names {
+            names.fill_in(&mut profile);
+        }
+        Ok(profile)
+    }
+}
+
+/// What messages call an input.
+pub fn name(path: &Path) -> String {
+    if path == Path::new(STANDARD_INPUT) {
+        "standard input".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
+
+/// A title should not carry the folders of the machine that made the page.
+pub fn base_name(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+/// `files`, or standard input if there are none.
+pub fn or_standard_input(files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    if files.is_empty() {
+        ensure!(!io::stdin().is_terminal(), "name a profile, as in `unspool report unspool.pb.gz`");
+        return Ok(vec![STANDARD_INPUT.into()]);
+    }
+    let reads = files.iter().filter(|file| *file == Path::new(STANDARD_INPUT)).count();
+    ensure!(reads <= 1, "standard input can be read only once");
+    Ok(files.to_vec())
+}
+
+/// Refuses to write over an input, since filters and formats drop some of what it holds.
+pub fn keep_safe(files: &[PathBuf], outputs: &Outputs) -> Result<()> {
+    let identity = |path: &Path| {
+        let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((found.dev(), found.ino()))
+    };
+    for path in outputs.files.iter().map(|output| output.path(std::process::id())) {
+        let is_input =
+            identity(&path).is_some_and(|id| files.iter().any(|f| identity(f) == Some(id)));
+        ensure!(!is_input, "cannot write {}: it is also an input", path.display());
+    }
+    Ok(())
+}

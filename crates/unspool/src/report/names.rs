@@ -1,0 +1,64 @@
+//! Naming frames after the recording, from files that have the same build ID.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use unspool_binary::{BuildId, DebugSearch, ElfAddress, FileOffset};
+use unspool_profile::{Module, Profile, SourceFrame};
+use unspool_symbols::FileSymbols;
+
+pub struct Names {
+    search: Arc<DebugSearch>,
+    files: HashMap<Module, Option<FileSymbols>>,
+}
+
+impl Names {
+    /// Unless a place to look was given, a profile reads the same on every machine.
+    pub fn if_asked(search: DebugSearch) -> Option<Self> {
+        let has_servers =
+            std::env::var("DEBUGINFOD_URLS").is_ok_and(|urls| !urls.trim().is_empty());
+        let asked = has_servers || search.sysroot.is_some() || !search.debug_dirs.is_empty();
+        asked.then(|| Self { search: Arc::new(search), files: HashMap::new() })
+    }
+
+    pub fn fill_in(&mut self, profile: &mut Profile) {
+        profile.name_frames(|module, address| self.lookup(module, address).unwrap_or_default());
+    }
+
+    fn lookup(&mut self, module: &Module, address: u64) -> Option<Vec<SourceFrame>> {
+        let file = self.files.entry(module.clone()).or_insert_with(|| open(module, &self.search));
+        let file = file.as_mut()?;
+        let address = match module.by_file_offset {
+            true => file.binary().elf.address_of(FileOffset(address))?,
+            false => ElfAddress(address),
+        };
+        let frames = file.lookup(address).into_iter().rev().map(|frame| SourceFrame {
+            function: frame.function.as_deref().map(str::to_owned),
+            file: frame.file.as_deref().map(str::to_owned),
+            line: frame.line,
+        });
+        Some(frames.collect())
+    }
+}
+
+fn open(module: &Module, search: &Arc<DebugSearch>) -> Option<FileSymbols> {
+    let path = &module.path;
+    let id = module.build_id.as_deref().and_then(build_id);
+    let found = id.as_ref().and_then(|id| search.same_build(Path::new(path), id));
+    match (&found, id) {
+        // Such as `[vdso]`, for which nobody keeps a file.
+        _ if path.starts_with('[') => {}
+        (None, Some(id)) => tracing::warn!("found no file for {path} with the build ID {id}"),
+        (None, None) => {
+            tracing::warn!("{path} has no build ID, so no file can be trusted to name its frames")
+        }
+        (Some(_), _) => {}
+    }
+    Some(FileSymbols::new(found?, search.clone()))
+}
+
+fn build_id(hex: &str) -> Option<BuildId> {
+    let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+    (0..hex.len()).step_by(2).map(byte).collect::<Option<_>>().map(BuildId)
+}
