@@ -95,12 +95,14 @@ def unusual_text():
     exec(compile(source, "<données 🐍>", "exec"), {"leaf": leaf})
 
 
-def reused_memory():
-    # Each function is freed before the next is made, which gets its addresses.
-    for number in range(1 if WAITS else 5):
-        names = {"leaf": leaf}
-        exec(f"def made_{number}(): leaf()\nmade_{number}()", names)
-        names.clear()
+def reused_memory(number=0):
+    # Each function is freed before the next is made, which gets its addresses. The depth of this
+    # recursion shows which one is meant.
+    names = {"leaf": leaf}
+    exec(f"def made_{number}(): leaf()\nmade_{number}()", names)
+    names.clear()
+    if number < 7:
+        reused_memory(number + 1)
 
 
 def finish():
@@ -110,7 +112,15 @@ def finish():
         print(*expected, sep="\n", file=file)
 
 
-routes = [generators, coroutines, methods, recursion, handler, unusual_text, reused_memory]
+routes = [
+    generators,
+    coroutines,
+    methods,
+    recursion,
+    handler,
+    unusual_text,
+    reused_memory,
+]
 threads = [threading.Thread(target=route) for route in routes]
 for thread in threads:
     thread.start()
@@ -124,4 +134,6 @@ if WAITS:
     time.sleep(600)
 else:
     callback()
+    # A name can be read only while its process lives.
+    time.sleep(0.3)
     finish()

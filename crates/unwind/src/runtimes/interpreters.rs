@@ -100,7 +100,15 @@ impl Interpreters {
         memory: &dyn Memory,
     ) -> Stack {
         self.update(space, memory);
-        let (mut stack, reading) = native::snapshot(space, registers, memory, self.descriptors());
+        let snapshot =
+            |registers: &_| native::snapshot(space, registers, memory, self.descriptors());
+        let (mut stack, mut reading) = snapshot(registers);
+        let find = |it: &Instance| it.interpreter.thread_pointer(&stack.frames, memory);
+        if registers.thread_pointer.0 == 0
+            && let Some(thread_pointer) = self.instances.iter().find_map(find)
+        {
+            (stack, reading) = snapshot(&Registers { thread_pointer, ..registers.clone() });
+        }
         self.add_scripts(&mut stack, &reading, memory);
         stack
     }

@@ -13,6 +13,7 @@ mod python;
 
 use std::sync::Arc;
 
+use unspool_binary::ProcessAddress;
 use unspool_target::Memory;
 
 pub use self::cache::FunctionCache;
@@ -54,6 +55,12 @@ pub trait Interpreter: Send {
     /// Whether it has been started. Of several copies of a runtime, only one is read.
     fn has_started(&self, _memory: &dyn Memory) -> bool {
         true
+    }
+
+    /// What can stand for the thread pointer of the thread with these native frames. The kernel
+    /// does not show that of a thread which sleeps and has not been stopped.
+    fn thread_pointer(&self, _native: &[Frame], _memory: &dyn Memory) -> Option<ProcessAddress> {
+        None
     }
 
     /// Whether a thread with these native frames may be running a script.

@@ -104,7 +104,7 @@ impl Objects<'_> {
         Some(data.chunks_exact(width as usize).map(character).collect())
     }
 
-    fn word(&self, object: u64, offset: u64) -> Option<u64> {
+    pub fn word(&self, object: u64, offset: u64) -> Option<u64> {
         self.memory.read_u64(ProcessAddress(object).plus(offset))
     }
 

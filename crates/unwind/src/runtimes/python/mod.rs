@@ -5,6 +5,7 @@ mod eval_loop;
 mod layout;
 mod lines;
 mod place;
+mod threads;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -115,16 +116,14 @@ impl Interpreter for Python {
     }
 
     fn has_started(&self, memory: &dyn Memory) -> bool {
-        let Some(layout) = &self.layout else { return false };
-        // A second mapping of the file has anything at that address, so its list is followed.
-        let word = |address: u64, offset| memory.read_u64(ProcessAddress(address).plus(offset));
-        let is_linked = || {
-            let interpreter = word(layout.interpreters, 0)?;
-            let thread = word(interpreter, layout.interpreter_threads)?;
-            // `interp` follows `next` in every version.
-            Some(word(thread, layout.thread_next + 8)? == interpreter)
-        };
-        is_linked() == Some(true)
+        self.layout.as_ref().is_some_and(|layout| Objects { layout, memory }.has_threads())
+    }
+
+    fn thread_pointer(&self, native: &[Frame], memory: &dyn Memory) -> Option<ProcessAddress> {
+        let eval = native.windows(2).find(|pair| self.is_eval(&pair[0]))?;
+        let eval = eval[0].sp()?.0..eval[1].sp()?.0;
+        let objects = Objects { layout: self.layout.as_ref()?, memory };
+        objects.thread_id(|address| eval.contains(&address)).map(ProcessAddress)
     }
 
     fn is_running(&self, native: &[Frame]) -> bool {
