@@ -69,7 +69,7 @@ export function breakDown({ names, places, starts, frameFunctions, framePlaces }
  * @param {Float64Array} costs
  */
 export function ranked(costs) {
-  return [...costs.keys()]
-    .filter((index) => costs[index])
-    .sort((a, b) => Math.abs(costs[b]) - Math.abs(costs[a]));
+  const indices = [];
+  for (let index = 0; index < costs.length; index++) if (costs[index]) indices.push(index);
+  return indices.sort((a, b) => Math.abs(costs[b]) - Math.abs(costs[a]));
 }

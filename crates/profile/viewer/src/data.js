@@ -98,20 +98,35 @@ function readCells(next, count, sampleCount) {
 
 /** @param {string} base64 */
 async function inflate(base64) {
+  const stream = new Blob([decodeBase64(base64)])
+    .stream()
+    .pipeThrough(new DecompressionStream("gzip"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+/**
+ * @param {string} base64
+ * @returns {Uint8Array<ArrayBuffer>}
+ */
+function decodeBase64(base64) {
+  if ("fromBase64" in Uint8Array && typeof Uint8Array.fromBase64 === "function") {
+    return Uint8Array.fromBase64(base64);
+  }
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Uint8Array(await new Response(stream).arrayBuffer());
+  return bytes;
 }
 
 /** @param {Uint8Array} bytes */
 function numberReader(bytes) {
   let position = 0;
   return () => {
-    let number = 0;
+    let number = bytes[position++];
+    if (number < 128) return number;
+    number &= 127;
     // Shifts stop at 32 bits.
-    for (let scale = 1; ; scale *= 128) {
+    for (let scale = 128; ; scale *= 128) {
       const byte = bytes[position++];
       number += (byte & 127) * scale;
       if (!(byte & 128)) return number;

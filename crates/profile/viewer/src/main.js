@@ -10,7 +10,7 @@ import { formatShare } from "./format.js";
 import { makeFilters, showFacts, showLegend } from "./header.js";
 import { findMatches, select, sum } from "./selection.js";
 import { INITIAL_STATE, readState, writeState } from "./state.js";
-import { showTable, tableColumns } from "./table.js";
+import { markRow, showTable, tableColumns } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { CallTree } from "./tree.js";
 
@@ -73,10 +73,11 @@ function startViewer(profile) {
     remember([selected], () => showFacts(profile, selected), "facts");
     remember([theme], () => showLegend(profile), "legend");
     remember(
-      [columns, matches, sort, fn, theme],
+      [columns, matches, sort, theme],
       () => showTable(profile, columns, matches, state, update),
       "table",
     );
+    markRow(fn);
     remember(
       [selected, fn, theme],
       () =>

@@ -18,7 +18,7 @@ import { isNoise } from "./selection.js";
  */
 
 /** More rows would slow every step, and the search finds any function. */
-const MAX_ROWS = 200;
+const MAX_ROWS = 100;
 
 /**
  * @param {Profile} profile
@@ -83,8 +83,7 @@ export function showTable(profile, columns, matches, state, update) {
   };
   const rows = functions.slice(0, MAX_ROWS).map((fn) => {
     const cells = columns.flatMap((column) => column.cells(fn));
-    const ariaCurrent = names[fn] === state.fn ? "true" : null;
-    return element("tr", { ariaCurrent }, ...cells, nameCell(profile, fn, update));
+    return element("tr", { id: `row${fn}` }, ...cells, nameCell(profile, fn, update));
   });
   const head = element(
     "tr",
@@ -104,6 +103,15 @@ export function showTable(profile, columns, matches, state, update) {
     `${more} more; search to find them`,
   );
   refill(byId("functions", HTMLElement), table, rest);
+}
+
+/**
+ * Marks the chosen function's row. Making the table again would delay every zoom.
+ * @param {number} fn
+ */
+export function markRow(fn) {
+  document.querySelector("tr[aria-current]")?.removeAttribute("aria-current");
+  document.getElementById(`row${fn}`)?.setAttribute("aria-current", "true");
 }
 
 /**

@@ -2,7 +2,7 @@
 
 const { launch, open } = require("./browser.js");
 
-const ROUNDS = 5;
+const ROUNDS = 3;
 
 const STEPS = {
   "zoom in": () => {
@@ -19,17 +19,29 @@ const STEPS = {
   },
 };
 
+/** Each step's wall time, and the CPU time of the page's thread, which load does not inflate. */
 async function measure(browser, file) {
   const page = await browser.newPage({ viewport: { width: 1440, height: 900 } });
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable");
+  let used = 0;
+  const cpu = async () => {
+    const { metrics } = await session.send("Performance.getMetrics");
+    const before = used;
+    used = 1000 * metrics.find(({ name }) => name === "ThreadTime").value;
+    return used - before;
+  };
   await open(page, file);
-  const times = { open: Number(await page.getAttribute("body", "data-ready")) };
+  const ready = Number(await page.evaluate("document.body.dataset.ready"));
+  const times = { open: [await cpu(), ready] };
   for (const [name, step] of Object.entries(STEPS)) {
-    times[name] = await page.evaluate(`{
+    const wall = await page.evaluate(`{
       const start = performance.now();
       (${step})();
       document.body.offsetHeight;
       performance.now() - start;
     }`);
+    times[name] = [await cpu(), wall];
   }
   await page.close();
   return times;
@@ -40,10 +52,14 @@ async function main() {
   const rounds = [];
   for (let round = 0; round < ROUNDS; round++) rounds.push(await measure(browser, process.argv[2]));
   await browser.close();
-  console.log("viewer, median (range) in ms");
+  const print = (...cells) => console.log(cells.map((cell) => cell.padEnd(21)).join(""));
+  print("median (range)", "CPU ms", "wall ms");
   for (const name of Object.keys(rounds[0])) {
-    const times = rounds.map((round) => Math.round(round[name])).sort((a, b) => a - b);
-    console.log(`${name.padEnd(20)}${times[ROUNDS >> 1]} (${times[0]}-${times.at(-1)})`);
+    const spread = (column) => {
+      const times = rounds.map((round) => Math.round(round[name][column])).sort((a, b) => a - b);
+      return `${times[ROUNDS >> 1]} (${times[0]}-${times.at(-1)})`;
+    };
+    print(name, spread(0), spread(1));
   }
 }
 
