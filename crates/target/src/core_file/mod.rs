@@ -7,8 +7,10 @@ mod notes;
 mod unpack;
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{SeekFrom, seek};
 use unspool_binary::{Arch, FileOffset, ProcessAddress};
 
 use self::headers::{Headers, Load};
@@ -116,6 +118,29 @@ impl Core {
             (address, buffer) = (address.plus(filled as u64), &mut buffer[filled..]);
         }
         Some(())
+    }
+
+    /// The parts of `range` that it stores. The kernel leaves holes for pages never written.
+    pub fn stored(&self, range: Range<ProcessAddress>) -> Vec<Range<ProcessAddress>> {
+        let first = self.loads.partition_point(|load| load.mapping.range.end <= range.start);
+        let mut parts = Vec::new();
+        for load in self.loads[first..].iter().take_while(|l| l.mapping.range.start < range.end) {
+            let base = load.mapping.range.start;
+            let in_file = |address: ProcessAddress| {
+                load.offset.0.saturating_add(address.0.saturating_sub(base.0).min(load.stored))
+            };
+            let (mut next, end) = (in_file(range.start), in_file(range.end));
+            while next < end {
+                let start = match seek(&self.file, SeekFrom::Data(next)) {
+                    Ok(start) if start < end => start,
+                    Ok(_) | Err(rustix::io::Errno::NXIO) => break,
+                    Err(_) => next,
+                };
+                next = seek(&self.file, SeekFrom::Hole(start)).unwrap_or(end).clamp(start + 1, end);
+                parts.push(base.plus(start - load.offset.0)..base.plus(next - load.offset.0));
+            }
+        }
+        parts
     }
 
     fn load_at(&self, address: ProcessAddress) -> Option<&Load> {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use rustix::time::ClockId;
-use unspool_binary::Root;
+use unspool_binary::{ProcessAddress, Root};
 
 use super::{LiveMemory, maps};
 use crate::{Mapping, State};
@@ -51,6 +51,21 @@ impl Process {
             let mappings = maps::parse(&fs::read(self.thread_file(tid, "maps"))?);
             if mappings.is_empty() { Err(gone()) } else { Ok(mappings) }
         })
+    }
+
+    /// The start of each of its mappings, and how many bytes of that one are resident.
+    pub fn resident_sizes(self) -> io::Result<Vec<(ProcessAddress, u64)>> {
+        let text = fs::read(self.thread_file(self.live_thread()?, "smaps"))?;
+        let (mut sizes, mut start) = (Vec::new(), 0);
+        for line in String::from_utf8_lossy(&text).lines() {
+            if let Some(size) = line.strip_prefix("Rss:") {
+                let kilobytes: u64 = size.trim_end_matches("kB").trim().parse().unwrap_or(0);
+                sizes.push((ProcessAddress(start), kilobytes << 10));
+            } else if let Some((address, _)) = line.split_once('-') {
+                start = u64::from_str_radix(address, 16).unwrap_or(start);
+            }
+        }
+        Ok(sizes)
     }
 
     /// The ID by which it knows itself, which differs from ours if it is in a container.

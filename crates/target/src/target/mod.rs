@@ -3,6 +3,7 @@
 mod contents;
 mod from_core;
 mod from_process;
+mod touched;
 
 use std::sync::Arc;
 
