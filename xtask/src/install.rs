@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::shell::{Run, announce, as_root, command, on_path};
-use crate::{cache, packages};
+use crate::{cache, packages, swift};
 
 /// Installs everything that the tests need on this machine.
 pub fn for_tests() -> Result<()> {
@@ -15,6 +15,7 @@ pub fn for_tests() -> Result<()> {
         conda(name, packages)?;
     }
     crate::viewer::tools()?;
+    swift::root()?;
     Ok(())
 }
 

@@ -17,6 +17,7 @@ const LANGUAGES: &[(&str, &[&str], Linter)] = &[
     ("Lua", &["*.lua"], lua),
     ("Python", &["*.py"], python),
     ("shell", &["*.sh", ".ci/run"], shell),
+    ("Swift", &["*.swift"], crate::swift::lint),
     ("Rust", &["*.rs"], rust),
 ];
 

@@ -12,6 +12,7 @@ mod install;
 mod lint;
 mod packages;
 mod shell;
+mod swift;
 mod test;
 mod viewer;
 mod vm;

@@ -4,6 +4,7 @@ mod child;
 mod debug;
 mod doctor;
 mod dump;
+mod heap;
 mod log;
 mod manual;
 #[allow(dead_code, reason = "each command uses a part of it")]
@@ -12,6 +13,7 @@ mod record;
 mod report;
 mod stdout;
 mod sudo;
+mod swift;
 mod target;
 mod time_arg;
 
@@ -33,6 +35,8 @@ struct Cli {
 enum Command {
     Record(record::RecordArgs),
     Dump(dump::DumpArgs),
+    Heap(heap::HeapArgs),
+    Swift(swift::SwiftArgs),
     Report(report::ReportArgs),
     Diff(report::diff::DiffArgs),
     Doctor(doctor::DoctorArgs),
@@ -52,7 +56,9 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Doctor(arguments) => arguments.run(),
         Command::Record(arguments) => record::run(&arguments),
+        Command::Heap(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Dump(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
+        Command::Swift(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Report(arguments) => arguments.run(),
         Command::Diff(arguments) => arguments.run(),
         Command::Completions(arguments) => arguments.run(Cli::command()),

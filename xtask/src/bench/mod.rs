@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: unspool and its peers side by side. Machines differ, so results are ratios.
 
 mod dump;
+mod heap;
 mod measure;
 mod overhead;
 mod viewer;
@@ -26,6 +27,7 @@ type Benchmark = fn(&Bench) -> Result<()>;
 #[rustfmt::skip]
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("dump", dump::run),
+    ("heap", heap::run),
     ("overhead", overhead::run),
     ("viewer", viewer::run),
 ];

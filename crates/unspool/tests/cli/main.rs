@@ -2,6 +2,8 @@
 
 mod dump;
 mod go;
+mod heap;
 mod python;
 mod record;
 mod report;
+mod swift;

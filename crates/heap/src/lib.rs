@@ -1,0 +1,23 @@
+//! Allocators and what their blocks hold: glibc, C++ and Swift.
+//!
+//! Internal to unspool: this API changes without notice.
+//!
+//! Every address here is one in the examined process, so they are plain numbers. Everything read
+//! from that process is untrusted: it may be corrupt, or caught in the middle of a change.
+
+mod allocators;
+mod error;
+mod glibc;
+mod leaks;
+mod ranges;
+mod reader;
+mod report;
+mod resident;
+mod snapshot;
+pub mod swift;
+mod types;
+mod usage;
+mod window;
+
+pub use error::Error;
+pub use snapshot::{Snapshot, View};

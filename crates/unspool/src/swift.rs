@@ -1,0 +1,109 @@
+//! `unspool swift`: swift-inspect's subcommands.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand, ValueHint};
+use unspool_heap::swift::{Backtraces, Report, Request};
+use unspool_profile::Destination;
+
+use crate::heap::report_hold;
+use crate::target::TargetArgs;
+
+/// Look into the Swift runtime of a live process or a core file
+#[derive(Args)]
+pub struct SwiftArgs {
+    #[command(subcommand)]
+    subject: Subject,
+}
+
+#[derive(Subcommand)]
+enum Subject {
+    /// Print the protocol conformance cache
+    #[command(name = "dump-conformance-cache")]
+    Conformances(CommonArgs),
+    /// Print every allocation of metadata
+    #[command(name = "dump-raw-metadata")]
+    RawMetadata(MetadataArgs),
+    /// Print the metadata of each instance of a generic type
+    #[command(name = "dump-generic-metadata")]
+    GenericMetadata(MetadataArgs),
+    /// Print the entries of the metadata caches
+    #[command(name = "dump-cache-nodes")]
+    CacheNodes(CommonArgs),
+    /// Print the arrays in the heap
+    #[command(name = "dump-arrays")]
+    Arrays(CommonArgs),
+    /// Print tasks, with their children and async backtraces, and actors
+    #[command(name = "dump-concurrency")]
+    Concurrency(CommonArgs),
+}
+
+#[derive(Args)]
+struct CommonArgs {
+    #[command(flatten)]
+    target: TargetArgs,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Write to FILE instead of standard output
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct MetadataArgs {
+    #[command(flatten)]
+    common: CommonArgs,
+
+    /// Show where each was allocated, on one line
+    #[arg(long)]
+    backtrace: bool,
+
+    /// Show where each was allocated, with a line for each frame
+    #[arg(long)]
+    backtrace_long: bool,
+
+    /// Print only the totals
+    #[arg(long, conflicts_with_all = ["backtrace", "backtrace_long"])]
+    summary: bool,
+}
+
+impl MetadataArgs {
+    fn request(&self, each: fn(Backtraces) -> Request, summary: Request) -> (&CommonArgs, Request) {
+        let backtraces = match (self.backtrace_long, self.backtrace) {
+            (true, _) => Backtraces::Long,
+            (_, true) => Backtraces::OneLine,
+            _ => Backtraces::None,
+        };
+        (&self.common, if self.summary { summary } else { each(backtraces) })
+    }
+}
+
+impl SwiftArgs {
+    pub fn run(self) -> Result<()> {
+        let (common, request) = match &self.subject {
+            Subject::Conformances(common) => (common, Request::Conformances),
+            Subject::RawMetadata(own) => own.request(Request::RawMetadata, Request::RawSummary),
+            Subject::GenericMetadata(own) => {
+                own.request(Request::GenericMetadata, Request::GenericSummary)
+            }
+            Subject::CacheNodes(common) => (common, Request::CacheNodes),
+            Subject::Arrays(common) => (common, Request::Arrays),
+            Subject::Concurrency(common) => (common, Request::Concurrency),
+        };
+        let destination = Destination::of(common.output_file.as_deref().unwrap_or(Path::new("-")))?;
+        destination.check()?;
+        let mut target = common.target.open()?;
+        let pid = target.pid;
+        let report = Report::take(&mut target, request)
+            .with_context(|| format!("cannot inspect process {pid}"))?;
+        report_hold(report.held);
+        Ok(destination.write(|out| match common.json {
+            true => report.write_json(out),
+            false => report.write_text(out),
+        })?)
+    }
+}
