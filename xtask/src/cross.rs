@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::arch::Arch;
 use crate::archive::Archive;
 use crate::cargo::{cargo, target_dir};
-use crate::shell::{Run, announce};
+use crate::shell::{Run, announce, checkout};
 use crate::{cache, install, packages};
 
 /// The oldest Rust that unspool supports, so these builds check that promise too.
@@ -20,18 +20,14 @@ const RUST: &[&str] = &[
     "rust-std-x86_64-unknown-linux-gnu=1.94.0",
 ];
 
-/// Turns a release build into one that compiles quickly and checks itself. Dependencies stay as
-/// they are, so they are built once for both.
-const CHECKED: &[&str] = &[
-    "profile.release.opt-level = 1",
-    "profile.release.incremental = true",
-    "profile.release.debug-assertions = true",
-    "profile.release.overflow-checks = true",
-    "profile.release.package.'*'.opt-level = 3",
-    "profile.release.package.'*'.debug-assertions = false",
-    "profile.release.package.'*'.overflow-checks = false",
-    "profile.release.build-override.opt-level = 0",
-];
+/// Makes one of our crates compile quickly and check itself. Dependencies stay as they are in a
+/// release, so they are built once for both.
+const CHECKED: &[&str] =
+    &["incremental = true", "debug-assertions = true", "overflow-checks = true"];
+
+/// Those of our crates that are too slow under emulation without some optimization.
+const OPTIMIZED: &[&str] =
+    &["unspool-binary", "unspool-profile", "unspool-symbols", "unspool-target", "unspool-unwind"];
 
 /// What to build.
 #[derive(Clone, Copy)]
@@ -80,7 +76,12 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
     if let Goal::Release = goal {
         copies.push("release");
     } else {
-        cargo.args(CHECKED.iter().flat_map(|setting| ["--config", setting]));
+        for name in own_crates()? {
+            let level = format!("opt-level = {}", u8::from(OPTIMIZED.contains(&name.as_str())));
+            for setting in CHECKED.iter().chain([&level.as_str()]) {
+                cargo.args(["--config", &format!("profile.release.package.{name}.{setting}")]);
+            }
+        }
     }
     fs::create_dir_all(&copies)?;
 
@@ -97,6 +98,13 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
     Ok(built)
 }
 
+/// The packages in the lock file that come from no registry.
+fn own_crates() -> Result<Vec<String>> {
+    let lock = fs::read_to_string(checkout().join("Cargo.lock"))?;
+    let own = lock.split("[[package]]").filter(|package| !package.contains("\nsource = "));
+    Ok(own.filter_map(|package| Some(package.split('"').nth(1)?.to_owned())).collect())
+}
+
 /// The value of the first string called `key` in a line of cargo's JSON.
 fn text_of<'a>(message: &'a str, key: &str) -> Option<&'a str> {
     message.split_once(&format!(r#""{key}":""#))?.1.split('"').next()
@@ -111,6 +119,8 @@ fn configured_cargo(arch: Arch) -> Result<Command> {
 
     let mut cargo = cargo();
     cargo.env("RUSTC", rust.join("bin/rustc")).env("RUSTC_WORKSPACE_WRAPPER", wrapper()?);
+    // The shared folder is a cache already, and a second wrapper would take ours for the compiler.
+    cargo.env("RUSTC_WRAPPER", "");
     cargo.env("CARGO_TARGET_DIR", cache::dev_cache().join("static-target"));
     cargo.env_remove("RUSTFLAGS").env_remove("LD_LIBRARY_PATH");
     cargo.env(setting("LINKER"), format!("{gnu}-gcc"));

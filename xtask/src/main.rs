@@ -9,6 +9,7 @@ mod cross;
 mod demo;
 mod dist;
 mod install;
+mod lab;
 mod lint;
 mod packages;
 mod shell;
@@ -31,6 +32,7 @@ Usage: cargo xtask COMMAND
   lint           only lint
   setup          only install what the tests need, so that `cargo test` works
   bench [NAME]   run the benchmarks, or one of them
+  lab [FILTER]   run the slow matrix of kernels and userlands, from where it last stopped
   dist           make a tarball for each architecture
   vm --arch amd64|arm64 [--kernel NAME] [--package NAME]... -- COMMAND...
                  run a command in a guest that sees this folder and has unspool on its PATH";
@@ -45,6 +47,8 @@ fn dispatch(arguments: &[&str]) -> Result<ExitCode> {
         ["test", filter] => return test::run(Some(filter)),
         ["dist"] => dist::run()?,
         ["lint"] => lint::run()?,
+        ["lab"] => return lab::run(""),
+        ["lab", filter] => return lab::run(filter),
         ["setup"] => install::for_tests()?,
         ["bench"] => bench::run(None)?,
         ["bench", name] => bench::run(Some(name))?,

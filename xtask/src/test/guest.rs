@@ -27,7 +27,9 @@ pub fn run(arch: Arch, filter: Option<&str>, tally: &mut Tally) -> Result<()> {
     job.limit = Some(Duration::from_mins(30));
     job.share(&checkout());
 
-    let mut script = format!("cd {}; status=0\n", quote(checkout()));
+    // Without cargo to ask, insta must be told where the snapshots' paths start.
+    let mut script =
+        format!("cd {}; export INSTA_WORKSPACE_ROOT=$PWD; status=0\n", quote(checkout()));
     for built in &built {
         job.add(&built.file, &built.original)?;
         if !built.is_test {

@@ -1,0 +1,79 @@
+//! Each architecture's build opens the other's cores.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::{Step, recording};
+use crate::arch::Arch;
+use crate::cross::{self, Goal};
+use crate::shell::quote;
+use crate::vm::{Job, kernel, userland};
+
+/// Modes of `shapes.c`, and a function that must be on each one's stack.
+const MODES: &[(&str, &str)] =
+    &[("plain", "outer"), ("big", "frame_1m"), ("signal", "interrupted"), ("jit", "jit_caller")];
+
+/// The one step.
+pub fn steps() -> Vec<Step> {
+    vec![Step::new("cores", run)]
+}
+
+fn run(folder: &Path) -> Result<String> {
+    in_guest(Arch::Amd64, folder, &crash(Arch::Amd64, folder)?)?;
+    in_guest(Arch::Arm64, folder, &(crash(Arch::Arm64, folder)? + &dump_all(Arch::Arm64)?))?;
+    in_guest(Arch::Amd64, folder, &dump_all(Arch::Amd64)?)?;
+
+    for arch in Arch::ALL {
+        for (mode, function) in MODES {
+            let core = format!("{arch}-{mode}");
+            let read = |by| fs::read_to_string(folder.join(format!("{core}.by-{by}.json")));
+            let (first, second) = (read(Arch::Amd64)?, read(Arch::Arm64)?);
+            ensure!(first == second, "the builds differ on {core}: see {}", folder.display());
+            let text: String = first.split_whitespace().collect();
+            let has = |name| text.contains(&format!(r#""function":"{name}""#));
+            let is_whole = text.contains(r#""complete":true"#)
+                && [function, "spin", "main"].into_iter().all(has);
+            ensure!(is_whole, "frames are missing in {core}: see {}", folder.display());
+        }
+    }
+    Ok(format!("both builds show the same complete stacks in {} cores", 2 * MODES.len()))
+}
+
+/// Builds the workload, and returns a script that has the kernel write a core of each mode.
+fn crash(arch: Arch, folder: &Path) -> Result<String> {
+    let build = format!("gcc -g {} $W/shapes.c -o shapes-{arch}", recording::flags(arch));
+    recording::build(arch, &userland::for_tests(arch, &[])?.root, folder, &build)?;
+    let crash = |(mode, _): &(&str, &str)| {
+        format!(
+            "echo /tmp/core >/proc/sys/kernel/core_pattern; ulimit -c unlimited
+            coproc {{ exec ./shapes-{arch} {mode} 0; }}; pid=$!
+            read -r _ <&${{COPROC[0]}}; kill -ABRT $pid; wait $pid || mv /tmp/core* {arch}-{mode}\n"
+        )
+    };
+    Ok(MODES.iter().map(crash).collect())
+}
+
+/// A script that reads every core, with the libraries of the system that wrote it.
+fn dump_all(by: Arch) -> Result<String> {
+    let mut script = "rm -f /tmp/perf-*.map\n".to_owned();
+    for arch in Arch::ALL {
+        let root = quote(userland::for_tests(arch, &[])?.root);
+        for (mode, _) in MODES {
+            let (files, core) =
+                (format!("--sysroot {root} --exe shapes-{arch}"), format!("{arch}-{mode}"));
+            script += &format!("unspool dump --json {files} {core} >{core}.by-{by}.json\n");
+        }
+    }
+    Ok(script)
+}
+
+fn in_guest(arch: Arch, folder: &Path, script: &str) -> Result<()> {
+    let mut job = Job::new(kernel::get(kernel::DEFAULT, arch)?, userland::for_tests(arch, &[])?)?;
+    job.install(&cross::build(arch, Goal::Checked)?)?;
+    for arch in Arch::ALL {
+        job.share(&userland::for_tests(arch, &[])?.root);
+    }
+    recording::run(job, folder, script)
+}

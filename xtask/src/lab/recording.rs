@@ -1,0 +1,125 @@
+//! What the lab's steps share: a guest that records the test workloads, and a judge of its stacks.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::arch::Arch;
+use crate::cross;
+use crate::shell::{Run, checkout, command, quote};
+use crate::vm::Job;
+
+/// A mode of `shapes.c`, and the frames that end each of its stacks. `*` is any run of frames.
+pub type Shape = (&'static str, &'static str);
+
+/// A stack that any back end can walk.
+pub const PLAIN: Shape = ("plain", "main outer inner spin");
+
+/// Stacks that take different paths through the walker.
+pub const SHAPES: &[Shape] = &[
+    PLAIN,
+    ("deep", "main recurse * recurse spin"),
+    ("big", "main frame_1m frame_72k spin"),
+    ("signal", "main interrupted * handler spin"),
+    ("jit", "main jit_caller jitted spin"),
+    ("vdso", "main vdso_caller *"),
+];
+
+/// Optimized, without frame pointers, and on arm64 with signed return addresses.
+pub fn flags(arch: Arch) -> &'static str {
+    match arch {
+        Arch::Amd64 => "-O2 -fomit-frame-pointer -pthread",
+        Arch::Arm64 => "-O2 -fomit-frame-pointer -pthread -mbranch-protection=standard",
+    }
+}
+
+/// Runs `script` in `folder` on the host, where `gcc` and the like build for `arch`.
+pub fn build(arch: Arch, root: &Path, folder: &Path, script: &str) -> Result<()> {
+    let tools = folder.join("tools");
+    cross::write_tools(arch, root, &tools)?;
+    let mut bash = command("bash");
+    bash.args(["-ec", &format!("PATH={}:$PATH; {script}", quote(tools))]).current_dir(folder);
+    bash.env("W", checkout().join("crates/testkit/workloads")).env("SYSROOT", root).run()
+}
+
+/// Runs `script` in the guest of `job`, in `folder`. Every command must succeed, and the kernel
+/// must have nothing to complain of.
+pub fn run(mut job: Job, folder: &Path, script: &str) -> Result<()> {
+    job.limit = Some(Duration::from_mins(20));
+    job.share(folder);
+    let (here, log) = (quote(folder), folder.join("log"));
+    let script = format!("cd {here}; trap 'dmesg >dmesg' EXIT; exec >log 2>&1; set -ex\n{script}");
+    let status = job.run(&script, &mut std::io::stdout())?;
+    ensure!(status == 0, "the guest's script ended with {status}: see {}", log.display());
+
+    let kernel_log = String::from_utf8_lossy(&fs::read(folder.join("dmesg"))?).into_owned();
+    let signs = ["BUG:", "WARNING:", "Call Trace:", "Call trace:", "INFO: trying to register"];
+    let complaint = kernel_log.lines().find(|line| signs.iter().any(|sign| line.contains(sign)));
+    ensure!(complaint.is_none(), "the kernel logged {complaint:?}: see {}", folder.display());
+    Ok(())
+}
+
+/// The script that records `program` in each of `shapes`, with these `options`.
+pub fn record(options: &str, program: &str, shapes: &[Shape]) -> String {
+    let line = |(mode, _): &Shape| {
+        format!("unspool record {options} -o {program}-{mode}.folded -- ./{program} {mode} 700\n")
+    };
+    shapes.iter().map(line).collect()
+}
+
+/// Judges what [`record`] left in `folder`, and says how many stacks were right. 99% must be.
+pub fn judge(folder: &Path, program: &str, shapes: &[Shape]) -> Result<String> {
+    let (mut all_right, mut all) = (0, 0);
+    for (mode, chain) in shapes {
+        let file = folder.join(format!("{program}-{mode}.folded"));
+        let folded = fs::read_to_string(&file).with_context(|| file.display().to_string())?;
+        let (right, total) = count(&folded, chain);
+        let is_good = total >= 50 && right * 100 >= total * 99;
+        ensure!(is_good, "{right} of {total} stacks are right in {}", file.display());
+        (all_right, all) = (all_right + right, all + total);
+    }
+    Ok(format!("{all_right} of {all} stacks right"))
+}
+
+/// Of the samples in the last function that `chain` names, how many have that chain, from a root.
+fn count(folded: &str, chain: &str) -> (u64, u64) {
+    let pattern: Vec<_> = ["_start", "*"].into_iter().chain(chain.split(' ')).collect();
+    let leaf = pattern.iter().rfind(|name| **name != "*").copied().unwrap_or_default();
+    let (mut right, mut total) = (0, 0);
+    for (stack, samples) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
+        let frames: Vec<_> = stack.split(';').collect();
+        // Stacks that stop short can lack the leaf's caller, so every one of them counts.
+        let is_incomplete = frames[0].starts_with("[incomplete");
+        let samples: u64 = samples.parse().unwrap_or(0);
+        let last = frames.iter().rposition(|frame| *frame == leaf);
+        if last.is_some() || is_incomplete {
+            total += samples;
+        }
+        if !is_incomplete && last.is_some_and(|last| matches(&pattern, &frames[..=last])) {
+            right += samples;
+        }
+    }
+    (right, total)
+}
+
+fn matches(pattern: &[&str], frames: &[&str]) -> bool {
+    match pattern {
+        [] => frames.is_empty(),
+        ["*", rest @ ..] => (0..=frames.len()).any(|skip| matches(rest, &frames[skip..])),
+        [name, rest @ ..] => frames.first() == Some(name) && matches(rest, &frames[1..]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_skipped_frame_or_a_missing_root_is_wrong() {
+        let folded = "_start;libc;main;outer;inner;spin;clock_gettime 7\n\
+                      _start;main;inner;spin 2\n\
+                      [incomplete: loop];main;outer;inner;spin 1\n\
+                      _start;main 40\n";
+        assert_eq!(super::count(folded, "main outer inner spin"), (7, 10));
+    }
+}
