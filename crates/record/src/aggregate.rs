@@ -19,6 +19,9 @@ use crate::waits::OpenWaits;
 type IndexMap<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
 type IndexSet<K> = indexmap::IndexSet<K, FxBuildHasher>;
 
+/// Threads after this many are told apart by their names alone, so that churn takes no memory.
+const MAX_THREADS: usize = 8192;
+
 /// A place in the code, in terms that outlast its process.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum RawFrame {
@@ -159,6 +162,8 @@ impl Aggregate {
     ) -> usize {
         let thread =
             RawThread { pid: program.pid, tid, process: program.name.clone(), name: name.clone() };
+        let is_extra = self.threads.len() >= MAX_THREADS && !self.threads.contains(&thread);
+        let thread = if is_extra { RawThread { pid: 0, tid: 0, ..thread } } else { thread };
         let entry =
             self.stacks.entry(RawStack { thread: self.threads.insert_full(thread).0, frames, end });
         let index = entry.index();

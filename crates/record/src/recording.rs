@@ -68,6 +68,12 @@ impl Recording {
         Ok(!self.time_left().is_zero() && (is_behind || self.sampler.any_running()))
     }
 
+    /// Whether any process that is being followed still runs.
+    pub fn has_targets(&mut self) -> bool {
+        self.collect();
+        self.sampler.any_running()
+    }
+
     /// How it stands.
     pub fn progress(&self) -> Progress {
         let (samples, complete) = (self.raw.sampling.walks, self.raw.complete);
@@ -85,6 +91,9 @@ impl Recording {
         while self.collect() {}
         let losses = self.sampler.losses();
         self.raw.sampling.lost = losses.samples;
+        if self.started.is_none() {
+            profile.notes.push("the recording ended during its delay".to_owned());
+        }
         if !min_wait.is_zero() {
             let [limit, sum] = [min_wait, losses.short_waits]
                 .map(|time| text::nanoseconds(time.as_nanos() as f64));

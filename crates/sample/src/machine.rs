@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use rustix::thread::CapabilitySet;
+use unspool_target::{Process, Stopped};
 
 /// Why something does not work, and what would make it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,8 +129,26 @@ impl Machine {
         }
     }
 
+    /// Finds out whether unspool can trace its own child, or else any process of its own user.
+    pub fn try_ptrace(&self, is_child: bool) -> Result<(), Obstacle> {
+        self.ptrace_obstacle(is_child).map_or(Ok(()), Err)?;
+        // Only trying shows up a security policy. Without `cat`, the settings have to do.
+        let Ok(mut child) = Command::new("cat").stdin(Stdio::piped()).spawn() else {
+            return Ok(());
+        };
+        let result = Stopped::new(Process::new(child.id()), |_| true).map(drop);
+        let _ = child.wait();
+        result.map_err(|error| match self.has_seccomp_filter {
+            true => obstacle(
+                "a seccomp filter forbids ptrace",
+                "start the container with `--cap-add SYS_PTRACE`",
+            ),
+            false => obstacle(format!("cannot trace a child: {error}"), "use sudo"),
+        })
+    }
+
     /// What keeps unspool from tracing a process of its own user, and its own child if `is_child`.
-    pub fn ptrace_obstacle(&self, is_child: bool) -> Option<Obstacle> {
+    fn ptrace_obstacle(&self, is_child: bool) -> Option<Obstacle> {
         let scope = self.ptrace_scope?;
         let cause = format!("kernel.yama.ptrace_scope is {scope}");
         match scope {

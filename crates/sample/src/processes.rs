@@ -24,6 +24,8 @@ pub struct Process {
     pub space: AddressSpace,
     /// Whether it is unspool, or a fork of it that has yet to run the command.
     pub is_unspool: bool,
+    /// Whether its generated code is known to keep no frame pointer.
+    pub has_frameless_jit: bool,
     /// The name of each thread that has not exited.
     threads: FxHashMap<u32, Arc<str>>,
     /// Its root when last seen, or its parent's.
@@ -50,6 +52,8 @@ pub struct Processes {
     changed: FxHashSet<u32>,
     /// The time of each exit, and whose it was.
     exits: VecDeque<(u64, u32)>,
+    /// Those that perf reports as gone, and that live. It drops a process that gains privileges.
+    pub escaped: Vec<u32>,
     serial: u64,
 }
 
@@ -61,6 +65,7 @@ impl Processes {
             roots: Roots::default(),
             changed: FxHashSet::default(),
             exits: VecDeque::new(),
+            escaped: Vec::new(),
             serial: 0,
         }
     }
@@ -164,6 +169,7 @@ impl Processes {
                 let Some(process) = self.by_pid.get_mut(&pid) else { return };
                 if process.threads.remove(&tid).is_some() && process.threads.is_empty() {
                     self.exits.push_back((time, pid));
+                    self.escaped.extend(is_alive(pid).then_some(pid));
                 }
             }
             Change::Lost => {
@@ -213,7 +219,15 @@ impl Processes {
     ) -> &mut Process {
         self.changed.insert(program.pid);
         let threads = FxHashMap::default();
-        let process = Process { program, space, is_unspool: false, threads, root, surveyed: 0 };
+        let process = Process {
+            program,
+            space,
+            is_unspool: false,
+            has_frameless_jit: false,
+            threads,
+            root,
+            surveyed: 0,
+        };
         self.by_pid.entry(process.program.pid).insert_entry(process).into_mut()
     }
 
@@ -236,6 +250,15 @@ impl Processes {
             {
                 program.jitdump.get_or_init(|| file);
             }
+        }
+        if matches!(&mapping.backing, Backing::File { path, .. } if path.ends_with("libjvm.so"))
+            && !process.has_frameless_jit
+            && jvm_omits_frame_pointers(pid)
+        {
+            process.has_frameless_jit = true;
+            tracing::warn!(
+                "Java's stacks are incomplete: start process {pid} with -XX:+PreserveFramePointer"
+            );
         }
         process.space.map(mapping, contents, since);
         self.changed.insert(pid);
@@ -260,11 +283,27 @@ impl Roots {
     }
 }
 
+fn is_alive(pid: u32) -> bool {
+    /// From the kernel's linux/sched.h.
+    const PF_EXITING: u32 = 4;
+    let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.flags & PF_EXITING == 0)
+}
+
 fn jit_process(program: &Program, root: Arc<Root>) -> JitProcess {
     let live = target::Process::new(program.pid);
     let pid = live.namespace_pid().unwrap_or(program.pid);
     let uid = live.user().unwrap_or_else(|_| rustix::process::geteuid().as_raw());
     JitProcess { root, pid, uid, started: program.started }
+}
+
+/// HotSpot's compiled code leaves an interpreted caller's frame pointer in place, which no check of
+/// a single step can tell from its own.
+fn jvm_omits_frame_pointers(pid: u32) -> bool {
+    ["cmdline", "environ"].into_iter().all(|name| {
+        let text = std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
+        !String::from_utf8_lossy(&text).contains("+PreserveFramePointer")
+    })
 }
 
 fn wall_time(time: u64) -> SystemTime {

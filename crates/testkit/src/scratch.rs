@@ -48,7 +48,7 @@ impl Scratch {
         command.env("W", workloads()).env("XDG_CACHE_HOME", self.path(".cache"));
         command.env("PATH", search_path()).env("GOCACHE", dev_cache().join("go-build"));
         command.env("GOTOOLCHAIN", "local").env("UNSPOOL_DEV_CACHE", dev_cache());
-        command.env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
+        command.env_remove("SUDO_UID").env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
         command
     }
 

@@ -1,18 +1,19 @@
 //! The command that `record` runs: its signals and its exit status.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Pid, PidfdFlags, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 /// The command that `words` spell, if there are any.
 pub fn command(words: &[OsString]) -> Option<Command> {
@@ -66,7 +67,7 @@ impl Supervised {
 }
 
 /// The signals that ask unspool to stop.
-pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+pub struct Signals(SignalDelivery<UnixStream, WithRawSiginfo>);
 
 impl Signals {
     /// Call this after starting a command, which then inherits the dispositions that unspool had.
@@ -77,7 +78,15 @@ impl Signals {
         let under_nohup = ignored.is_ok_and(|ignored| ignored >> (SIGHUP - 1) & 1 == 1);
         let signals = [SIGINT, SIGTERM].into_iter().chain((!under_nohup).then_some(SIGHUP));
         let (read, write) = UnixStream::pair()?;
-        Ok(Self(SignalDelivery::with_pipe(read, write, SignalOnly, signals)?))
+        Ok(Self(SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?))
+    }
+
+    /// From now on, Ctrl-C and SIGTERM also set `flag`.
+    pub fn also_set(&self, flag: &Arc<AtomicBool>) -> Result<()> {
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, flag.clone())?;
+        }
+        Ok(())
     }
 
     /// Readable once one has arrived.
@@ -88,20 +97,14 @@ impl Signals {
     /// Sends those that have arrived on to `child`, and returns whether there were any.
     pub fn pass_on(&mut self, child: Option<&Supervised>) -> bool {
         let arrived: Vec<_> = self.0.pending().collect();
-        for &number in &arrived {
+        for info in &arrived {
             // A terminal sends Ctrl-C to the command as well.
-            if let (Some(child), Some(signal)) = (child, Signal::from_named_raw(number))
-                && !(number == SIGINT && is_in_foreground())
+            if let (Some(child), Some(signal)) = (child, Signal::from_named_raw(info.si_signo))
+                && !(info.si_signo == SIGINT && info.si_code == libc::SI_KERNEL)
             {
                 let _ = rustix::process::kill_process(Pid::from_child(&child.child), signal);
             }
         }
         !arrived.is_empty()
     }
-}
-
-fn is_in_foreground() -> bool {
-    let foreground =
-        File::open("/dev/tty").ok().and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
-    foreground == Some(rustix::process::getpgrp())
 }

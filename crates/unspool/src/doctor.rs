@@ -1,6 +1,6 @@
 //! `unspool doctor`: what works on this machine, and how to get the rest.
 
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
@@ -8,7 +8,7 @@ use rustix::thread::CapabilitySet;
 use unspool_binary::DebugSearch;
 use unspool_profile::text::printable;
 use unspool_sample::{self as sample, Backend, Machine, Mode, Obstacle, Options};
-use unspool_target::{Process, Stopped};
+use unspool_target::Process;
 
 use crate::stdout;
 
@@ -81,39 +81,23 @@ impl DoctorArgs {
         let mut sampler =
             sample::open(backend, &options, &DebugSearch::default()).map_err(explain)?;
         self.pid.iter().try_for_each(|&pid| sampler.attach(pid)).map_err(explain)?;
-        if backend == Backend::Ptrace {
-            trace_a_child()?;
-        }
         let hides_kernel = backend == Backend::Bpf && kernel_addresses_are_hidden();
         let remark = hides_kernel.then_some("kernel frames have no names without CAP_SYSLOG");
         Ok(sampler.limits().or(remark).map(str::to_owned))
     }
 
     fn try_tracing(&self, machine: &Machine) -> Verdict {
-        match self.pid.map(Process::new) {
-            Some(process) => {
-                let readable = process.memory().map_err(|error| process.explain(error));
-                readable
-                    .and_then(|_| process.check_untraced())
-                    .map_err(|error| error.to_string())?;
-            }
-            None => machine.ptrace_obstacle(false).map(lines).map_or(Ok(()), Err)?,
+        if let Some(process) = self.pid.map(Process::new) {
+            let readable = process.memory().map_err(|error| process.explain(error));
+            readable.and_then(|_| process.check_untraced()).map_err(|error| error.to_string())?;
         }
-        trace_a_child().map(|()| None)
+        // Reading the process has shown that Yama allows it.
+        machine.try_ptrace(self.pid.is_some()).map(|()| None).map_err(lines)
     }
 }
 
 fn lines(Obstacle { cause, fix }: Obstacle) -> String {
     format!("{cause}\nfix: {fix}")
-}
-
-/// Shows up a seccomp filter or a security module, which no setting does.
-fn trace_a_child() -> Result<(), String> {
-    // Without `cat`, the settings are all that there is to go on.
-    let Ok(mut child) = Command::new("cat").stdin(Stdio::piped()).spawn() else { return Ok(()) };
-    let result = Stopped::new(Process::new(child.id()), |_| true).map(drop);
-    let _ = child.wait();
-    result.map_err(|error| error.to_string())
 }
 
 fn kernel_addresses_are_hidden() -> bool {

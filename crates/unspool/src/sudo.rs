@@ -1,14 +1,13 @@
 //! Under `sudo`, root is for unspool alone: the command and the files are the caller's.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
-
-use crate::output::Outputs;
 
 /// The user who called `sudo`.
 pub struct Caller {
@@ -47,22 +46,36 @@ impl Caller {
         Ok((uid != 0).then_some(Self { uid, gid, groups, variables }))
     }
 
-    pub fn give(&self, outputs: &mut Outputs) {
-        outputs.files.iter_mut().for_each(|file| file.set_owner(self.uid, self.gid));
+    pub fn run_as(&self, command: &mut Command) {
+        command.envs(self.variables.iter().cloned());
+        // SAFETY: the closure only makes system calls, in a child that has one thread.
+        unsafe { command.pre_exec(self.switch()) };
     }
 
-    pub fn run_as(&self, command: &mut Command) {
+    /// Makes the thread that calls the result the caller's, for good.
+    fn switch(&self) -> impl Fn() -> io::Result<()> + Send + Sync + use<> {
         let (uid, gid, groups) =
             (Uid::from_raw(self.uid), Gid::from_raw(self.gid), self.groups.clone());
-        let become_caller = move || {
+        move || {
             set_thread_groups(&groups)?;
             set_thread_res_gid(gid, gid, gid)?;
             Ok(set_thread_res_uid(uid, uid, uid)?)
-        };
-        command.envs(self.variables.iter().cloned());
-        // SAFETY: the closure only makes system calls, in a child that has one thread.
-        unsafe { command.pre_exec(become_caller) };
+        }
     }
+}
+
+/// Does `work` with no more rights than `caller` has, who may have put a link in a file's place.
+pub fn as_caller<T: Send>(
+    caller: Option<&Caller>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    let Some(switch) = caller.map(Caller::switch) else { return work() };
+    let run = move || {
+        switch().context("cannot become the user who called sudo")?;
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(run).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn output_of(program: &str, arguments: &[&str]) -> String {

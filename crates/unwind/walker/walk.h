@@ -73,6 +73,18 @@ INLINE int take_return_address(struct walker *w, const struct rule *rule) {
     return 1;
 }
 
+// Generated code that has just been called, and keeps no frame, has its return address on top of
+// the stack. The frame pointer is then some caller's, and following it would skip frames.
+INLINE int is_frameless_leaf(struct walker *w) {
+    const struct arch *arch = host_arch(w);
+    u64 sp = stack_pointer(w), code, top;
+    if (arch->has_link_register || w->cursor.pc_is_return || !host_read(w, w->cursor.pc, &code) ||
+        x86_frame_edge(code) >= 0)
+        return 0;
+    return host_read(w, sp, &top) && host_read(w, top - 8, &code) &&
+           call_before(arch, code) == INDIRECT_CALL;
+}
+
 INLINE int step(struct walker *w, const struct rule *rule) {
     struct cursor *c = &w->cursor;
     switch (rule->kind) {
@@ -80,6 +92,8 @@ INLINE int step(struct walker *w, const struct rule *rule) {
         c->origin = rule->flags & INFERRED ? FROM_INFERRED_RULE : FROM_RULE;
         return step_cfa(w, rule) && take_return_address(w, rule);
     case RULE_FRAME_POINTER:
+        if (is_frameless_leaf(w))
+            return finish(w, END_NO_UNWIND_INFO);
         c->origin = FROM_FRAME_POINTER;
         return step_frame_pointer(w) && take_return_address(w, rule);
     case RULE_SIGNAL:

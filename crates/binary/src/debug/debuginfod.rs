@@ -39,6 +39,7 @@ pub struct Debuginfod {
     max_bytes: u64,
     timeout: Duration,
     agent: OnceLock<Agent>,
+    cancelled: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
@@ -77,6 +78,7 @@ impl Debuginfod {
             max_bytes: MAX_DOWNLOAD_BYTES,
             timeout: MAX_SILENCE,
             agent: OnceLock::new(),
+            cancelled: Arc::default(),
         }
     }
 
@@ -104,6 +106,11 @@ impl Debuginfod {
         Self { max_bytes, timeout, ..self }
     }
 
+    /// A flag that ends the download under way, and keeps others from starting.
+    pub fn canceller(&self) -> &Arc<AtomicBool> {
+        &self.cancelled
+    }
+
     pub(super) fn fetch(&self, id: &BuildId, artifact: Artifact) -> Option<Binary> {
         if self.servers.is_empty() || id.0.len() > MAX_ID_BYTES {
             return None;
@@ -126,7 +133,7 @@ impl Debuginfod {
         let miss = format!("{name}.{:08x}.miss", crc32fast::hash(server.url.as_bytes()));
         let cache = self.cache.as_ref();
         let age = || cache?.open(&miss)?.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if age().is_some_and(|age| age < MISS_LIFETIME) {
+        if self.cancelled.load(Relaxed) || age().is_some_and(|age| age < MISS_LIFETIME) {
             return None;
         }
         let shown = without_password(&server.url);
@@ -164,6 +171,9 @@ impl Debuginfod {
         while let count @ 1.. =
             body.read(&mut buffer).map_err(|error| Failure::Server(error.to_string()))?
         {
+            if self.cancelled.load(Relaxed) {
+                return Err(Failure::Server("interrupted".into()));
+            }
             total += count as u64;
             if total > self.max_bytes {
                 return Err(too_large());

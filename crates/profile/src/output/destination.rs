@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD};
@@ -20,7 +20,6 @@ pub struct Destination {
     name: PathBuf,
     target: Target,
     pub(super) keep_old: bool,
-    pub(super) owner: Option<(u32, u32)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -36,7 +35,7 @@ impl Destination {
     /// Finds out what `name` is. `-` is standard output.
     pub fn of(name: &Path) -> Result<Self, OutputError> {
         let target = resolve(name).map_err(|error| OutputError::Io(name.into(), error))?;
-        Ok(Self { name: name.into(), target, keep_old: false, owner: None })
+        Ok(Self { name: name.into(), target, keep_old: false })
     }
 
     /// Whether this is standard output.
@@ -89,12 +88,9 @@ impl Destination {
     ) -> io::Result<()> {
         let file = temporary(path)?;
         let old = fs::metadata(path).ok();
-        // Some file systems have no modes or owners, and the profile matters more.
+        // Some file systems have no modes, and the profile matters more.
         if let Some(old) = &old {
             let _ = file.as_file().set_permissions(old.permissions());
-        }
-        if let Some((uid, gid)) = self.owner {
-            let _ = fchown(file.as_file(), Some(uid), Some(gid));
         }
         buffered(file.as_file(), contents)?;
         file.as_file().sync_data()?;

@@ -43,7 +43,6 @@ pub struct Output {
     format: Format,
     gzip: bool,
     keep_old: bool,
-    owner: Option<(u32, u32)>,
 }
 
 impl Output {
@@ -63,17 +62,12 @@ impl Output {
         }
         destination.check()?;
         let gzip = format != Format::Pprof && file_name.to_ascii_lowercase().ends_with(".gz");
-        Ok(Self { pattern, format, gzip, keep_old: false, owner: None })
+        Ok(Self { pattern, format, gzip, keep_old: false })
     }
 
     /// Keeps the file that this replaces: `unspool.html` becomes `unspool.old.html`.
     pub fn keeping_old(self) -> Self {
         Self { keep_old: true, ..self }
-    }
-
-    /// Gives the file to this user and group, as under `sudo`.
-    pub fn set_owner(&mut self, uid: u32, gid: u32) {
-        self.owner = Some((uid, gid));
     }
 
     /// The format.
@@ -104,7 +98,6 @@ impl Output {
     ) -> Result<(), OutputError> {
         let mut destination = Destination::of(&self.path(pid))?;
         destination.keep_old = self.keep_old;
-        destination.owner = self.owner;
         if !self.gzip {
             return destination.write(contents);
         }

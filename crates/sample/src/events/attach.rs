@@ -60,6 +60,7 @@ impl EventSampler {
         if self.processes.get(pid).is_some() {
             return Ok(());
         }
+        let start = if self.started.is_some() { Start::Now } else { Start::WhenEnabled };
         let mut followed = FxHashSet::default();
         for _ in 0..MAX_LISTINGS {
             let tids = process.threads().map_err(failed)?;
@@ -72,14 +73,32 @@ impl EventSampler {
                 break;
             }
             for tid in new {
-                match self.follow(tid, Start::WhenEnabled) {
+                match self.follow(tid, start) {
                     Err(Error::Perf(error)) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     result => result?,
                 }
             }
         }
-        self.source.follow(Target::Process(pid))?;
+        if self.started.is_none() {
+            self.source.follow(Target::Process(pid))?;
+        }
         self.processes.survey(pid, 0).map_err(failed)
+    }
+
+    /// Follows again the processes that perf has dropped for running a set-user-ID program.
+    pub(super) fn recapture(&mut self) {
+        for pid in std::mem::take(&mut self.processes.escaped) {
+            if self.has_stopped || self.processes.is_running(pid) {
+                continue;
+            }
+            self.processes.remove(pid);
+            match self.follow_process(pid) {
+                Ok(()) | Err(Error::NoProcess(_)) => {}
+                Err(error) => {
+                    tracing::warn!("a program has gained privileges, and has no samples: {error}")
+                }
+            }
+        }
     }
 
     fn follow(&mut self, tid: u32, start: Start) -> Result<(), Error> {

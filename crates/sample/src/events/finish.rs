@@ -69,6 +69,17 @@ impl EventSampler {
                 user
             }
         };
+        let is_generated = |frame: &Frame| {
+            space
+                .region(frame.address().lookup())
+                .is_some_and(|region| region.code == Code::Generated)
+        };
+        if process.has_frameless_jit
+            && let Some(first) = user.frames.iter().position(is_generated)
+        {
+            user.frames.truncate(first + 1);
+            user.end = End::Incomplete(Reason::NoUnwindInfo);
+        }
         self.source.learn(space, user.frames.get(known..).unwrap_or_default());
         let has_new_descriptors =
             cause != Cause::EarlierWait && self.scripts.add(process, &mut user, &reading);

@@ -26,6 +26,7 @@ pub struct EventSampler {
     processes: Processes,
     scripts: Scripts,
     started: Option<u64>,
+    has_stopped: bool,
     /// What has been read, and is too recent to be put in order.
     events: Vec<Event>,
     records: Vec<Raw>,
@@ -51,6 +52,7 @@ impl EventSampler {
             processes: Processes::new(search),
             scripts: Scripts::default(),
             started: None,
+            has_stopped: false,
             events: Vec::new(),
             records: Vec::new(),
             to_confirm: FxHashSet::default(),
@@ -100,6 +102,7 @@ impl Sampler for EventSampler {
     }
 
     fn stop(&mut self) {
+        self.has_stopped = true;
         self.source.stop();
         self.sideband.drain(&mut self.events);
         self.sideband.close();
@@ -138,6 +141,7 @@ impl Sampler for EventSampler {
             self.report(record, sink);
         }
         events.for_each(|event| self.processes.apply(event));
+        self.recapture();
         self.publish(horizon);
         self.is_behind || !self.records.is_empty() || !self.events.is_empty()
     }

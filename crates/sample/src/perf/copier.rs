@@ -9,7 +9,7 @@ use rustix::process::Resource;
 use unspool_binary::{Arch, ProcessAddress};
 use unspool_target::Registers;
 use unspool_unwind::Cursor;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::event::{self, Start};
 use super::ring::{Ring, possible_cpus};
@@ -34,9 +34,13 @@ fn register_bits() -> Vec<(u8, u8)> {
 pub struct StackCopier {
     period: Duration,
     sees_kernel: bool,
+    /// Whether events count their own losses, as from Linux 6.0. A ring reports a loss only
+    /// with its next record, which may never come.
+    counts_losses: bool,
     rings: Vec<Ring>,
     timers: Vec<OwnedFd>,
     lost: u64,
+    counted_lost: u64,
 }
 
 impl StackCopier {
@@ -50,11 +54,20 @@ impl StackCopier {
         let bytes = 1 << (lockable / cpus.len() as u64).clamp(256 << 10, LARGEST_RING).ilog2();
         let rings = cpus.into_iter().map(|cpu| Ring::new(cpu, bytes, bytes as u32 / 8));
         let rings = rings.collect::<Result<_, _>>().map_err(refused)?;
-        let mut copier =
-            Self { period: options.period, sees_kernel: true, rings, timers: Vec::new(), lost: 0 };
+        let mut copier = Self {
+            period: options.period,
+            sees_kernel: true,
+            counts_losses: false,
+            rings,
+            timers: Vec::new(),
+            lost: 0,
+            counted_lost: 0,
+        };
         let try_out = |copier: &Self| event::open(copier.attributes(Start::WhenEnabled), 0, None);
         copier.sees_kernel = try_out(&copier).is_ok();
         try_out(&copier).map_err(refused)?;
+        copier.counts_losses = true;
+        copier.counts_losses = try_out(&copier).is_ok();
         Ok(copier)
     }
 
@@ -64,6 +77,7 @@ impl StackCopier {
         attributes.sample_type =
             (fields | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER).into();
         attributes.sample_regs_user = register_bits().iter().map(|(bit, _)| 1 << bit).sum();
+        attributes.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
         attributes.sample_stack_user = STACK_BYTES;
         attributes.set_exclude_callchain_user(1);
         attributes.set_exclude_callchain_kernel((!self.sees_kernel).into());
@@ -85,7 +99,12 @@ impl Source for StackCopier {
     }
 
     fn stop(&mut self) {
-        self.timers.clear();
+        let lost = |timer: OwnedFd| {
+            let mut counts = [0u64; 2];
+            let _ = rustix::io::read(timer, counts.as_mut_bytes());
+            counts[1]
+        };
+        self.counted_lost += self.timers.drain(..).map(lost).sum::<u64>();
     }
 
     fn wakers(&self) -> Vec<BorrowedFd<'_>> {
@@ -111,7 +130,7 @@ impl Source for StackCopier {
     }
 
     fn losses(&self) -> Losses {
-        Losses { samples: self.lost, ..Losses::default() }
+        Losses { samples: self.lost.max(self.counted_lost), ..Losses::default() }
     }
 
     fn limits(&self) -> Option<&'static str> {

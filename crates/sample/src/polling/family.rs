@@ -9,6 +9,7 @@ use std::time::Duration;
 use procfs::FromRead;
 use procfs::process::Stat;
 use rustc_hash::FxHashSet;
+use rustix::process::{Pid, WaitOptions};
 use unspool_target::Process;
 
 /// A running thread that is owed samples.
@@ -24,6 +25,8 @@ pub struct Family {
     last_id: Option<String>,
     /// Every process that has been looked at for its parent.
     seen: FxHashSet<u32>,
+    /// The command that unspool started, whose orphans it adopts.
+    command: Option<u32>,
     missed: u64,
 }
 
@@ -33,6 +36,10 @@ struct Member {
     /// Where its code and stack start, which an `exec` changes.
     layout: Option<(u64, u64)>,
     has_warned: bool,
+    /// Its CPU time in ticks' worth, with that of threads that were never seen.
+    used: u64,
+    /// The part of `used` that samples stand for.
+    sampled: u64,
 }
 
 /// A thread's state and CPU time.
@@ -49,7 +56,14 @@ struct Clock {
 impl Family {
     pub fn new(period: Duration) -> Self {
         let (members, seen) = (BTreeMap::new(), all_processes().collect());
-        Self { period: period.as_nanos() as u64, members, last_id: None, seen, missed: 0 }
+        Self {
+            period: period.as_nanos() as u64,
+            members,
+            last_id: None,
+            seen,
+            command: None,
+            missed: 0,
+        }
     }
 
     pub fn add(&mut self, pid: u32) {
@@ -57,13 +71,19 @@ impl Family {
         self.last_id = None;
     }
 
+    pub fn add_command(&mut self, pid: u32) {
+        self.command = Some(pid);
+        self.add(pid);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
 
-    /// The periods of threads that ended before they were caught running.
+    /// The periods of CPU time in which no thread was caught running.
     pub fn missed(&self) -> u64 {
         self.missed
+            + self.members.values().map(|member| member.unsampled() / self.period).sum::<u64>()
     }
 
     /// Writes off the CPU time used so far.
@@ -71,6 +91,7 @@ impl Family {
         self.update();
         let clocks = self.members.values_mut().flat_map(|member| member.threads.values_mut());
         clocks.for_each(|clock| clock.sampled = clock.used);
+        self.members.values_mut().for_each(|member| member.sampled = member.used);
         self.missed = 0;
     }
 
@@ -83,16 +104,22 @@ impl Family {
             self.members.iter_mut().for_each(|(&pid, member)| member.find_threads(pid));
         }
         let has_ended = |&pid: &u32, member: &mut Member| {
-            let gone = member.threads.extract_if(.., |_, clock| clock.read().is_none());
-            self.missed +=
-                gone.map(|(_, clock)| (clock.used - clock.sampled) / self.period).sum::<u64>();
+            member.threads.retain(|_, clock| clock.read().is_some());
+            member.used = process_stat(pid).map_or(0, |stat| cpu_time(&stat)).max(member.used);
             // In `exec`, a thread takes over the main one's ID.
             if member.threads.is_empty() {
                 member.find_threads(pid);
             }
             member.threads.is_empty()
         };
-        self.members.extract_if(.., has_ended).map(|(pid, _)| pid).collect()
+        let ended: Vec<_> = self.members.extract_if(.., has_ended).collect();
+        for (pid, member) in &ended {
+            self.missed += member.unsampled() / self.period;
+            if self.command.is_some_and(|command| command != *pid) {
+                let _ = rustix::process::waitpid(Pid::from_raw(*pid as i32), WaitOptions::NOHANG);
+            }
+        }
+        ended.into_iter().map(|(pid, _)| pid).collect()
     }
 
     /// For each process, its threads that are running and have used a period or more.
@@ -103,9 +130,10 @@ impl Family {
             clock.sampled += periods * self.period;
             Some(Due { tid, periods })
         };
-        let members = self.members.iter_mut();
-        let due = members.map(|(&pid, member)| {
-            (pid, member.threads.iter_mut().filter_map(take).collect::<Vec<_>>())
+        let due = self.members.iter_mut().map(|(&pid, member)| {
+            let due: Vec<_> = member.threads.iter_mut().filter_map(take).collect();
+            member.sampled += due.iter().map(|thread| thread.periods * self.period).sum::<u64>();
+            (pid, due)
         });
         due.filter(|(_, due)| !due.is_empty()).collect()
     }
@@ -128,9 +156,12 @@ impl Family {
         // In order of ID, so that a parent nearly always comes before its child.
         let all: Vec<_> = all_processes().collect();
         for &pid in all.iter().filter(|pid| !self.seen.contains(pid)) {
-            let stat =
-                File::open(format!("/proc/{pid}/stat")).ok().and_then(|file| read_stat(&file));
-            if stat.is_some_and(|stat| self.members.contains_key(&(stat.ppid as u32))) {
+            let stat = process_stat(pid);
+            let has_adopted = |parent| self.command.is_some() && parent == std::process::id();
+            let parent = stat.map(|stat| stat.ppid as u32);
+            if parent
+                .is_some_and(|parent| self.members.contains_key(&parent) || has_adopted(parent))
+            {
                 self.members.entry(pid).or_default();
             }
         }
@@ -139,6 +170,10 @@ impl Family {
 }
 
 impl Member {
+    fn unsampled(&self) -> u64 {
+        self.used.saturating_sub(self.sampled)
+    }
+
     fn find_threads(&mut self, pid: u32) {
         for tid in Process::new(pid).threads().unwrap_or_default() {
             if !self.threads.contains_key(&tid)
@@ -168,11 +203,18 @@ impl Clock {
         let stat = read_stat(&self.stat).filter(|stat| !matches!(stat.state, 'Z' | 'X'))?;
         let exact =
             self.schedstat.as_ref().and_then(|file| text(file)?.split(' ').next()?.parse().ok());
-        let coarse = || (stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second());
-        self.used = exact.unwrap_or_else(coarse).max(self.used);
+        self.used = exact.unwrap_or_else(|| cpu_time(&stat)).max(self.used);
         self.is_running = stat.state == 'R';
         Some(())
     }
+}
+
+fn cpu_time(stat: &Stat) -> u64 {
+    (stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second())
+}
+
+fn process_stat(pid: u32) -> Option<Stat> {
+    read_stat(&File::open(format!("/proc/{pid}/stat")).ok()?)
 }
 
 fn text(file: &File) -> Option<String> {

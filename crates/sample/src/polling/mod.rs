@@ -33,9 +33,9 @@ pub struct Poller {
 
 impl Poller {
     pub fn new(options: &Options, search: &DebugSearch) -> Result<Self, Error> {
-        if let Some(obstacle) = Machine::read().ptrace_obstacle(true) {
-            return Err(Error::Unavailable(Backend::Ptrace, obstacle));
-        }
+        Machine::read()
+            .try_ptrace(true)
+            .map_err(|obstacle| Error::Unavailable(Backend::Ptrace, obstacle))?;
         let (family, processes) = (Family::new(options.period), Processes::new(search));
         Ok(Self {
             period: options.period,
@@ -91,9 +91,11 @@ impl Poller {
 
 impl Sampler for Poller {
     fn launch(&mut self, mut command: Command, at_once: bool) -> Result<Child, Error> {
+        // A daemon's parent exits before it is seen, so orphans are made to come to unspool.
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         let child = command.spawn().map_err(Error::of_launch(&command))?;
         host::make_room();
-        self.family.add(child.id());
+        self.family.add_command(child.id());
         self.ticking = at_once.then(|| (clock::now(), Instant::now()));
         Ok(child)
     }

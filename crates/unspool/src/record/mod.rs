@@ -20,7 +20,7 @@ use self::progress::ProgressLine;
 use crate::child::{self, Signals, Supervised};
 use crate::debug::DebugArgs;
 use crate::output::{Fallback, OutputArgs};
-use crate::sudo::Caller;
+use crate::sudo::{Caller, as_caller};
 use crate::time_arg;
 
 const EXAMPLES: &str = "\
@@ -123,9 +123,8 @@ impl RecordArgs {
 pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let options = args.options();
     let caller = Caller::find()?;
-    let mut outputs = args.output.open(Fallback::Pair)?;
+    let outputs = as_caller(caller.as_ref(), || args.output.open(Fallback::Pair))?;
     outputs.find_metric(&[unspool_record::metric(options.mode)])?;
-    caller.iter().for_each(|caller| caller.give(&mut outputs));
     let search = Arc::new(args.debug.search()?);
     let schedule = Schedule { delay: args.delay.unwrap_or_default(), duration: args.duration };
 
@@ -152,7 +151,12 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
             break interrupted;
         }
     };
+    if !interrupted && child.as_mut().is_some_and(Supervised::has_exited) && recording.has_targets()
+    {
+        tracing::warn!("the command has left processes running; record those with -p");
+    }
     line.say("naming frames");
+    signals.also_set(search.debuginfod.canceller())?;
     let mut profile = recording.finish(&mut Symbolizer::new(search));
     drop(line);
 
@@ -161,7 +165,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     profile.whole_run = child.is_some() && !interrupted && !timed_out;
     let pid = child.as_ref().map_or_else(|| args.pids[0], Supervised::pid);
     summary::print(&profile);
-    let written = outputs.write(&profile, pid);
+    let written = as_caller(caller.as_ref(), || outputs.write(&profile, pid));
     written.iter().for_each(|files| summary::print_files(files));
     let status = child.map_or(Ok(ExitCode::SUCCESS), |child| child.wait(&mut signals));
     written.and(status)

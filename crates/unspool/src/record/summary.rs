@@ -57,7 +57,10 @@ fn text(profile: &Profile) -> String {
     text += &time_by_state(profile);
     text.extend(profile.notes.iter().map(|note| format!("{note}\n")));
     if stacks.total == 0 {
-        return text + "the profile is empty; try a longer run or a higher -F\n";
+        let is_too_short =
+            profile.period.is_some() && profile.notes.is_empty() && sampling.lost == 0;
+        let advice = if is_too_short { "; try a longer run or a higher -F" } else { "" };
+        return format!("{text}the profile is empty{advice}\n");
     }
 
     let in_kernel = percent(sampling.walks_in_kernel as i64, sampling.walks as i64);

@@ -89,11 +89,11 @@ fn samples_that_do_not_fit_are_counted() {
     let scratch = built("gcc", "oddities");
     // With the reader stopped, these stacks fill any ring.
     let command = "sh -c 'kill -STOP $PPID; ./oddities deep 1500; kill -CONT $PPID' & wait $!";
-    let flags = "--backend bpf -F 9999 -o out.folded";
-    let said = scratch.run(&format!("exec 2>&1; {RECORD} {flags} {command}"));
-    let lost =
-        said.split_once(" s, ").and_then(|(_, rest)| rest.split_once(" lost")).expect(&said).0;
-    let (lost, kept) =
-        (lost.replace(',', "").parse::<u64>().unwrap(), Folded::parse(&scratch.read("out.folded")));
-    assert!(lost > 0 && kept.total() > 0, "{said}");
+    for backend in ["bpf", "perf"] {
+        let flags = format!("--backend {backend} -F 4999 -o out.folded");
+        let said = scratch.run(&format!("exec 2>&1; {RECORD} {flags} {command}"));
+        let lost = said.split_once(" s, ").and_then(|(_, rest)| rest.split_once(" lost"));
+        let lost: u64 = lost.expect(&said).0.replace(',', "").parse().unwrap();
+        assert!(lost > 0 && Folded::parse(&scratch.read("out.folded")).total() > 0, "{said}");
+    }
 }

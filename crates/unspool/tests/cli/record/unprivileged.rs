@@ -132,3 +132,27 @@ fn doctor_tries_each_command_and_gives_the_fix() {
         assert!(report.contains(part), "{part} is not in {report}");
     }
 }
+
+#[test]
+fn under_sudo_a_link_leads_nowhere_that_the_caller_cannot_write() {
+    let scratch = open_folder();
+    scratch.run("mkdir private && echo kept >private/out.folded");
+    let sudo = "SUDO_UID=65534 SUDO_GID=65534";
+    let output =
+        scratch.try_run(&format!("{sudo} {RECORD} -o out.folded ln -s private/out.folded ."));
+    assert_eq!(output.status.code(), Some(125));
+    assert_eq!(scratch.read("private/out.folded"), "kept\n");
+}
+
+#[test]
+fn a_set_user_id_program_is_followed_again() {
+    let scratch = open_folder();
+    scratch.run("chown nobody shapes && chmod u+s shapes");
+    record_as("", &scratch, "sh -c './shapes plain 400; true'").0.assert_chain("spin", PLAIN);
+}
+
+#[test]
+fn ptrace_adopts_a_daemon() {
+    let command = "--backend ptrace sh -c '(./shapes plain 400 &) | cat'";
+    record_as(NOBODY, &open_folder(), command).0.assert_chain("spin", PLAIN);
+}
