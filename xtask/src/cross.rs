@@ -11,7 +11,7 @@ use crate::arch::Arch;
 use crate::archive::Archive;
 use crate::cargo::{cargo, target_dir};
 use crate::shell::{Run, announce, checkout};
-use crate::{cache, install, packages};
+use crate::{cache, count_tool, install, packages};
 
 /// The oldest Rust that unspool supports, so these builds check that promise too.
 const RUST: &[&str] = &[
@@ -95,6 +95,12 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
         let name = text_of(message, "name").context("cargo named no target")?.to_owned();
         built.push(Built { file, original, name, is_test: message.contains(r#""kind":["test"]"#) });
     }
+
+    let (file, name) = (copies.join(count_tool::NAME), count_tool::NAME.to_owned());
+    let target = cache::dev_cache().join("static-target");
+    count_tool::build_for(arch, configured_cargo(arch)?, &target, &file)?;
+    let original = target.join(arch.triple()).join("release").join(&name);
+    built.push(Built { file, original, name, is_test: false });
     Ok(built)
 }
 

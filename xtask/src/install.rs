@@ -16,7 +16,7 @@ pub fn for_tests() -> Result<()> {
     }
     crate::viewer::tools()?;
     swift::root()?;
-    Ok(())
+    crate::count_tool::run(None)
 }
 
 /// The folder of the one called `name` among [`packages::ENVIRONMENTS`].

@@ -5,6 +5,7 @@ mod archive;
 mod bench;
 mod cache;
 mod cargo;
+mod count_tool;
 mod cross;
 mod demo;
 mod dist;
@@ -33,6 +34,8 @@ Usage: cargo xtask COMMAND
   setup          only install what the tests need, so that `cargo test` works
   bench [NAME]   run the benchmarks, or one of them
   lab [FILTER]   run the slow matrix of kernels and userlands, from where it last stopped
+  count-tool [FOLDER]
+                 build the executable that `unspool count` needs, into target/ or FOLDER
   dist           make a tarball for each architecture
   vm --arch amd64|arm64 [--kernel NAME] [--package NAME]... -- COMMAND...
                  run a command in a guest that sees this folder and has unspool on its PATH";
@@ -45,6 +48,8 @@ fn dispatch(arguments: &[&str]) -> Result<ExitCode> {
         ["test", "--arch", arch] => return test::run_in_guest(arch.parse()?, None),
         ["test", "--arch", arch, filter] => return test::run_in_guest(arch.parse()?, Some(filter)),
         ["test", filter] => return test::run(Some(filter)),
+        ["count-tool"] => count_tool::run(None)?,
+        ["count-tool", folder] => count_tool::run(Some(folder))?,
         ["dist"] => dist::run()?,
         ["lint"] => lint::run()?,
         ["lab"] => return lab::run(""),

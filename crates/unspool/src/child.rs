@@ -1,4 +1,4 @@
-//! The command that `record` runs: its signals and its exit status.
+//! The command that `record` or `count` runs: its signals and its exit status.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -96,13 +97,27 @@ impl Signals {
 
     /// Sends those that have arrived on to `child`, and returns whether there were any.
     pub fn pass_on(&mut self, child: Option<&Supervised>) -> bool {
+        self.send_to(child.map(|child| Pid::from_child(&child.child)))
+    }
+
+    /// From now on, sends each on to process `pid`, for a caller that waits in its own way.
+    pub fn forward(mut self, pid: u32) {
+        std::thread::spawn(move || {
+            loop {
+                let _ = rustix::event::poll(&mut [PollFd::new(&self.fd(), PollFlags::IN)], None);
+                self.send_to(Pid::from_raw(pid.cast_signed()));
+            }
+        });
+    }
+
+    fn send_to(&mut self, child: Option<Pid>) -> bool {
         let arrived: Vec<_> = self.0.pending().collect();
         for info in &arrived {
             // A terminal sends Ctrl-C to the command as well.
             if let (Some(child), Some(signal)) = (child, Signal::from_named_raw(info.si_signo))
                 && !(info.si_signo == SIGINT && info.si_code == libc::SI_KERNEL)
             {
-                let _ = rustix::process::kill_process(Pid::from_child(&child.child), signal);
+                let _ = rustix::process::kill_process(child, signal);
             }
         }
         !arrived.is_empty()

@@ -1,6 +1,7 @@
 //! The `unspool` command: parse, call, print.
 
 mod child;
+mod count;
 mod debug;
 mod doctor;
 mod dump;
@@ -34,6 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(record::RecordArgs),
+    Count(count::CountArgs),
     Dump(dump::DumpArgs),
     Heap(heap::HeapArgs),
     Swift(swift::SwiftArgs),
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => arguments.run(),
         Command::Record(arguments) => record::run(&arguments),
         Command::Heap(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
+        Command::Count(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Swift(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Report(arguments) => arguments.run(),

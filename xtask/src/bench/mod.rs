@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: unspool and its peers side by side. Machines differ, so results are ratios.
 
+mod count;
 mod dump;
 mod heap;
 mod measure;
@@ -28,6 +29,7 @@ type Benchmark = fn(&Bench) -> Result<()>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("dump", dump::run),
     ("heap", heap::run),
+    ("count", count::run),
     ("overhead", overhead::run),
     ("viewer", viewer::run),
 ];

@@ -43,7 +43,8 @@ impl Destination {
         self.target == Target::Stdout
     }
 
-    pub(super) fn is_stream(&self) -> bool {
+    /// Whether this is anything but a regular file.
+    pub fn is_stream(&self) -> bool {
         !matches!(self.target, Target::File(_))
     }
 

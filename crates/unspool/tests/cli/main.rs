@@ -1,5 +1,6 @@
 //! Each command, run as a user runs it.
 
+mod count;
 mod dump;
 mod go;
 mod heap;

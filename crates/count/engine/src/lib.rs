@@ -1,0 +1,27 @@
+//! Shadow stacks: calls, jumps and returns to an exact call graph.
+//!
+//! Internal to unspool: this API changes without notice.
+//!
+//! The [`Engine`] hears of each transfer of control between functions, and of how many instructions
+//! have run. It keeps a shadow stack for each thread, goroutine, fiber and signal handler. Each stack
+//! has a clock of its own that stands still while another one runs, and a call's inclusive cost is
+//! the time on that clock between its start and its end.
+
+#![no_std]
+
+extern crate alloc;
+
+mod engine;
+mod go;
+mod graph;
+mod landing;
+mod machine;
+mod paths;
+mod signal;
+mod stack;
+
+pub use engine::Engine;
+pub use graph::Site;
+pub use machine::{Machine, Place, Target};
+
+type Map<K, V> = hashbrown::HashMap<K, V, rustc_hash::FxBuildHasher>;

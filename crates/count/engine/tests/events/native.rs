@@ -1,0 +1,116 @@
+use unspool_count_engine::Target;
+
+use crate::{Program, entry, middle};
+
+#[test]
+fn a_stub_and_the_resolver_give_way_to_the_target() {
+    let mut program = Program::new();
+    let back = program.call("P");
+    program.jump(entry('B'));
+    program.jump(entry('r'));
+    program.jump(entry('f'));
+    program.work(100);
+    program.ret(back);
+    let figures = program.take();
+    assert_eq!(figures.edges(), "mf:1/101 mr:1/1");
+    assert_eq!((figures.in_stubs, figures.paths["m"]), (2, 3));
+}
+
+#[test]
+fn a_jump_back_into_a_function_is_no_call() {
+    let mut program = Program::new();
+    program.call("f");
+    program.jump(entry('c'));
+    program.jump(middle('f'));
+    program.work(100);
+    assert_eq!(program.take().edges(), "fc:1/1 mf:1/102");
+}
+
+#[test]
+fn longjmp_picks_the_call_by_its_stack_pointer() {
+    let mut program = Program::new();
+    program.call("fgf");
+    let landing = Target { pc: middle('f') + 1, sp: program.at.sp };
+    program.call("gfl");
+    program.jump_to(landing);
+    program.work(100);
+    // The outer `g` is still open, so it gets the work.
+    assert_eq!(program.take().edges["fg"], (2, 105));
+}
+
+#[test]
+fn a_retpoline_is_a_jump() {
+    let mut program = Program::new();
+    let back = program.call("t");
+    let sp = program.call("t").sp;
+    program.ret(Target { pc: entry('f'), sp });
+    program.work(100);
+    program.ret(back);
+    program.work(200);
+    assert_eq!(program.take().work(), [("m", 200), ("mtf", 100)]);
+}
+
+#[test]
+fn a_handler_may_call_what_it_interrupts_and_jump_out() {
+    let mut program = Program::new();
+    let landing = Target { pc: middle('m') + 1, ..program.call("f") };
+    program.engine.interrupt(program.at);
+    program.start('h', 0x5000);
+    program.call("f");
+    program.work(100);
+    program.jump_to(landing);
+    program.work(200);
+    let figures = program.take();
+    assert_eq!(figures.edges(), "hf:1/101 mf:1/0");
+    assert_eq!(figures.work(), [("hf", 100), ("m", 200)]);
+}
+
+#[test]
+fn fibers_that_wait_at_one_address_stay_apart() {
+    let mut program = Program::new();
+    let home = program.call("s");
+    program.ret(Target { pc: entry('a'), sp: 0x20_0000 });
+    let first = program.call("y");
+    program.ret(Target { pc: entry('b'), sp: 0x30_0000 });
+    program.call("a");
+    let second = program.call("y");
+    assert_eq!(first.pc, second.pc);
+    for (fiber, instructions) in [(first, 100), (second, 200), (home, 300)] {
+        program.ret(fiber);
+        program.work(instructions);
+        program.call("y");
+    }
+    assert_eq!(program.take().work(), [("a", 100), ("ba", 200), ("m", 300)]);
+}
+
+#[test]
+fn a_toggle_counts_its_outermost_call_and_the_calls_around_it() {
+    let mut program = Program::with(false, 1000);
+    for _ in 0..2 {
+        let back = program.call("fT");
+        let inner = program.call("T");
+        program.ret(inner);
+        program.work(100);
+        program.jump_to(back);
+        program.work(1000);
+    }
+    assert_eq!(program.take().edges(), "TT:2/0 fT:2/206 mf:2/206");
+}
+
+#[test]
+fn paths_past_the_limit_keep_their_function() {
+    let mut program = Program::with(true, 4);
+    program.call("fgh");
+    program.work(100);
+    assert_eq!(program.take().work(), [("!h", 100)]);
+}
+
+#[test]
+fn a_child_leaves_its_parents_counts() {
+    let mut program = Program::new();
+    program.call("f");
+    program.work(500);
+    program.engine.forked();
+    program.work(100);
+    assert_eq!(program.take().edges(), "mf:0/100");
+}

@@ -1,0 +1,38 @@
+//! Why counting failed.
+
+use std::io;
+use std::path::PathBuf;
+
+use unspool_profile::OutputError;
+
+const HOW_TO_GET_IT: &str = "It is in unspool's release tarball. In a checkout, `cargo xtask \
+                             count-tool FOLDER` builds it, with Valgrind, and puts it in FOLDER.";
+
+/// A failure of unspool's own. The program's failures are in its exit status.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The second executable is not installed.
+    #[error("counting needs {0:?}, which is missing\n{HOW_TO_GET_IT}")]
+    NoTool(PathBuf),
+    /// It is from another version of unspool.
+    #[error("{0:?} belongs to another version of unspool\n{HOW_TO_GET_IT}")]
+    WrongTool(PathBuf),
+    /// The command is missing, or is not one that Valgrind can run.
+    #[error("cannot count {0:?}: {1}")]
+    Command(PathBuf, String),
+    /// Valgrind ended before the program began, and has said why.
+    #[error("Valgrind could not start {0}")]
+    NotStarted(String),
+    /// Valgrind gave up in the middle.
+    #[error("Valgrind failed: {0}\nUNSPOOL_LOG=debug shows all that it said.")]
+    Valgrind(String),
+    /// `--only` was refused the right to watch the command.
+    #[error("--only needs ptrace, which is refused here: {0}\nCount the program itself instead.")]
+    Ptrace(io::Error),
+    /// A step failed in the operating system.
+    #[error("cannot {0}: {1}")]
+    Io(&'static str, io::Error),
+    /// A profile could not be written.
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}

@@ -1,0 +1,128 @@
+//! Starts the command, under the tool or, with `--only`, under watch.
+
+mod only;
+mod ptrace;
+pub mod server;
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::thread;
+
+use unspool_binary::{Arch, Root};
+
+use crate::{Error, ProgramPattern};
+
+const TOOL: &str = "unspool-count";
+
+const VALGRIND_OPTIONS: [&str; 7] = [
+    "--tool=unspool-count",
+    "--command-line-only=yes",
+    "--quiet",
+    "--vgdb=no",
+    "--sigill-diagnostics=no",
+    "--max-threads=2000",
+    // Without this, a spinning thread can keep the one that it waits for from ever running.
+    "--fair-sched=yes",
+];
+
+pub const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
+
+/// The second executable, and the options that lead it back to this launcher.
+#[derive(Clone)]
+pub struct Tool {
+    pub path: PathBuf,
+    options: Vec<OsString>,
+}
+
+impl Tool {
+    pub fn find(socket: &Path, log: &Path) -> Result<Self, Error> {
+        let own = std::env::current_exe().map_err(|error| Error::Io("find unspool", error))?;
+        let path = own.with_file_name(TOOL);
+        if !path.is_file() {
+            return Err(Error::NoTool(path));
+        }
+        let mut options = Vec::from(VALGRIND_OPTIONS.map(OsString::from));
+        for (option, value) in [("--unspool-socket=", socket), ("--unspool-log=", log)] {
+            options.push([option.as_ref(), value.as_os_str()].into_iter().collect());
+        }
+        options.push("--".into());
+        Ok(Self { path, options })
+    }
+
+    /// Starts `command`, and returns its process ID. Another thread calls `ended` with its status.
+    pub fn start(
+        &self,
+        command: &[OsString],
+        only: Vec<ProgramPattern>,
+        ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
+    ) -> Result<u32, Error> {
+        let refuse = |why: String| Error::Command(command[0].clone().into(), why);
+        let program = find_program(Path::new(&command[0])).map_err(|it| refuse(it.to_string()))?;
+        if !only.is_empty() {
+            return only::start(self.clone(), command, only, ended);
+        }
+        if let Some(why) = obstacle(&program) {
+            return Err(refuse(why.to_owned()));
+        }
+        let child = Command::new(&self.path).args(&self.options).args(command).spawn();
+        let mut child = child.map_err(|error| Error::Io("start the counting tool", error))?;
+        let pid = child.id();
+        thread::spawn(move || ended(child.wait()));
+        Ok(pid)
+    }
+}
+
+/// The file that a shell would run for `name`.
+fn find_program(name: &Path) -> io::Result<PathBuf> {
+    let executable = |path: PathBuf| {
+        rustix::fs::access(&path, rustix::fs::Access::EXEC_OK)?;
+        if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(path) }
+    };
+    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return executable(name.into());
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&folders).find_map(|it| executable(it.join(name)).ok());
+    found.ok_or_else(|| io::Error::other("it is not on the PATH"))
+}
+
+/// Whether the tool can run what process `pid` is about to execute, and reach `socket` from there.
+pub fn can_follow(pid: u32, path: &Path, socket: &Path) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let users = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    let user = users.and_then(|users| users.split_whitespace().nth(1)?.parse::<u32>().ok());
+    let seen_there = Path::new(&format!("/proc/{pid}/root{}", socket.display())).try_exists();
+    let why = if user.is_some_and(|user| user != 0 && user != rustix::process::geteuid().as_raw()) {
+        Some("it runs as another user")
+    } else if matches!(seen_there, Ok(false)) {
+        Some("it does not see unspool's temporary folder")
+    } else {
+        obstacle(&Path::new(&format!("/proc/{pid}/cwd")).join(path))
+    };
+    why.inspect(|why| tracing::warn!("{} is not counted: {why}", path.display())).is_none()
+}
+
+/// Why the tool cannot run the program at `path`, if it cannot.
+pub fn obstacle(path: &Path) -> Option<&'static str> {
+    let mut file = Root::open_own(path).ok()?;
+    if file.metadata().ok()?.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 {
+        return Some("it changes its user or group");
+    }
+    let mut header = [0; 20];
+    file.read_exact(&mut header).ok()?;
+    let machine = if HOST == Arch::Arm64 { libc::EM_AARCH64 } else { libc::EM_X86_64 };
+    let is_native =
+        header[libc::EI_CLASS] == libc::ELFCLASS64 && header[18..] == machine.to_le_bytes();
+    (header.starts_with(b"\x7fELF") && !is_native).then_some("it is for another architecture")
+}
+
+/// The command line of a process under the tool, without the tool's part.
+pub fn command_of(pid: u32) -> String {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let line = String::from_utf8_lossy(&line);
+    let words = line.split_terminator('\0').skip(1).skip_while(|word| word.starts_with("--"));
+    words.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,89 @@
+//! `unspool count`.
+
+mod command;
+mod go;
+mod graph;
+mod native;
+mod peers;
+
+use std::collections::BTreeMap;
+
+use unspool_testkit::Scratch;
+
+use self::graph::Graph;
+
+/// A folder with `unspool` for its scripts, in which `script` has built a workload.
+fn built(script: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.build(script);
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_unspool"), scratch.path("unspool")).unwrap();
+    scratch
+}
+
+/// `flow.c`, linked statically: the C library's debug information takes seconds to read here.
+fn flow() -> Scratch {
+    built("gcc -O2 -g -static $W/count/flow.c -o flow")
+}
+
+/// The two views of one run.
+struct Counted {
+    graph: Graph,
+    /// Own instructions by call path.
+    paths: BTreeMap<Vec<String>, u64>,
+    status: i32,
+    messages: String,
+}
+
+/// Runs `unspool count` with `arguments`, and checks what must hold of every profile.
+#[track_caller]
+fn count(scratch: &Scratch, arguments: &str) -> Counted {
+    let output =
+        scratch.try_run(&format!("./unspool count -o callgrind.out -o a.folded {arguments}"));
+    let (status, messages) =
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert_ne!(status, 125, "{messages}");
+    let folded = scratch.read("a.folded");
+    let paths = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    let paths =
+        paths.map(|(path, n)| (path.split(';').map(String::from).collect(), n.parse().unwrap()));
+    let graph = Graph::parse(&scratch.read("callgrind.out"));
+    let counted = Counted { graph, paths: paths.collect(), status, messages };
+    counted.check_views_agree();
+    counted
+}
+
+impl Counted {
+    /// The graph's costs and callers come from the addresses of instructions, and the paths' from
+    /// the shadow stack. They agree only if the stack's top was right at every instruction.
+    #[track_caller]
+    fn check_views_agree(&self) {
+        let mut own = BTreeMap::<&str, u64>::new();
+        for (path, cost) in &self.paths {
+            *own.entry(path.last().unwrap()).or_default() += cost;
+            for pair in path.windows(2) {
+                assert!(self.graph.calls(&pair[0], &pair[1]) > 0, "no call {pair:?} in {path:?}");
+            }
+        }
+        for (function, cost) in &self.graph.own {
+            assert_eq!(own.get(&*function.replace(';', ":")).unwrap_or(&0), cost, "{function}");
+        }
+        assert_eq!(own.values().sum::<u64>(), self.graph.total);
+    }
+
+    /// The paths that end in `leaf`, from `from` on if they pass it, and their costs.
+    fn paths_to(&self, from: &str, leaf: &str) -> Vec<String> {
+        let paths = self.paths.iter().filter(|(path, _)| path.last().unwrap() == leaf);
+        let shown = paths.map(|(path, cost)| {
+            let start = path.iter().position(|function| function == from).unwrap_or(0);
+            format!("{} {cost}", path[start..].join(";"))
+        });
+        shown.collect()
+    }
+
+    /// Checks that the run succeeded, with no warning.
+    #[track_caller]
+    fn clean(self) -> Self {
+        assert!(self.status == 0 && !self.messages.contains("warning"), "{}", self.messages);
+        self
+    }
+}

@@ -1,0 +1,83 @@
+//! Callgrind is the oracle, and its own reader reads the files.
+
+use std::collections::BTreeMap;
+
+use unspool_testkit::Scratch;
+
+use super::{Graph, built, count};
+
+/// Both profiles of `command`: unspool's, and Callgrind's.
+fn both(scratch: &Scratch, command: &str) -> (Graph, Graph) {
+    // Debian's `valgrind` is a script that adds to the environment, which the program then reads.
+    let callgrind =
+        "valgrind.bin -q --tool=callgrind --compress-pos=no --callgrind-out-file=theirs";
+    scratch.run(&format!("{callgrind} {command}"));
+    scratch.run(&format!("./unspool count -o callgrind.out {command}"));
+    let [ours, theirs] = ["callgrind.out", "theirs"].map(|file| Graph::parse(&scratch.read(file)));
+    assert!(
+        ours.total.abs_diff(theirs.total) * 1000 < theirs.total,
+        "{} {}",
+        ours.total,
+        theirs.total
+    );
+    (ours, theirs)
+}
+
+/// The calls to each function that `is_compared` picks.
+fn calls(
+    graph: &Graph,
+    is_compared: impl Fn(&str, &str) -> bool,
+) -> BTreeMap<&(String, String), u64> {
+    let edges = graph.edges.iter().filter(|((caller, callee), _)| is_compared(caller, callee));
+    edges.map(|(edge, (calls, _))| (edge, *calls)).collect()
+}
+
+#[test]
+fn c_counts_as_under_callgrind_and_the_same_twice() {
+    let scratch = built("gcc -O2 -g -static $W/count/flow.c -o flow");
+    let (ours, theirs) = both(&scratch, "./flow tail");
+    // Callgrind takes the loop at the start of `work` for recursion.
+    let own = ["main", "even", "odd", "after"];
+    let is_own = |caller: &str, callee: &str| own.contains(&caller) && own.contains(&callee);
+    assert_eq!(calls(&ours, is_own), calls(&theirs, is_own));
+    let lines = |graph: &Graph| {
+        let lines =
+            graph.lines.iter().filter(|((it, _), _)| ["even", "odd", "after"].contains(&&**it));
+        lines.map(|(line, cost)| (line.clone(), *cost)).collect::<Vec<_>>()
+    };
+    assert!(lines(&ours).len() >= 4);
+    assert_eq!(lines(&ours), lines(&theirs));
+    assert_eq!(ours.inclusive("after"), theirs.inclusive("after"));
+    assert_eq!(count(&scratch, "./flow tail").graph, ours);
+}
+
+#[test]
+fn rust_counts_as_under_callgrind() {
+    let scratch =
+        built("rustc -O -C target-feature=+crt-static -C strip=debuginfo $W/count/collections.rs");
+    let (ours, theirs) = both(&scratch, "./collections");
+    let is_rust = |caller: &str, callee: &str| caller.contains("::") && callee.contains("::");
+    // The two demanglers spell some names differently.
+    let sorted = |graph| {
+        let mut counts: Vec<_> = calls(graph, is_rust).into_values().collect();
+        counts.sort_unstable();
+        counts
+    };
+    assert!(sorted(&ours).len() > 20);
+    assert_eq!(sorted(&ours), sorted(&theirs));
+}
+
+#[test]
+fn callgrind_annotate_reads_it() {
+    let scratch = built("gcc -O2 -g -static $W/count/flow.c -o flow");
+    let graph = count(&scratch, "./flow recursion").graph;
+    let report = scratch.run("callgrind_annotate --inclusive=yes callgrind.out 2>&1 | tr -d ,");
+    let cost_of = |end: &str| {
+        let line =
+            report.lines().find(|line| line.contains(end)).unwrap_or_else(|| panic!("{report}"));
+        line.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    assert_eq!(cost_of("PROGRAM TOTALS"), graph.total);
+    assert_eq!(cost_of("flow.c:ping "), graph.inclusive("ping"));
+    assert!(!report.contains("WARNING") && !report.contains("uninitialized"), "{report}");
+}
