@@ -59,7 +59,7 @@ pub struct Options {
     pub period: Duration,
     /// Shorter waits are only added up.
     pub min_wait: Duration,
-    /// The kernel memory for rule tables: a multiple of 64 KiB.
+    /// The kernel memory for rule tables: a multiple of the page size.
     pub table_bytes: usize,
 }
 
