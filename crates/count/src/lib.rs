@@ -20,6 +20,7 @@ use unspool_binary::DebugSearch;
 use unspool_profile::Output;
 
 pub use error::Error;
+pub use launch::find_tool;
 pub use pattern::{FunctionPattern, ProgramPattern};
 pub use results::{Summary, metric};
 pub use session::Session;

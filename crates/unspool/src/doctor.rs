@@ -68,6 +68,9 @@ impl DoctorArgs {
             self.try_sampler(Backend::Bpf, Mode::Wall),
         ));
         checks.push(("dump, heap and swift on a process".into(), self.try_tracing(machine)));
+        let valgrind = unspool_count::find_tool()
+            .map(|tool| Some(format!("with the Valgrind in {}", tool.display())));
+        checks.push(("count".into(), valgrind.map_err(|error| error.to_string())));
         checks.push(("dump, heap and swift on a core; report; diff".into(), Ok(None)));
         checks
     }

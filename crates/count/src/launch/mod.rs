@@ -30,6 +30,13 @@ const VALGRIND_OPTIONS: [&str; 7] = [
 
 pub const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
+/// The executable that holds Valgrind, which lies beside unspool's own.
+pub fn find_tool() -> Result<PathBuf, Error> {
+    let own = std::env::current_exe().map_err(|error| Error::Io("find unspool", error))?;
+    let path = own.with_file_name(TOOL);
+    if path.is_file() { Ok(path) } else { Err(Error::NoTool(path)) }
+}
+
 /// The second executable, and the options that lead it back to this launcher.
 #[derive(Clone)]
 pub struct Tool {
@@ -39,11 +46,7 @@ pub struct Tool {
 
 impl Tool {
     pub fn find(socket: &Path, log: &Path) -> Result<Self, Error> {
-        let own = std::env::current_exe().map_err(|error| Error::Io("find unspool", error))?;
-        let path = own.with_file_name(TOOL);
-        if !path.is_file() {
-            return Err(Error::NoTool(path));
-        }
+        let path = find_tool()?;
         let mut options = Vec::from(VALGRIND_OPTIONS.map(OsString::from));
         for (option, value) in [("--unspool-socket=", socket), ("--unspool-log=", log)] {
             options.push([option.as_ref(), value.as_os_str()].into_iter().collect());

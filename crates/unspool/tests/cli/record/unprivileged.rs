@@ -127,8 +127,13 @@ fn doctor_tries_each_command_and_gives_the_fix() {
     assert_eq!(status, Some(1));
     let cause =
         if perf_is_allowed() { "a seccomp filter forbids" } else { "perf_event_paranoid is" };
-    for part in ["fails  record --backend bpf", "setcap cap_bpf", cause, "with the ptrace back end"]
-    {
+    for part in [
+        "fails  record --backend bpf",
+        "setcap cap_bpf",
+        cause,
+        "with the ptrace back end",
+        "fails  count",
+    ] {
         assert!(report.contains(part), "{part} is not in {report}");
     }
 }
