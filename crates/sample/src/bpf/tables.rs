@@ -17,6 +17,9 @@ use super::layout::{Region, Space};
 
 /// A file of up to this many chunks is loaded as soon as it is mapped.
 const LOAD_WHEN_MAPPED: u64 = 4;
+/// No more than this many are loaded so in one go. A program with dozens of libraries would
+/// otherwise keep its samples waiting, while the functions of its scripts come and go.
+const LOAD_AT_ONCE: u64 = 12;
 /// One of up to this many is loaded whole at its first miss. Every stack runs through the program
 /// and the C library, which counts as one, so those do not wait for a miss.
 const LOAD_AT_FIRST_MISS: u64 = 32;
@@ -33,6 +36,8 @@ pub struct Tables {
     published: FxHashMap<u32, (Vec<Region>, u32)>,
     /// Chunks to load ahead of need.
     ahead: VecDeque<(Weak<Module>, Range<u64>)>,
+    /// What is left of [`LOAD_AT_ONCE`].
+    allowance: u64,
 }
 
 struct File {
@@ -50,13 +55,14 @@ struct File {
 impl Tables {
     pub fn new(arena: Arena, spaces: MapHandle) -> Self {
         let (files, published) = (FxHashMap::default(), FxHashMap::default());
-        Self { arena, spaces, files, published, ahead: VecDeque::new() }
+        Self { arena, spaces, files, published, ahead: VecDeque::new(), allowance: 0 }
     }
 
     pub fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {
         if space.regions().is_empty() {
             return self.forget(pid);
         }
+        self.allowance = LOAD_AT_ONCE;
         self.or_clear(|tables| {
             let regions = space.regions().iter().map(|region| tables.region(region));
             let regions: Vec<_> = regions.collect::<Result<_, _>>()?;
@@ -157,7 +163,8 @@ impl Tables {
                 is_queued,
             };
             self.files.insert(module.id(), file);
-            if count <= LOAD_WHEN_MAPPED {
+            if count <= LOAD_WHEN_MAPPED.min(self.allowance) {
+                self.allowance -= count;
                 chunks.map(ChunkIndex).try_for_each(|chunk| self.load(module, chunk).map(drop))?;
             }
         }
