@@ -15,6 +15,7 @@ mod lint;
 mod packages;
 mod shell;
 mod swift;
+mod tarantool;
 mod test;
 mod viewer;
 mod vm;

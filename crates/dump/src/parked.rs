@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use unspool_target::{Memory, PageCache, Target};
 use unspool_unwind::runtimes::go::Goroutines;
+use unspool_unwind::runtimes::tarantool::Fibers;
 use unspool_unwind::{AddressSpace, Stack};
 
 use crate::{Frame, Incomplete};
@@ -50,6 +51,15 @@ impl Scheduler for Goroutines {
     }
 }
 
+impl Scheduler for Fibers {
+    fn walk(&self, space: &AddressSpace, memory: &dyn Memory) -> Vec<(Parked, Stack)> {
+        let fibers = self.parked(space, memory).into_iter();
+        let parked =
+            |id, name, state: &str| Parked { kind: "fiber", id, name, state: Some(state.into()) };
+        fibers.map(|it| (parked(it.id, it.name, it.state), it.stack)).collect()
+    }
+}
+
 /// All the schedulers of a process.
 pub(crate) struct Schedulers(Vec<Box<dyn Scheduler>>);
 
@@ -58,6 +68,7 @@ impl Schedulers {
     pub fn of(target: &Target, space: &AddressSpace) -> Self {
         let mut found: Vec<Box<dyn Scheduler>> = Vec::new();
         found.extend(Goroutines::find(space, target).into_iter().map(|it| Box::new(it) as _));
+        found.extend(Fibers::find(space, target).map(|it| Box::new(it) as _));
         Self(found)
     }
 

@@ -1,6 +1,7 @@
 //! A mapped file and its rules, which are compiled when first needed.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -32,6 +33,8 @@ struct Tables {
     go: Option<go::Runtime>,
     /// Taken when it has been asked.
     search: Option<Arc<DebugSearch>>,
+    /// Rules that take the place of the file's own.
+    corrections: Vec<(Range<ElfAddress>, Rule)>,
     rules: Rules,
     /// Each chunk, with the revision at which it last changed.
     chunks: FxHashMap<ChunkIndex, (Chunk, u64)>,
@@ -115,9 +118,35 @@ impl Module {
         self.runtimes.get_or_init(|| runtimes::recognize(self))
     }
 
+    /// The addresses of the functions whose size is one of `sizes`, by their unwind information.
+    pub(crate) fn functions_of_size(&self, sizes: Range<u64>) -> Vec<Range<ElfAddress>> {
+        let Tables { sections, go, .. } = &mut *self.tables();
+        let sections = sections.get_or_insert_with(|| own_sections(self.elf(), go)).iter();
+        sections
+            .filter_map(|section| section.functions_of_size(self.elf(), &sizes))
+            .flatten()
+            .collect()
+    }
+
+    /// Overrides the file's unwind information, where a runtime knows that to be wrong.
+    pub(crate) fn correct(&self, rules: impl IntoIterator<Item = (Range<ElfAddress>, Rule)>) {
+        let mut tables = self.tables();
+        tables.corrections.extend(rules);
+        tables.chunks.clear();
+    }
+
     fn tables(&self) -> MutexGuard<'_, Tables> {
         self.tables.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
+}
+
+fn own_sections(elf: &Elf, go: &mut Option<go::Runtime>) -> Vec<FrameSection> {
+    *go = go::Runtime::find(elf);
+    let eh_frame = FrameSection::eh_frame(elf);
+    // Go's `.debug_frame` only repeats its table, and is costly to unpack.
+    let is_pure_go = go.is_some() && eh_frame.is_none();
+    let debug_frame = (!is_pure_go).then(|| FrameSection::debug_frame(elf));
+    eh_frame.into_iter().chain(debug_frame.flatten()).collect()
 }
 
 impl Tables {
@@ -128,16 +157,12 @@ impl Tables {
 
     fn chunk(&mut self, elf: &Elf, index: ChunkIndex) -> &(Chunk, u64) {
         self.chunks.entry(index).or_insert_with(|| {
-            let sections = self.sections.get_or_insert_with(|| {
-                self.go = go::Runtime::find(elf);
-                let eh_frame = FrameSection::eh_frame(elf);
-                // Go's `.debug_frame` only repeats its table, and is costly to unpack.
-                let is_pure_go = self.go.is_some() && eh_frame.is_none();
-                let debug_frame = (!is_pure_go).then(|| FrameSection::debug_frame(elf));
-                eh_frame.into_iter().chain(debug_frame.flatten()).collect()
-            });
+            let sections = self.sections.get_or_insert_with(|| own_sections(elf, &mut self.go));
             let mut chunk = Chunk::new(index);
             let mut fill = |addresses, rule| chunk.fill(addresses, self.rules.intern(rule));
+            for (addresses, rule) in &self.corrections {
+                fill(addresses.clone(), *rule);
+            }
             if let Some(go) = &self.go {
                 go.compile(elf, index.addresses(), &mut fill);
             }

@@ -16,27 +16,24 @@ const MAX_SNAPSHOT_FRAMES: usize = 1 << 20;
 
 /// Walks a thread that is stopped, in a process whose mappings are all known.
 pub fn walk(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    snapshot(space, registers, memory, None).0
+    snapshot(space, &Cursor::new(space.arch(), registers), memory, None).0
 }
 
 pub(crate) fn snapshot(
     space: &AddressSpace,
-    registers: &Registers,
+    cursor: &Cursor,
     memory: &dyn Memory,
     descriptors: Option<&Descriptors>,
 ) -> (Stack, Reading) {
     let (frames, mut reading) = (Vec::new(), Reading::default());
     let scripts = &mut reading.frames;
     let host = Host { space, memory, frames, scripts, limit: MAX_SNAPSHOT_FRAMES, time: None };
-    (host.run(&Cursor::new(space.arch(), registers), descriptors, &mut reading.head), reading)
+    (host.run(cursor, descriptors, &mut reading.head), reading)
 }
 
 /// Walks a goroutine or a fiber from the registers that it saved. Their PC is a return address.
 pub fn walk_suspended(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    let (frames, mut reading) = (Vec::new(), Reading::default());
-    let scripts = &mut reading.frames;
-    let host = Host { space, memory, frames, scripts, limit: MAX_SNAPSHOT_FRAMES, time: None };
-    host.run(&Cursor::new(space.arch(), registers).in_call(), None, &mut reading.head)
+    snapshot(space, &Cursor::new(space.arch(), registers).in_call(), memory, None).0
 }
 
 /// Carries on a sample's walk, which has `frames` so far, up to `limit` frames in all. Mappings

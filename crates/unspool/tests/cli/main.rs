@@ -4,6 +4,7 @@ mod count;
 mod dump;
 mod go;
 mod heap;
+mod lua;
 mod python;
 mod record;
 mod report;

@@ -68,6 +68,47 @@ impl FrameSection {
         Some(ElfAddress(entry.initial_address())..ElfAddress(entry.end_address()))
     }
 
+    /// The addresses of the functions in `.eh_frame` whose size is one of `sizes`.
+    pub fn functions_of_size(
+        &self,
+        elf: &Elf,
+        sizes: &Range<u64>,
+    ) -> Option<Vec<Range<ElfAddress>>> {
+        let listed: Index;
+        let (address, index) = match self {
+            Self::Indexed { address, header } => {
+                let bases = BaseAddresses::default().set_eh_frame_hdr(header.0);
+                let parsed = parse_header(elf, *header)?;
+                let table = parsed.table()?;
+                let mut entries = table.iter(&bases);
+                let next = || {
+                    let (function, entry) = entries.next().ok()??;
+                    let offset = entry.direct().ok()?.checked_sub(address.0)?;
+                    Some((function.direct().ok()?, offset as usize))
+                };
+                listed = std::iter::from_fn(next).collect();
+                (address, &listed)
+            }
+            Self::Scanned { address, index } => (address, index),
+            Self::Debug { .. } => return None,
+        };
+        let (section, bases) =
+            (eh_frame(elf, *address)?, BaseAddresses::default().set_eh_frame(address.0));
+        // The index alone rules out nearly all, whose entries then stay unread.
+        let ends = index.iter().skip(1).map(|&(start, _)| start).chain([u64::MAX]);
+        let roomy = index
+            .iter()
+            .zip(ends)
+            .filter(|((start, _), end)| end.saturating_sub(*start) >= sizes.start);
+        let functions = roomy.filter_map(|(&(_, offset), _)| {
+            let entry =
+                section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+            let range = ElfAddress(entry.initial_address())..ElfAddress(entry.end_address());
+            sizes.contains(&entry.len()).then_some(range)
+        });
+        Some(functions.collect())
+    }
+
     /// Passes `sink` the rules of every function that overlaps `range`. A damaged entry gives none.
     pub fn compile(&self, elf: &Elf, range: Range<ElfAddress>, sink: Sink<'_>) -> Option<()> {
         let in_index = |index: &Index| overlapping(index.len(), |n| index.get(n).copied(), &range);

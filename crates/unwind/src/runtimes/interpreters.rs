@@ -6,7 +6,7 @@ use unspool_target::{Memory, Registers};
 use zerocopy::FromZeros;
 
 use super::{Descriptors, Interpreter, Reading, Walk};
-use crate::{AddressSpace, Code, End, ModuleId, Reason, Stack, native};
+use crate::{AddressSpace, Code, Cursor, End, ModuleId, Reason, Stack, native};
 
 /// The interpreters of one process, with the names that have been read from it.
 pub struct Interpreters {
@@ -100,8 +100,14 @@ impl Interpreters {
         memory: &dyn Memory,
     ) -> Stack {
         self.update(space, memory);
-        let snapshot =
-            |registers: &_| native::snapshot(space, registers, memory, self.descriptors());
+        let snapshot = |registers: &_| {
+            native::snapshot(
+                space,
+                &Cursor::new(space.arch(), registers),
+                memory,
+                self.descriptors(),
+            )
+        };
         let (mut stack, mut reading) = snapshot(registers);
         let find = |it: &Instance| it.interpreter.thread_pointer(&stack.frames, memory);
         if registers.thread_pointer.0 == 0
@@ -109,6 +115,20 @@ impl Interpreters {
         {
             (stack, reading) = snapshot(&Registers { thread_pointer, ..registers.clone() });
         }
+        self.add_scripts(&mut stack, &reading, memory);
+        stack
+    }
+
+    /// Like [`crate::walk_suspended`], with script frames.
+    pub(super) fn walk_suspended(
+        &mut self,
+        space: &AddressSpace,
+        registers: &Registers,
+        memory: &dyn Memory,
+    ) -> Stack {
+        self.update(space, memory);
+        let cursor = Cursor::new(space.arch(), registers).in_call();
+        let (mut stack, reading) = native::snapshot(space, &cursor, memory, self.descriptors());
         self.add_scripts(&mut stack, &reading, memory);
         stack
     }

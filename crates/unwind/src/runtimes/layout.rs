@@ -9,7 +9,7 @@ pub const RUNTIME_SLOTS: usize = 2;
 pub type Descriptor = [u64; 32];
 
 /// The variables of a runtime's C file, as a walk left them.
-pub type State = [u64; 12];
+pub type State = [u64; 24];
 
 /// The descriptors of one process.
 #[derive(Clone, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]

@@ -8,8 +8,10 @@ mod cache;
 pub mod go;
 mod interpreters;
 mod layout;
+mod luajit;
 mod merge;
 mod python;
+pub mod tarantool;
 
 use std::sync::Arc;
 
@@ -30,6 +32,7 @@ type Recognize = fn(&Module) -> Option<Box<dyn Build>>;
 #[rustfmt::skip]
 const RUNTIMES: &[(usize, Recognize)] = &[
     (0, python::recognize),
+    (1, luajit::recognize),
 ];
 
 /// The runtimes in one file, by their numbers.

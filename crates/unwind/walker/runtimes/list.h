@@ -8,10 +8,11 @@
 //                        END_MISS this is the last chance to read anything but the stack.
 #pragma once
 #include "host.h"
+#include "luajit.h"
 #include "python.h"
 
 // Each runtime's number and name. ../../src/runtimes/mod.rs has the same list.
-#define EACH_RUNTIME(X) X(PYTHON, python)
+#define EACH_RUNTIME(X) X(PYTHON, python) X(LUAJIT, luajit)
 
 #define IS_PRESENT(number) (w->reading.present >> (number)&1)
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "../types.h"
 
-enum { RUNTIMES = 2, DESCRIPTOR_WORDS = 32, STATE_WORDS = 12 };
+enum { RUNTIMES = 2, DESCRIPTOR_WORDS = 32, STATE_WORDS = 24 };
 
 // The interpreters of one process. A runtime gives its own words their meaning.
 struct descriptors {

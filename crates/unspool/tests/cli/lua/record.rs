@@ -1,0 +1,87 @@
+//! Samples, which land on any instruction of the VM.
+
+use unspool_testkit::Folded;
+
+use super::scripts;
+use crate::record::record;
+
+/// Every chain of calls in `busy.lua` below `everything`. A number is a function without a name.
+const CHAINS: &[&str] = &[
+    "recursion fib",
+    "protected pcall 16 select",
+    "switches wrap",
+    "switches step 25 yield",
+    "callbacks sort 32",
+    "helpers sin",
+    "foreign inlined memset",
+    "foreign inlined __index",
+    "foreign inlined __eq",
+];
+
+/// The names of the Lua frames below `everything`, with a recursion as one.
+fn chain(frames: &[String]) -> Vec<&str> {
+    let names = frames.iter().filter_map(|frame| {
+        let (name, place) = frame.split_once(" (")?;
+        let is_lua = place.starts_with("busy.lua:") || place.starts_with("[C]");
+        is_lua.then(|| name.trim_start_matches("<function:").trim_end_matches('>'))
+    });
+    let mut names: Vec<_> = names.skip_while(|&name| name != "everything").skip(1).collect();
+    names.dedup_by(|inner, outer| *inner == "fib" && *outer == "fib");
+    names
+}
+
+fn assert_all_right(folded: &Folded) {
+    let busy = folded.with("everything*");
+    let right = |names: &[&str]| {
+        CHAINS.iter().any(|chain| chain.split(' ').collect::<Vec<_>>().starts_with(names))
+    };
+    for (frames, _) in &busy.complete().0 {
+        assert!(right(&chain(frames)), "{:?} is no chain of calls: {frames:#?}", chain(frames));
+    }
+    assert!(busy.complete().total() * 100 >= busy.total() * 95, "{busy}");
+    busy.complete().assert_chain("everything*", "lua_pcall * everything*");
+    assert!(busy.with("recursion* fib* fib*").total() > 0, "{busy}");
+    for part in [
+        "protected*",
+        "switches* step*",
+        "callbacks* sort* * <function:*",
+        "helpers*",
+        "foreign* inlined*",
+    ] {
+        assert!(busy.with(part).total() > 0, "no sample in `{part}`:\n{busy}");
+    }
+}
+
+fn samples(host: &str, mode: &str) {
+    assert_all_right(&record(&scripts(), &format!("-F 2999 -- {host} busy.lua {mode} 500")));
+}
+
+#[test]
+fn samples_in_the_interpreter_have_only_real_calls() {
+    samples("luajit", "interpreter");
+}
+
+#[test]
+fn samples_in_traces_have_only_real_calls() {
+    samples("luajit", "jit");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn samples_in_a_fiber_have_only_real_calls() {
+    samples(&super::tarantool(), "jit");
+}
+
+#[test]
+fn a_short_script_gets_its_names() {
+    let folded = record(&scripts(), "-F 999 -- luajit busy.lua jit 200");
+    assert!(folded.with("everything*").complete().total() > folded.total() / 2, "{folded}");
+}
+
+#[test]
+fn a_name_is_not_kept_for_the_next_function_in_the_same_memory() {
+    let folded = record(&scripts(), "-F 999 -- luajit busy.lua interpreter 600 generated");
+    let count = |outer, inner| folded.with(&format!("{outer} * {inner}")).total();
+    assert!(count("ones*", "one*") > 20 && count("twos*", "two*") > 20, "{folded}");
+    assert_eq!((count("ones*", "two*"), count("twos*", "one*")), (0, 0), "{folded}");
+}
