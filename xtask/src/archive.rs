@@ -71,6 +71,16 @@ Dir::Etc {{ preferences "{state}/status"; preferencesparts "{state}/none"; }};
         Ok(names.map(|name| self.state.join("archives").join(name)).collect())
     }
 
+    /// Downloads the files of the source package called `package` into `folder`.
+    pub fn download_source(&self, package: &str, folder: &Path) -> Result<()> {
+        let list = self.state.join("sources.list");
+        let binaries = fs::read_to_string(&list)?;
+        fs::write(list, format!("{binaries}\n{}", binaries.replacen("deb", "deb-src", 1)))?;
+        self.apt("apt-get").args(["-qq", "update", "--error-on=any"]).run()?;
+        let mut apt = self.apt("apt-get");
+        apt.args(["-qq", "source", "--download-only", package]).current_dir(folder).run()
+    }
+
     /// Unpacks just `packages` under `root`. None of their scripts run.
     pub fn unpack(&self, packages: &[&str], root: &Path) -> Result<()> {
         install::debian(&["xz-utils"])?;

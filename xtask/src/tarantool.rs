@@ -1,17 +1,24 @@
-//! Tarantool, as Debian ships it. Its service is never installed.
+//! Tarantool, as Debian ships it and built from source. Its service is never installed.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::arch::Arch;
 use crate::archive::Archive;
-use crate::cache;
+use crate::shell::{Run, checkout, command};
+use crate::{cache, cross, install};
 
 /// The only suite that has it.
 const SUITE: &str = "bookworm";
+
+#[rustfmt::skip]
+const HEADERS: &[&str] = &[
+    "libc6-dev", "libcurl4-openssl-dev", "libicu-dev", "libncurses-dev", "libreadline-dev",
+    "libssl-dev", "libstdc++-12-dev", "libyaml-dev", "libzstd-dev", "zlib1g-dev",
+];
 
 /// Runs it with its own libraries.
 const LAUNCHER: &str = r#"#!/bin/sh
@@ -35,4 +42,21 @@ pub fn unpack() -> Result<()> {
         Ok(fs::set_permissions(folder.join("tarantool"), fs::Permissions::from_mode(0o755))?)
     };
     cache::folder("tarantool", &format!("{SUITE}\n{LAUNCHER}"), unpack).map(drop)
+}
+
+/// A folder with `tarantool`, whose LuaJIT is GC64, and with the libraries that it needs in `root`.
+pub fn build(arch: Arch) -> Result<PathBuf> {
+    let recipe = format!("{SUITE} {HEADERS:?}\n{}", include_str!("../lab/tarantool.sh"));
+    cache::version(&format!("tarantool-gc64-{arch}"), &recipe, |folder| {
+        cross::install_compilers(arch)?;
+        install::debian(&["cmake", "dpkg-dev", "qemu-user"])?;
+        fs::create_dir_all(folder)?;
+        {
+            let archive = Archive::open(SUITE, arch)?;
+            archive.unpack_system(HEADERS, &folder.join("root"))?;
+            archive.download_source("tarantool", folder)?;
+        }
+        let script = checkout().join("xtask/lab/tarantool.sh");
+        command(script).arg(arch.machine()).current_dir(folder).run()
+    })
 }

@@ -3,6 +3,7 @@
 mod cores;
 mod kernels;
 mod recording;
+mod tarantool;
 mod userlands;
 
 use std::fs;
@@ -37,6 +38,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     kernels::steps,
     userlands::steps,
     cores::steps,
+    tarantool::steps,
 ];
 
 /// Runs the steps whose names contain `filter`, and prints what each found.
