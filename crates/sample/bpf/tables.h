@@ -42,10 +42,11 @@ INLINE u32 if_not_above(u64 a, u64 b, u32 n) {
 }
 
 // The searches are global functions, which the verifier checks once and not for each caller.
+// They count in 64 bits: Linux 6.1 forgets a narrower number once it is put on the stack.
 
 // The offset of the last region that starts at or before `address`, or else of the first.
 __noinline u32 search_regions(u32 first, u32 count, u64 address) {
-    for (int level = 0; level < 16 && count > 1; level++) {
+    for (u64 level = 0; level < 16 && count > 1; level++) {
         u32 half = count / 2;
         struct region *middle = arena_at(first + half * sizeof *middle, sizeof *middle);
         if (!middle)
@@ -65,7 +66,7 @@ __noinline u32 search_rows(u32 chunks, u64 distance) {
         return 0;
     u32 count = *length, key = distance << 16 | 0xffff;
     first += 4;
-    for (int level = 0; level < CHUNK_BITS && count > 1; level++) {
+    for (u64 level = 0; level < CHUNK_BITS && count > 1; level++) {
         u32 half = count / 2;
         u32 *middle = arena_at(first + half * 4, 4);
         if (!middle)

@@ -79,8 +79,11 @@ INLINE void settle(struct timesheet *sheet, struct arena_header *header, u64 now
     if (now - wait.since < config.min_wait) {
         __sync_fetch_and_add(&header->short_waits, now - wait.since);
         wait.since = wait.woken = now;
-    } else if (held && held <= sizeof sheet->held) {
-        send(sheet->held, held, 0);
+    } else if (held) {
+        // Merged, the two checks are made on a copy, and Linux 6.1 learns nothing of `held`.
+        barrier_var(held);
+        if (held <= sizeof sheet->held)
+            send(sheet->held, held, 0);
     }
     if (wait.since != now || wait.ran)
         send(&wait, sizeof wait, 0);
