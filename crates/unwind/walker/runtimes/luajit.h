@@ -2,6 +2,8 @@
 // LuaJIT. Each entry into its VM has a C frame, which names a Lua thread, and a thread points back
 // at its innermost C frame. That pair proves itself, so it finds the VM from any stack pointer.
 // All of a thread's frames are read there, each with the address of the C frame that runs it.
+//
+// Older verifiers allow eight nested calls, callbacks included. That decides what is inlined here.
 #pragma once
 #include "luajit/top.h"
 #include "luajit/traces.h"
@@ -56,9 +58,7 @@ OUTLINED int lua_try_next_cframe(struct walker *w) {
 LOOP(lua_try_cframes, lua_try_next_cframe)
 
 // Sets `found` to the first C frame within `reach` of `sp`.
-OUTLINED int lua_find_cframe(struct walker *w, u64 sp, u64 reach) {
-    if (!w)
-        return 0;
+INLINE int lua_find_cframe(struct walker *w, u64 sp, u64 reach) {
     LUA_LOCALS(w);
     s->found = 0;
     s->at = (sp + 15) & ~15ULL;
@@ -67,9 +67,7 @@ OUTLINED int lua_find_cframe(struct walker *w, u64 sp, u64 reach) {
 }
 
 // Emits the frames of the thread that is open. `found` is its trace, if that is known.
-OUTLINED int lua_read_thread(struct walker *w, u64 place) {
-    if (!w)
-        return 0;
+INLINE int lua_read_thread(struct walker *w, u64 place) {
     LUA_LOCALS(w);
     s->read_cframe = s->cframe;
     u64 trace_base = lua_trace_base(w);
@@ -96,8 +94,8 @@ OUTLINED int lua_read_thread(struct walker *w, u64 place) {
 }
 
 // Whether the cursor is in compiled code of the thread that is open.
-OUTLINED int lua_is_in_trace(struct walker *w) {
-    return w && (lua_find_trace(w) || (lua_trace_base(w) && lua_is_exit_stub(w)));
+INLINE int lua_is_in_trace(struct walker *w) {
+    return lua_find_trace(w) || (lua_trace_base(w) && lua_is_exit_stub(w));
 }
 
 // A helper that saves no base gives that away by keeping it in a register.
@@ -174,10 +172,8 @@ INLINE enum stepped luajit_frame(struct walker *w, const struct rule *rule) {
     return place == LUA_ELSEWHERE ? STEP_BY_RULE : lua_visit(w, place);
 }
 
-// Reads the first thread that a walk has not reached. Only that can be in the middle of anything.
-OUTLINED int lua_read_first_unreached(struct walker *w) {
-    if (!w)
-        return 0;
+// Prepares the first thread that a walk has not reached. No other can be in the middle of anything.
+INLINE enum lua_place lua_place_first_unreached(struct walker *w) {
     LUA_LOCALS(w);
     u64 distance = s->cframe - stack_pointer(w);
     enum lua_place place = lua_place(w);
@@ -194,7 +190,7 @@ OUTLINED int lua_read_first_unreached(struct walker *w) {
     }
     if (!s->next_cframe || s->cframe < s->next_cframe)
         s->next_cframe = s->cframe;
-    return lua_read_thread(w, place);
+    return place;
 }
 
 OUTLINED int lua_search_stack(struct walker *w) {
@@ -211,10 +207,9 @@ OUTLINED int lua_search_stack(struct walker *w) {
     if (cframe == s->read_cframe || !lua_open_thread(w, cframe))
         return 1;
     s->found = 0;
-    if (s->has_searched)
-        return lua_read_thread(w, LUA_ELSEWHERE);
+    enum lua_place place = s->has_searched ? LUA_ELSEWHERE : lua_place_first_unreached(w);
     s->has_searched = 1;
-    return lua_read_first_unreached(w);
+    return lua_read_thread(w, place);
 }
 LOOP(lua_search_rest_of_stack, lua_search_stack)
 

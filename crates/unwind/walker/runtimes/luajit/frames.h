@@ -6,6 +6,8 @@
 // The low bits of a link. With zero in the lowest two it is the caller's PC, else a distance.
 enum { LUA_LINK_C = 1, LUA_LINK_CONTINUATION = 2, LUA_LINK_VARARG = 3 };
 enum { LUA_FFI_CALLBACK = 1, LUA_FIRST_CALL = 65, LUA_LAST_CALL = 70 };
+// Protected calls of C code nest no deeper than this without a Lua frame between them.
+enum { LUA_MAX_PASSED = 8 };
 
 INLINE u64 lua_link(struct walker *w, u64 base) {
     LUA_LOCALS(w);
@@ -69,9 +71,7 @@ OUTLINED int lua_has_caller(struct walker *w, u64 base) {
 
 // The twin of `stamp` in proto.rs. It covers the prototype's shape, its chunk's name, and some of
 // the names that it gives to its callees.
-OUTLINED int lua_stamp_proto(struct walker *w) {
-    if (!w)
-        return 0;
+INLINE int lua_stamp_proto(struct walker *w) {
     LUA_LOCALS(w);
     u64 proto = s->proto, hash = d->reference_size + 4;
     u32 size = lua_word(w, proto + d->proto.total_size);
@@ -91,9 +91,7 @@ OUTLINED int lua_stamp_proto(struct walker *w) {
     return 0;
 }
 
-OUTLINED int lua_emit(struct walker *w, u64 kind, u64 function, u64 stamp, u64 position) {
-    if (!w)
-        return 0;
+INLINE int lua_emit(struct walker *w, u64 kind, u64 function, u64 stamp, u64 position) {
     LUA_LOCALS(w);
     struct script_frame frame = {.function = function,
                                  .stamp = stamp,
@@ -129,9 +127,7 @@ INLINE s32 lua_results(struct walker *w, u64 cframe) {
 }
 
 // Passes a C frame that runs none of the frames from `base` down. Returns whether it did.
-OUTLINED int lua_pass_cframe(struct walker *w) {
-    if (!w)
-        return 0;
+INLINE int lua_pass_cframe(struct walker *w) {
     LUA_LOCALS(w);
     s64 results = lua_results(w, s->cframe);
     if (results >= 0 || s->base - 8 >= s->stack - results)
@@ -139,14 +135,12 @@ OUTLINED int lua_pass_cframe(struct walker *w) {
     s->cframe = lua_previous_cframe(w, s->cframe);
     return 1;
 }
-LOOP(lua_pass_cframes, lua_pass_cframe)
 
 // Finds the C frame that runs the frame at `base`, and the PC that was saved there.
-OUTLINED int lua_enter_cframe(struct walker *w) {
-    if (!w)
-        return 0;
+INLINE int lua_enter_cframe(struct walker *w) {
     LUA_LOCALS(w);
-    lua_pass_cframes(w, 64);
+    for (u64 passed = 0; passed < LUA_MAX_PASSED && lua_pass_cframe(w); passed++)
+        continue;
     s->pc = lua_reference(w, s->cframe + d->cframe.pc);
     return 0;
 }

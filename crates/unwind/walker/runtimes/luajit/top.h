@@ -50,9 +50,7 @@ INLINE int lua_is_fetching(struct walker *w) {
 }
 
 // The cursor is on an interrupted instruction of the interpreter.
-OUTLINED int lua_find_interrupted_top(struct walker *w) {
-    if (!w)
-        return 0;
+INLINE int lua_find_interrupted_top(struct walker *w) {
     LUA_LOCALS(w);
     u64 base = lua_register(w, d->base_register) & d->reference_mask;
     u64 pc = lua_register(w, d->pc_register) & d->reference_mask;
@@ -75,9 +73,7 @@ OUTLINED int lua_find_interrupted_top(struct walker *w) {
 }
 
 // The cursor is on the way out of a trace. Most traces end by setting the interpreter's registers.
-OUTLINED int lua_find_resuming_top(struct walker *w, u64 trace_base) {
-    if (!w)
-        return 0;
+INLINE int lua_find_resuming_top(struct walker *w, u64 trace_base) {
     LUA_LOCALS(w);
     u64 pc = lua_register(w, d->pc_register) & d->reference_mask;
     // The next bytecode is fetched soon after the trace's base is cleared.
@@ -87,9 +83,7 @@ OUTLINED int lua_find_resuming_top(struct walker *w, u64 trace_base) {
 }
 
 // The cursor is on a return address in the interpreter.
-OUTLINED int lua_find_calling_top(struct walker *w) {
-    if (!w)
-        return 0;
+INLINE int lua_find_calling_top(struct walker *w) {
     LUA_LOCALS(w);
     u64 pc = lua_register(w, d->pc_register) & d->reference_mask;
     return lua_try_top(w, lua_register(w, d->kept_base_register) & d->reference_mask, pc) ||

@@ -52,9 +52,7 @@ LOOP(lua_try_traces, lua_try_next_trace)
 
 // Sets `found` to the trace at the cursor. A trace stores its number only after its first
 // instructions, so the search goes on from the last one that did.
-OUTLINED int lua_find_trace(struct walker *w) {
-    if (!w)
-        return 0;
+INLINE int lua_find_trace(struct walker *w) {
     LUA_LOCALS(w);
     s->found = 0;
     if (!d->traces)
