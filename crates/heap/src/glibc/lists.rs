@@ -82,6 +82,32 @@ impl Cursor {
     }
 }
 
+/// An arena's fastbins can hold millions of chunks, often freed in order. Following them side by
+/// side lets one pass through memory serve them all.
+#[derive(Default)]
+struct Sweep {
+    position: u64,
+    /// Positive while most links lead upwards.
+    trend: i8,
+}
+
+impl Sweep {
+    /// The list that lags most among those near by. One that has moved on to another heap waits.
+    fn choose(&self, cursors: &[Cursor]) -> Option<usize> {
+        const NEAR: u64 = 4 << 20;
+        let rank = |&index: &usize| {
+            let next = cursors[index].next;
+            (next.abs_diff(self.position).max(NEAR), if self.trend > 0 { next } else { !next })
+        };
+        (0..cursors.len()).min_by_key(rank)
+    }
+
+    fn pass(&mut self, chunk: u64, next: u64) {
+        self.position = chunk;
+        self.trend = self.trend.saturating_add(if next > chunk { 1 } else { -1 });
+    }
+}
+
 /// The addresses of the chunks in some lists, in order.
 #[derive(Debug)]
 pub struct Cached(Vec<u64>);
@@ -92,20 +118,23 @@ impl Cached {
         let is_mangled =
             sound_links(&mut window, &lists, true) >= sound_links(&mut window, &lists, false);
         let mut chunks = Vec::new();
-        // An arena's fastbins can hold millions of chunks, often freed in order. Taking the
-        // highest first makes one sweep through memory serve them all.
         for group in lists.chunks(10) {
             let mut cursors: Vec<_> = group.iter().copied().map(Cursor::new).collect();
-            while let Some(cursor) = cursors.iter_mut().max_by_key(|cursor| cursor.next) {
-                if cursor.next == 0 {
-                    break;
-                }
+            let mut sweep = Sweep::default();
+            while let Some(index) = sweep.choose(&cursors) {
+                let cursor = &mut cursors[index];
                 match cursor.step(&mut window, is_mangled) {
-                    Ok(chunk) => chunks.push(chunk),
+                    Ok(chunk) => {
+                        chunks.push(chunk);
+                        sweep.pass(chunk, cursor.next);
+                    }
                     Err(kind) => {
                         problems.push(cursor.problem(kind));
                         cursor.next = 0;
                     }
+                }
+                if cursor.next == 0 {
+                    cursors.swap_remove(index);
                 }
             }
         }
