@@ -38,6 +38,10 @@ impl Layout {
         Some(Self { top, has_attached_threads: top != 88 || after_links < 4096 })
     }
 
+    pub fn has_fastbins(self) -> bool {
+        self.top > FASTBINS * 8
+    }
+
     pub fn bins(self) -> u64 {
         self.top + 16
     }

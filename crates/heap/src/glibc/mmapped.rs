@@ -29,6 +29,7 @@ pub fn walk(
     let totals = |chunks: &[Chunk]| {
         (chunks.len() as u64, chunks.iter().map(|c| c.mapping.end - c.mapping.start).sum::<u64>())
     };
+    let overcounts = expected.is_some_and(|parameters| parameters.overcounts);
     let expected = expected.map(|parameters| (parameters.n_mmaps, parameters.mmapped_mem));
     // Most start a mapping or follow another. Only if some are missing is every page tried.
     let mut chunks = Vec::new();
@@ -40,7 +41,9 @@ pub fn walk(
         chunks = scan(other_pages(reader, &known), |base| chunk_at(reader, &anonymous, base, true));
     }
     let (count, bytes) = totals(&chunks);
-    if expected != Some((count, bytes)) {
+    let agrees =
+        |own: (u64, u64)| own.0 == count && (own.1 == bytes || (overcounts && own.1 > bytes));
+    if !expected.is_some_and(agrees) {
         let own = match expected {
             Some((count, bytes)) => format!("glibc counts {count} of {bytes} bytes"),
             None => "glibc's own totals were not found, to check them by".to_owned(),

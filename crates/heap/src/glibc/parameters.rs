@@ -11,6 +11,8 @@ pub struct Parameters {
     pub n_mmaps: u64,
     pub mmapped_mem: u64,
     pub sbrk_base: u64,
+    /// In 2.43, `mmapped_mem` gains 16 bytes for good each time `realloc` remaps a chunk.
+    pub overcounts: bool,
 }
 
 /// Where the main arena starts if all of it came from `sbrk`.
@@ -23,6 +25,7 @@ pub fn contiguous_base(reader: &Reader, main: &Arena) -> Option<u64> {
 pub fn find(reader: &Reader, malloc: &Malloc, main: Option<&Arena>) -> Option<Parameters> {
     let main = main?;
     let (page, base) = (reader.target.page_size(), contiguous_base(reader, main));
+    let overcounts = !malloc.layout.has_fastbins();
     let candidate = |at: u64| {
         let limit = reader.u32(at + 4)?;
         let is_tuned = reader.u32(at + 12).filter(|&flag| flag <= 1)? == 1;
@@ -33,7 +36,9 @@ pub fn find(reader: &Reader, malloc: &Malloc, main: Option<&Arena>) -> Option<Pa
         let now = (u64::from(reader.u32(at)?), reader.word(sizes)?);
         let most = (u64::from(reader.u32(at + 8)?), reader.word(sizes + 8)?);
         let is_total = |(count, bytes): (u64, u64)| {
-            (count == 0) == (bytes == 0) && bytes.is_multiple_of(page) && count * page <= bytes
+            let is_whole = (count == 0) == (bytes == 0) && bytes.is_multiple_of(page);
+            (is_whole || (overcounts && most.0 > 0 && bytes.is_multiple_of(16)))
+                && count * page <= bytes
         };
         if !(is_total(now) && is_total(most) && now.0 <= most.0 && now.1 <= most.1) {
             return None;
@@ -45,7 +50,7 @@ pub fn find(reader: &Reader, malloc: &Malloc, main: Option<&Arena>) -> Option<Pa
         };
         let score = 2 * u8::from(Some(sbrk_base) == base) + u8::from(limit == DEFAULT_MMAP_MAX);
         let is_mapped = sbrk_base == 0 || reader.mapping(sbrk_base).is_some_and(|m| m.writable);
-        let parameters = Parameters { n_mmaps: now.0, mmapped_mem: now.1, sbrk_base };
+        let parameters = Parameters { n_mmaps: now.0, mmapped_mem: now.1, sbrk_base, overcounts };
         (score > 0 && is_mapped).then_some((score, parameters))
     };
     // The linker keeps a file's variables close together, and a static program has much else.
