@@ -1,6 +1,7 @@
 //! `cargo xtask lab`: the slow matrix. A step that has passed on the same sources is not run again.
 
 mod cores;
+mod heap;
 mod kernels;
 mod recording;
 mod tarantool;
@@ -39,6 +40,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     userlands::steps,
     cores::steps,
     tarantool::steps,
+    heap::steps,
 ];
 
 /// Runs the steps whose names contain `filter`, and prints what each found.

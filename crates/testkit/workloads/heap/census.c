@@ -24,6 +24,8 @@ static struct block {
 static size_t per_thread;
 static const char *mode = "";
 static pthread_barrier_t step;
+// Old versions of glibc count their mappings without atomic operations.
+static pthread_mutex_t mapping = PTHREAD_MUTEX_INITIALIZER;
 
 static void *allocate(size_t id, size_t i, unsigned *seed) {
   if (i < MAPPED) {
@@ -52,13 +54,17 @@ static void fill(size_t id) {
   unsigned seed = id + 1;
   for (size_t i = 0; i < per_thread; i++) {
     if (id == 0 && i % 1000 == 500) disturb_break();
+    if (i < MAPPED) pthread_mutex_lock(&mapping);
     blocks[id * per_thread + i].at = memset(allocate(id, i, &seed), 0x5a, 8);
+    if (i < MAPPED) pthread_mutex_unlock(&mapping);
   }
   pthread_barrier_wait(&step);
   // Freeing a neighbour's blocks puts foreign chunks into this thread's cache.
   struct block *theirs = blocks + (id + 1) % THREADS * per_thread;
   for (size_t i = 0; i < per_thread; i += 3) {
+    if (i < MAPPED) pthread_mutex_lock(&mapping);
     free(theirs[i].at);
+    if (i < MAPPED) pthread_mutex_unlock(&mapping);
     theirs[i].is_freed = 1;
   }
   pthread_barrier_wait(&step);
