@@ -108,8 +108,7 @@ impl Modules {
 }
 
 fn write(document: &impl Serialize, output: &mut dyn Write) -> io::Result<()> {
-    serde_json::to_writer(&mut *output, document)?;
-    writeln!(output)
+    writeln!(output, "{}", unspool_profile::text::printable_json(&serde_json::to_string(document)?))
 }
 
 fn hex(value: u64) -> String {

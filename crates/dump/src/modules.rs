@@ -95,6 +95,11 @@ impl Module {
             Ok((Origin::Memory, _)) if path != "[vdso]" => {
                 tracing::warn!("{path} was read from memory, so it may lack names; try {remedy}");
             }
+            Ok((Origin::UncheckedFile, _)) if self.build_id.is_none() => {
+                tracing::warn!(
+                    "the core has no build ID for {path}; if that was rebuilt, its frames are wrong"
+                );
+            }
             _ => {}
         }
     }

@@ -44,6 +44,7 @@ pub struct DumpArgs {
 impl DumpArgs {
     pub fn run(self) -> Result<()> {
         let outputs = self.output.open(Fallback::Nothing)?;
+        outputs.spare(&self.target.files())?;
         outputs.find_metric(&Snapshot::metrics())?;
         let takes_stdout = outputs.takes_stdout();
         ensure!(

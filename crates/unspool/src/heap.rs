@@ -38,6 +38,7 @@ pub struct HeapArgs {
 impl HeapArgs {
     pub fn run(self) -> Result<()> {
         let outputs = self.output.open(Fallback::Nothing)?;
+        outputs.spare(&self.target.files())?;
         outputs.find_metric(&Snapshot::metrics())?;
         let is_stdout =
             |file: &Output| Destination::of(&file.path(0)).is_ok_and(|to| to.is_stdout());

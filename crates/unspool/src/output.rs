@@ -1,7 +1,9 @@
 //! `-o`, `--format` and `--metric`, which every command that makes a profile shares.
 
+use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -106,6 +108,20 @@ impl Outputs {
             .collect();
         ensure!(failures.is_empty(), failures.join("\n"));
         Ok(self.files.iter().map(|file| file.path(pid)).collect())
+    }
+
+    /// Refuses to write over an input, since filters and formats drop some of what it holds.
+    pub fn spare(&self, files: &[PathBuf]) -> Result<()> {
+        let identity = |path: &Path| {
+            let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+            Some((found.dev(), found.ino()))
+        };
+        for path in self.files.iter().map(|output| output.path(std::process::id())) {
+            let is_input =
+                identity(&path).is_some_and(|id| files.iter().any(|f| identity(f) == Some(id)));
+            ensure!(!is_input, "cannot write {}: it is also an input", path.display());
+        }
+        Ok(())
     }
 
     /// Whether a profile goes to standard output, so that nothing else may.

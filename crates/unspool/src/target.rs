@@ -61,6 +61,11 @@ impl TargetArgs {
         }
     }
 
+    /// The files that were named, which no output may replace.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.target.iter().chain(&self.exe).cloned().collect()
+    }
+
     fn named(&self) -> Result<Named<'_>> {
         let Some(path) = &self.target else {
             return self.pid.map(Named::Process).context("name a process or a core");

@@ -102,8 +102,7 @@ impl Report {
 
     /// Writes it on one line.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        serde_json::to_writer(&mut *out, self)?;
-        writeln!(out)
+        writeln!(out, "{}", unspool_profile::text::printable_json(&serde_json::to_string(self)?))
     }
 }
 

@@ -6,7 +6,7 @@ mod write;
 
 use std::cmp::Reverse;
 
-use identity::stable_name;
+pub(crate) use identity::stable_name;
 pub use scale::Basis;
 use scale::Scale;
 

@@ -23,6 +23,20 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// Escapes what JSON allows in a string and a terminal would obey. The value stays the same.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\x7f'.. if is_unprintable(character) => {
+                escaped += &format!("\\u{:04x}", u32::from(character))
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
 fn is_unprintable(character: char) -> bool {
     character.is_control()
         || matches!(character,

@@ -49,7 +49,12 @@ impl Profile {
     /// For each sample, whether its stack has a function that `pattern` matches.
     pub fn matching(&self, pattern: &Pattern) -> Vec<bool> {
         let functions = Functions::of(self);
-        let matches: Vec<_> = functions.iter().map(|(name, _)| pattern.matches(name)).collect();
+        // A clone such as `encode.part.0` does the work of the function that it was made from.
+        let has_name = |name: &str| {
+            pattern.matches(name)
+                || name.contains('.') && pattern.matches(&crate::diff::stable_name(name))
+        };
+        let matches: Vec<_> = functions.iter().map(|(name, _)| has_name(name)).collect();
         let is_match = |&frame| matches[functions.of_frame(frame)];
         self.samples().map(|sample| self.stack(sample.stack).iter().any(is_match)).collect()
     }

@@ -69,7 +69,7 @@ impl DiffArgs {
     pub fn run(self) -> Result<ExitCode> {
         let outputs = self.output.open(Fallback::Nothing)?;
         let files = input::or_standard_input(&[self.before.clone(), self.after.clone()])?;
-        input::keep_safe(&files, &outputs)?;
+        outputs.spare(&files)?;
         ensure!(!(self.list.is_given() && outputs.takes_stdout()), print::STDOUT_TAKEN);
 
         let diff = self.compare(&outputs)?;
@@ -103,7 +103,9 @@ impl DiffArgs {
         let mut metrics = [None; 2];
         for ((profile, name), metric) in [&before, &after].iter().zip(&names).zip(&mut metrics) {
             // A recording that failed would otherwise pass every check.
-            ensure!(profile.samples().len() > 0, "{name} has no samples");
+            let has_cost =
+                profile.samples().any(|sample| sample.values.iter().any(|&value| value != 0));
+            ensure!(has_cost, "{name} has no samples");
             *metric =
                 outputs.find_metric(profile.metrics()).with_context(|| format!("in {name}"))?;
         }
@@ -179,6 +181,6 @@ impl DiffArgs {
             "failed": failed,
             "functions": functions.collect::<Value>(),
         });
-        format!("{document}\n")
+        unspool_profile::text::printable_json(&format!("{document}\n"))
     }
 }

@@ -1,8 +1,7 @@
 //! Opening the profiles that a command was given.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +10,6 @@ use unspool_profile::{DEFAULT_INPUT_LIMIT, Profile, ReadError};
 
 use super::names::Names;
 use crate::debug::DebugArgs;
-use crate::output::Outputs;
 
 const STANDARD_INPUT: &str = "-";
 
@@ -78,18 +76,4 @@ pub fn or_standard_input(files: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let reads = files.iter().filter(|file| *file == Path::new(STANDARD_INPUT)).count();
     ensure!(reads <= 1, "standard input can be read only once");
     Ok(files.to_vec())
-}
-
-/// Refuses to write over an input, since filters and formats drop some of what it holds.
-pub fn keep_safe(files: &[PathBuf], outputs: &Outputs) -> Result<()> {
-    let identity = |path: &Path| {
-        let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        Some((found.dev(), found.ino()))
-    };
-    for path in outputs.files.iter().map(|output| output.path(std::process::id())) {
-        let is_input =
-            identity(&path).is_some_and(|id| files.iter().any(|f| identity(f) == Some(id)));
-        ensure!(!is_input, "cannot write {}: it is also an input", path.display());
-    }
-    Ok(())
 }

@@ -69,7 +69,7 @@ impl ReportArgs {
     pub fn run(self) -> Result<ExitCode> {
         let outputs = self.output.open(Fallback::Nothing)?;
         let files = input::or_standard_input(&self.files)?;
-        input::keep_safe(&files, &outputs)?;
+        outputs.spare(&files)?;
         let prints = outputs.files.is_empty() || self.tree || self.list.is_given();
         ensure!(!(prints && outputs.takes_stdout()), print::STDOUT_TAKEN);
 
@@ -151,7 +151,7 @@ impl ReportArgs {
         if self.list.json {
             let mut document = summary_json(profile, metric, whole);
             document[key] = rows;
-            format!("{document}\n")
+            unspool_profile::text::printable_json(&format!("{document}\n"))
         } else {
             format!("{}\n{text}", summary(profile, metric, whole))
         }

@@ -219,3 +219,25 @@ fn every_command_s_help_has_examples() {
         );
     }
 }
+
+#[test]
+fn a_regression_check_sees_clones_and_refuses_a_profile_without_cost() {
+    let scratch = Scratch::new();
+    scratch.write("before", "main;encode 1000\n");
+    scratch.write("cloned", "main;encode.constprop.0 3000\n");
+    scratch.write("idle", "main;encode 0\n");
+    assert_ends(
+        &scratch,
+        "diff before cloned --focus '^encode$' --fail-above 2%",
+        1,
+        "grew by 200",
+    );
+    assert_ends(&scratch, "diff before idle --fail-above 2%", 2, "idle has no samples");
+}
+
+#[test]
+fn json_keeps_a_name_and_hides_its_controls_from_the_terminal() {
+    let scratch = Scratch::new();
+    scratch.write("a.txt", "a\u{9b}2J\u{202e} 1\n");
+    assert!(run(&scratch, "report a.txt --json").contains(r"a\u009b2J\u202e"));
+}

@@ -36,7 +36,9 @@ fn a_core_that_was_cut_short_gives_what_it_has_and_one_line() {
             "{text}"
         );
         assert!(
-            warnings.contains("cut short at 65536") && warnings.lines().count() == 1,
+            warnings.contains("cut short at 65536")
+                && warnings.lines().filter(|line| !line.contains("has no build ID for")).count()
+                    == 1,
             "{warnings}"
         );
     }
