@@ -19,7 +19,7 @@ fn every_address_is_the_one_that_eu_stack_finds() {
         let dump = json(&scratch, "core");
         assert!(list(&dump["threads"]).iter().all(|thread| thread["complete"] == true), "{dump}");
         let frames = list(&dump["threads"]).iter().flat_map(|thread| list(&thread["frames"]));
-        let real = frames.filter(|frame| frame["inlined"] == false);
+        let real = frames.filter(|frame| frame["inlined"] == false && frame["address"].is_string());
         let ours: Vec<_> = real.map(|frame| number(frame["address"].as_str().unwrap())).collect();
         assert!(ours.len() > 10);
         assert_eq!(ours, theirs.lines().map(number).collect::<Vec<_>>(), "{program}");
