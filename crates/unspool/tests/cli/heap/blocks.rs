@@ -49,7 +49,8 @@ fn a_process_and_its_core_agree_with_mallinfo2() {
 #[test]
 fn a_static_stripped_program_needs_no_symbols() {
     let scratch = census("gcc -static -s");
-    assert_exact(&scratch, at_rest(&scratch, "./census 20000").pid());
+    // A static C library allocates for each folder on the path that cargo sets.
+    assert_exact(&scratch, at_rest(&scratch, "env -u LD_LIBRARY_PATH ./census 20000").pid());
 }
 
 #[test]
