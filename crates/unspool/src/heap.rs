@@ -13,8 +13,15 @@ use crate::output::{Fallback, OutputArgs};
 use crate::stdout::print;
 use crate::target::TargetArgs;
 
+const EXAMPLES: &str = "\
+Examples:
+  unspool heap 4242                  totals, arenas, sizes and the largest types
+  unspool heap --leaks core          the blocks that nothing reaches
+  unspool heap 4242 -o before.pb.gz  a snapshot to compare with `unspool diff`";
+
 /// Show what glibc's malloc holds, in a live process or a core file
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct HeapArgs {
     #[command(flatten)]
     target: TargetArgs,

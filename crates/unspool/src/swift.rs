@@ -10,8 +10,14 @@ use unspool_profile::Destination;
 use crate::heap::report_hold;
 use crate::target::TargetArgs;
 
+const EXAMPLES: &str = "\
+Examples:
+  unspool swift dump-concurrency 4242    tasks, actors and async backtraces
+  unspool swift dump-arrays --json core  the arrays in a core";
+
 /// Look into the Swift runtime of a live process or a core file
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct SwiftArgs {
     #[command(subcommand)]
     subject: Subject,
