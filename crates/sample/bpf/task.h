@@ -41,13 +41,14 @@ INLINE void start_cursor(struct cursor *c, struct task_struct *task) {
     void *saved = (void *)bpf_task_pt_regs(task);
 #if defined(__TARGET_ARCH_x86)
     const u8 dwarf_number[] = {15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5};
-    u64 regs[20];
-    bpf_probe_read_kernel(regs, sizeof regs, saved);
+    // Unused slots stand in for a buffer: Linux 6.1 allows 512 bytes of stack for all nested calls.
+    u64 *regs = &c->reg[REGISTERS - sizeof dwarf_number];
+    bpf_probe_read_kernel(regs, sizeof dwarf_number * 8, saved);
 #pragma unroll
     for (u32 i = 0; i < sizeof dwarf_number; i++)
         c->reg[dwarf_number[i]] = regs[i];
-    c->pc = regs[16];
-    c->reg[7] = regs[19];
+    bpf_probe_read_kernel(&c->pc, 8, saved + 16 * 8);
+    bpf_probe_read_kernel(&c->reg[7], 8, saved + 19 * 8);
     c->valid = 0xffff;
     c->thread_pointer = task->thread.fsbase;
 #else
