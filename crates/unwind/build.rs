@@ -2,7 +2,8 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=walker");
-    println!("cargo::metadata=include={}/walker", env!("CARGO_MANIFEST_DIR"));
+    let folder = std::env::var("CARGO_MANIFEST_DIR").expect("cargo sets it");
+    println!("cargo::metadata=include={folder}/walker");
     cc::Build::new()
         .file("walker/native.c")
         .std("gnu11")
