@@ -66,7 +66,9 @@ INLINE u64 take_running_time(u64 now) {
 }
 
 // Sends the wait that ends now, if there is one. A thread's last record has its running time too.
-INLINE void settle(struct timesheet *sheet, struct arena_header *header, u64 now, int is_last) {
+// A function of its own, so that its record is off the stack during a walk.
+static __noinline void settle(struct timesheet *sheet, struct arena_header *header, u64 now,
+                              int is_last) {
     struct wait_record wait = {
         .type = RECORD_WAIT, .time = now, .pid = sheet->pid, .tid = sheet->tid};
     wait.since = sheet->off_since ? sheet->off_since : now;
