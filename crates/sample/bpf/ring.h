@@ -12,9 +12,10 @@ INLINE u64 ring_used(void) {
 }
 
 enum {
-    // On a thread's own stack the end is known. Large frames have holes, which are passed over.
+    // On a thread's own stack the end is known. Large frames have holes, which are passed over,
+    // unless the compiler probes each page: rustc's own stack holds a frame of nearly 1 MiB.
     OWN_STACK_SPAN = 8 << 20,
-    OWN_STACK_PIECES = 128,
+    OWN_STACK_PIECES = 512,
     // An alternate stack, a fiber's or a goroutine's can lie in the middle of a heap.
     OTHER_STACK_PIECES = 32,
     // Below SP, where x86-64 leaf functions and epilogues still keep registers.

@@ -67,7 +67,7 @@ impl Options {
     /// The defaults for `hertz` samples in each second of CPU time.
     pub fn at(hertz: u32) -> Self {
         let period = Duration::from_secs(1) / hertz;
-        Self { mode: Mode::Cpu, period, min_wait: Duration::ZERO, table_bytes: 16 << 20 }
+        Self { mode: Mode::Cpu, period, min_wait: Duration::ZERO, table_bytes: 32 << 20 }
     }
 }
 

@@ -73,6 +73,8 @@ INLINE int take_return_address(struct walker *w, const struct rule *rule) {
     return 1;
 }
 
+enum { NEARBY_CODE = 1 << 20 };
+
 // Generated code that has just been called, and keeps no frame, has its return address on top of
 // the stack. The frame pointer is then some caller's, and following it would skip frames.
 INLINE int is_frameless_leaf(struct walker *w) {
@@ -81,8 +83,9 @@ INLINE int is_frameless_leaf(struct walker *w) {
     if (arch->has_link_register || w->cursor.pc_is_return || !host_read(w, w->cursor.pc, &code) ||
         x86_frame_edge(code) >= 0)
         return 0;
-    return host_read(w, sp, &top) && host_read(w, top - 8, &code) &&
-           call_before(arch, code) == INDIRECT_CALL;
+    // A JIT's frames keep stale addresses of its own calls, which lie close by.
+    return host_read(w, sp, &top) && top - w->cursor.pc + NEARBY_CODE > 2 * NEARBY_CODE &&
+           host_read(w, top - 8, &code) && call_before(arch, code) == INDIRECT_CALL;
 }
 
 INLINE int step(struct walker *w, const struct rule *rule) {

@@ -22,7 +22,7 @@ const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 pub fn load(options: &Options) -> Result<Object, Error> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, log)));
     let cpus = perf::possible_cpus();
-    let ring_bytes = (cpus.len() as u32).next_power_of_two().clamp(8, 64) << 20;
+    let ring_bytes = (cpus.len() as u32).next_power_of_two().clamp(32, 64) << 20;
     let namespace = std::fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let config = Config {
         arch: ArchData::of(Arch::HOST),

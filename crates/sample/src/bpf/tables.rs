@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use rustc_hash::FxHashMap;
@@ -23,8 +22,8 @@ const LOAD_AT_ONCE: u64 = 12;
 /// One of up to this many is loaded whole at its first miss. Every stack runs through the program
 /// and the C library, which counts as one, so those do not wait for a miss.
 const LOAD_AT_FIRST_MISS: u64 = 32;
-/// A larger one is loaded whole once it has kept missing for this long. Short runs never pay for it.
-const LOAD_AFTER: Duration = Duration::from_secs(2);
+/// A larger one is loaded whole after this many misses. One that is barely used never pays for it.
+const LOAD_AFTER_MISSES: u32 = 16;
 /// Beyond 4 GiB of code, headers are damaged. Such a file is walked in user space.
 const MAX_CHUNKS: u64 = 1 << 16;
 
@@ -48,7 +47,7 @@ struct File {
     loaded: FxHashMap<ChunkIndex, u64>,
     /// The arena's number for each of the file's rules, or zero.
     rule_numbers: Vec<u16>,
-    first_miss: Option<Instant>,
+    misses: u32,
     is_queued: bool,
 }
 
@@ -159,7 +158,7 @@ impl Tables {
                 chunks: chunks.clone(),
                 loaded: FxHashMap::default(),
                 rule_numbers: Vec::new(),
-                first_miss: None,
+                misses: 0,
                 is_queued,
             };
             self.files.insert(module.id(), file);
@@ -176,9 +175,10 @@ impl Tables {
             return Ok(());
         }
         let file = self.file(module)?;
-        let missing_for = file.first_miss.get_or_insert_with(Instant::now).elapsed();
+        file.misses += 1;
         let chunks = file.chunks.clone();
-        let is_due = chunks.end - chunks.start <= LOAD_AT_FIRST_MISS || missing_for > LOAD_AFTER;
+        let is_due =
+            chunks.end - chunks.start <= LOAD_AT_FIRST_MISS || file.misses >= LOAD_AFTER_MISSES;
         if is_due && !std::mem::replace(&mut file.is_queued, true) {
             self.ahead.push_back((Arc::downgrade(module), chunks));
         }
