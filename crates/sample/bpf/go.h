@@ -29,7 +29,7 @@ INLINE u64 go_thread_of(u64 g) {
 
 // Global, so that the verifier goes through it once.
 __noinline int copy_range(u32 slot, u64 time, u64 start, u64 end) {
-    struct copy copy = {slot, time, piece_of(start), COPY_BYTES, OWN_STACK_PIECES};
+    struct copy copy = {slot, time, piece_of(start), COPY_BYTES, time + OWN_STACK_PIECES};
     if (start < end && ring_used() <= config.ring_bytes / 4 * 3)
         bpf_loop((u32)((end - 1 - copy.next) / COPY_BYTES + 1) % (OWN_STACK_SPAN / COPY_BYTES),
                  copy_piece, &copy, 0);

@@ -28,7 +28,8 @@ struct copy {
     u64 next;
     // COPY_BYTES or its negative.
     s64 stride;
-    u32 budget;
+    // Counts down to `time`. From a constant, the verifier would follow each round of the loop.
+    u64 budget;
 };
 
 static long copy_piece(u32 index, struct copy *copy) {
@@ -51,7 +52,7 @@ static long copy_piece(u32 index, struct copy *copy) {
     else
         bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
     // The last quarter of the ring is kept for samples.
-    return --copy->budget == 0 || ring_used() > config.ring_bytes / 4 * 3;
+    return --copy->budget == copy->time || ring_used() > config.ring_bytes / 4 * 3;
 }
 
 INLINE u64 piece_of(u64 address) {
@@ -69,7 +70,7 @@ INLINE void copy_stack(struct copy *copy, struct task_struct *task, u64 sp, u64 
 
     copy->next = piece_of(sp - RED_ZONE);
     copy->stride = COPY_BYTES;
-    copy->budget = on_own ? OWN_STACK_PIECES : OTHER_STACK_PIECES;
+    copy->budget = copy->time + (on_own ? OWN_STACK_PIECES : OTHER_STACK_PIECES);
     u64 end = on_own         ? top
               : on_alternate ? task->sas_ss_sp + task->sas_ss_size
                              : sp + OTHER_STACK_PIECES * COPY_BYTES;
@@ -82,6 +83,6 @@ INLINE void copy_stack(struct copy *copy, struct task_struct *task, u64 sp, u64 
     // The walk may well come back to the thread's own stack.
     copy->next = piece_of(top);
     copy->stride = -COPY_BYTES;
-    copy->budget = OTHER_STACK_PIECES;
+    copy->budget = copy->time + OTHER_STACK_PIECES;
     bpf_loop(OTHER_STACK_PIECES, copy_piece, copy, 0);
 }
