@@ -49,9 +49,11 @@ fn text(profile: &Profile) -> String {
     let stacks = profile.completeness(metric);
     let count = |number: u64| grouped(&number.to_string());
     let seconds = profile.duration.unwrap_or_default().as_secs_f64();
+    // With ptrace, one walk can stand for several samples.
+    let samples = if profile.period.is_some() { stacks.total as u64 } else { sampling.walks };
     let mut text = format!(
         "\n{} samples in {seconds:.2} s, {} lost\n",
-        count(sampling.walks),
+        count(samples),
         count(sampling.lost)
     );
     text += &time_by_state(profile);
