@@ -68,10 +68,10 @@ impl Recording {
         Ok(!self.time_left().is_zero() && (is_behind || self.sampler.any_running()))
     }
 
-    /// Whether any process that is being followed still runs.
+    /// Whether some process that is being followed is known to run still.
     pub fn has_targets(&mut self) -> bool {
-        self.collect();
-        self.sampler.any_running()
+        // While records are waiting, an exit may be among them.
+        !self.collect() && self.sampler.any_running()
     }
 
     /// How it stands.

@@ -102,6 +102,11 @@ impl SwiftArgs {
         };
         let destination = Destination::of(common.output_file.as_deref().unwrap_or(Path::new("-")))?;
         destination.check()?;
+        let real = |path: &Path| path.canonicalize().ok();
+        let output = common.output_file.as_deref().and_then(real);
+        let is_input =
+            output.is_some() && common.target.files().iter().any(|file| real(file) == output);
+        anyhow::ensure!(!is_input, "cannot write to --output-file: it is also an input");
         let mut target = common.target.open()?;
         let pid = target.pid;
         let report = Report::take(&mut target, request)

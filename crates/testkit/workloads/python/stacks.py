@@ -92,7 +92,9 @@ def handler():
 def unusual_text():
     gap = "\n" * 700
     source = f"def café():{gap} 函数()\ndef 函数(): 𠀀()\ndef 𠀀(): leaf()\n{gap}café()"
-    exec(compile(source, "<données 🐍>", "exec"), {"leaf": leaf})
+    # A name can be read only while its code lives.
+    names = unusual_text.kept = {"leaf": leaf, "code": compile(source, "<données 🐍>", "exec")}
+    exec(names["code"], names)
 
 
 def reused_memory(number=0):

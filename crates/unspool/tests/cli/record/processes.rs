@@ -88,9 +88,9 @@ fn the_command_outlives_a_recorder_that_is_killed() {
 fn samples_that_do_not_fit_are_counted() {
     let scratch = built("gcc", "oddities");
     // With the reader stopped, these stacks fill any ring.
-    let command = "sh -c 'kill -STOP $PPID; ./oddities deep 1500; kill -CONT $PPID' & wait $!";
+    let command = "sh -c 'kill -STOP $PPID; ./oddities deep 3000; kill -CONT $PPID' & wait $!";
     for backend in ["bpf", "perf"] {
-        let flags = format!("--backend {backend} -F 4999 -o out.folded");
+        let flags = format!("--backend {backend} -F 14999 -o out.folded");
         let said = scratch.run(&format!("exec 2>&1; {RECORD} {flags} {command}"));
         let lost = said.split_once(" s, ").and_then(|(_, rest)| rest.split_once(" lost"));
         let lost: u64 = lost.expect(&said).0.replace(',', "").parse().unwrap();
