@@ -93,7 +93,10 @@ def unusual_text():
     gap = "\n" * 700
     source = f"def café():{gap} 函数()\ndef 函数(): 𠀀()\ndef 𠀀(): leaf()\n{gap}café()"
     # A name can be read only while its code lives.
-    names = unusual_text.kept = {"leaf": leaf, "code": compile(source, "<données 🐍>", "exec")}
+    names = unusual_text.kept = {
+        "leaf": leaf,
+        "code": compile(source, "<données 🐍>", "exec"),
+    }
     exec(names["code"], names)
 
 
