@@ -8,15 +8,8 @@
 #include <unistd.h>
 
 #include "by_hand.h"
+#include "frames.h"
 #include "generated.h"
-
-#ifdef __clang__
-#define FRAME __attribute__((noinline))
-#else
-#define FRAME __attribute__((noipa))
-#endif
-#define KEEP(p) __asm__ volatile("" ::"r"(p) : "memory")
-#define CALL(call) ({ call; KEEP(0L); })
 
 static long budget_ms;
 

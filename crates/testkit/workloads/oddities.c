@@ -14,10 +14,7 @@
 #include <unistd.h>
 
 #include "by_hand.h"
-
-#define FRAME __attribute__((noipa))
-#define KEEP(p) __asm__ volatile("" ::"r"(p) : "memory")
-#define CALL(call) ({ call; KEEP(0); })
+#include "frames.h"
 
 typedef void (*bridge)(void (*)(void));
 static long budget_ms;

@@ -15,8 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define FRAME __attribute__((noipa))
-#define KEEP(p) __asm__ volatile("" ::"r"(p) : "memory")
+#include "frames.h"
 
 static int count;
 static pthread_barrier_t arrived;

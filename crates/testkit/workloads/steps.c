@@ -10,10 +10,8 @@
 #include <unistd.h>
 
 #include "by_hand.h"
+#include "frames.h"
 #include "generated.h"
-
-#define FRAME __attribute__((noinline))
-#define KEEP(p) __asm__ volatile("" ::"r"(p) : "memory")
 
 static volatile int input = 3;
 
@@ -107,6 +105,17 @@ FRAME void generated(void) {
   KEEP(0);
 }
 
+#ifdef WITH_FFI
+#include <ffi.h>
+FRAME void foreign(void) {
+  ffi_cif interface;
+  ffi_prep_cif(&interface, FFI_DEFAULT_ABI, 0, &ffi_type_void, NULL);
+  CALL(ffi_call(&interface, leaf, NULL, NULL));
+}
+#else
+#define foreign()
+#endif
+
 FRAME __attribute__((noreturn)) void never_returns(void) { exit(0); }
 FRAME void ends_in_call(void) { never_returns(); }
 
@@ -130,5 +139,6 @@ int main(int argc, char **argv) {
   signals();
   forks();
   generated();
+  foreign();
   ends_in_call();
 }

@@ -9,8 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FRAME __attribute__((noipa))
-#define KEEP(p) __asm__ volatile("" ::"r"(p) : "memory")
+#include "frames.h"
 
 static long ms;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

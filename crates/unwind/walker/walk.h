@@ -6,6 +6,9 @@
 #include "runtimes/go.h"
 #include "runtimes/list.h"
 
+// Three quarters of _STK_LIM: see bprm_stack_limits in the kernel's fs/exec.c.
+enum { MAX_ARGUMENT_BYTES = 6 << 20 };
+
 INLINE int find_cfa(struct walker *w, const struct rule *rule, u64 *cfa) {
     u64 index = 0;
     if (rule->flags & AFTER_CLONE && !(get_register(w, 0, cfa) && (*cfa || finish(w, END_ROOT))))
@@ -59,6 +62,15 @@ INLINE int step_signal(struct walker *w) {
     return 1;
 }
 
+// Whether SP points at what the kernel lays out for a new program: a count, that many pointers to
+// strings further up, and a null.
+INLINE int is_at_arguments(struct walker *w) {
+    u64 sp = stack_pointer(w), count, word;
+    return host_read(w, sp, &count) && count - 1 < MAX_ARGUMENT_BYTES / 8 &&
+           host_read(w, sp + 8, &word) && word - sp < MAX_ARGUMENT_BYTES &&
+           host_read(w, sp + 8 + 8 * count, &word) && !word;
+}
+
 // Moves to the return address that a step has just recovered.
 INLINE int take_return_address(struct walker *w, const struct rule *rule) {
     struct cursor *c = &w->cursor;
@@ -69,9 +81,12 @@ INLINE int take_return_address(struct walker *w, const struct rule *rule) {
     c->valid &= ~bit(column);
     c->pc = address & ~c->pointer_auth_mask;
     c->pc_is_return = !(rule->flags & CALLER_INTERRUPTED);
-    if (!c->pc)
-        return finish(w, c->origin == FROM_RULE ? END_ZERO_RETURN_ADDRESS : END_NO_UNWIND_INFO);
-    return 1;
+    if (c->pc)
+        return 1;
+    // With a link register, a program's entry can leave by a tail call, as musl's does.
+    if (host_arch(w)->has_link_register && is_at_arguments(w))
+        return finish(w, END_ROOT);
+    return finish(w, c->origin == FROM_RULE ? END_ZERO_RETURN_ADDRESS : END_NO_UNWIND_INFO);
 }
 
 // Whether the step to the current frame left its SP to be worked out.

@@ -12,7 +12,7 @@ use crate::shell::{Run, checkout, command, quote};
 use crate::vm::Job;
 
 /// A mode of `shapes.c`, and the frames that end each of its stacks. `*` is any run of frames,
-/// and `name*3` is three of one name.
+/// and `name*3` is three of one name. If `*` is last, the chain holds for all that `main` runs.
 pub type Shape = (&'static str, &'static str);
 
 /// A stack that any back end can walk.
@@ -110,7 +110,7 @@ fn count(folded: &str, chain: &str) -> (u64, u64) {
         let is_incomplete = frames[0].starts_with("[incomplete");
         let samples: u64 = samples.parse().unwrap_or(0);
         let last = frames.iter().rposition(|frame| *frame == leaf);
-        if last.is_some() || is_incomplete {
+        if last.is_some() || is_incomplete || chain.ends_with('*') && frames.contains(&"main") {
             total += samples;
         }
         if !is_incomplete && last.is_some_and(|last| is_right(&frames[..=last])) {
@@ -138,5 +138,6 @@ mod tests {
                       _start;main 40\n";
         assert_eq!(super::count(folded, "main outer inner spin"), (7, 10));
         assert_eq!(super::count("_start;f;f;g 3\n_start;f;g 1\n", "f*2 g"), (3, 4));
+        assert_eq!(super::count("_start;main;f;g 3\n_start;main;g 1\n", "main f *"), (3, 4));
     }
 }

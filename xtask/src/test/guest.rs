@@ -33,6 +33,8 @@ const USUAL: &[Part] = &[
     ("cli", "record::waits::a_contended_mutex"),
     ("target", "process::"),
     ("unwind", "single_step::a_new_thread"),
+    ("unwind", "single_step::musl_from"),
+    ("unwind", "single_step::through_libffi"),
     ("unwind", "single_step::with_protected_branches"),
 ];
 

@@ -14,6 +14,10 @@ const SP: u8 = 31;
 /// How many instructions a compiler may put between saving the frame record and pointing to it.
 const RECORD_WINDOW: usize = 64;
 
+/// `mov x2, x29; ldp x29, x30, [x29]`, in libffi's `ffi_call_SYSV`. From here on its unwind
+/// information looks for the frame record at SP, where that never is.
+const LEAVES_FFI_CALL: &[u8] = b"\xe2\x03\x1d\xaa\xbd\x7b\x40\xa9";
+
 /// One function's rules, in order of address.
 pub(super) type Rows = [(Range<ElfAddress>, Rule)];
 
@@ -23,7 +27,13 @@ pub(super) fn refine(elf: &Elf, function: Range<ElfAddress>, rows: &Rows, sink: 
     if function.start == elf.entry() && rows.iter().any(|row| row.1 == Rule::ROOT) {
         return sink(function, Rule::ROOT);
     }
-    // libffi's call ends with such a rule, and is not reached from a PLT.
+    if let [.., (_, body), (end, _)] = rows
+        && elf.bytes_at(end.start).is_some_and(|code| code.starts_with(LEAVES_FFI_CALL))
+    {
+        let left = end.start.plus(LEAVES_FFI_CALL.len() as u64);
+        sink(end.start..left, *body);
+        sink(left..end.end, Rule::at_entry(Arch::Arm64));
+    }
     let mut before_frame = rows.iter().take_while(|row| row.1.cfa() == Some(Cfa::at(SP, 0)));
     if before_frame.any(|row| is_above_plt_push(&row.1)) {
         return rows.iter().for_each(|row| sink(row.0.clone(), with_plt_push(&row.1)));

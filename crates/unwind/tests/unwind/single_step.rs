@@ -87,7 +87,12 @@ impl Checker {
     fn follow(&mut self, tracee: &Tracee) {
         let (mut registers, mut signal) = (self.registers(), 0);
         let mut trampoline_depth = None;
+        let entry = tracee.entry();
         loop {
+            // musl's loader drops its frames, and jumps there.
+            if registers.pc.0 == entry {
+                self.shadow.clear();
+            }
             self.check(&registers);
             let kind = kind(self.memory.read_u32(registers.pc).unwrap().to_le_bytes());
             let Some(stop) = tracee.step(signal) else { return };
@@ -178,22 +183,33 @@ fn from_the_loaders_first_instruction() {
 }
 
 #[test]
+fn through_libffi() {
+    always_complete("gcc -O2 -DWITH_FFI -Wl,--no-as-needed -lffi", true);
+}
+
+#[test]
 fn with_only_debug_frame() {
     always_complete("gcc -O2 -g -gz -fno-asynchronous-unwind-tables -fno-unwind-tables", true);
 }
 
+fn nearly_always_complete(compiler: &str, from_main: bool) {
+    let bare = "-s -fno-asynchronous-unwind-tables -fno-unwind-tables";
+    let (incomplete, steps) = step_through(&format!("{compiler} {bare}"), from_main);
+    let (count, places) = (incomplete.len(), incomplete.iter().collect::<BTreeSet<_>>());
+    assert!(count * 20 < steps, "{compiler}: {count} of {steps}: {places:#?}");
+}
+
 #[test]
 fn code_without_unwind_information_is_never_wrong_and_nearly_always_complete() {
-    let bare = "-s -fno-asynchronous-unwind-tables -fno-unwind-tables";
-    for compiler in ["musl-gcc -static -O2", "gcc -O0", "gcc -Os", "clang -O2"] {
-        let (incomplete, steps) =
-            step_through(&format!("{compiler} {bare}"), !compiler.starts_with("musl"));
-        let places: BTreeSet<_> = incomplete.iter().collect();
-        assert!(
-            incomplete.len() * 20 < steps,
-            "{compiler}: {} of {steps}: {places:#?}",
-            incomplete.len()
-        );
+    for compiler in ["gcc -O0", "gcc -Os", "clang -O2"] {
+        nearly_always_complete(compiler, true);
+    }
+}
+
+#[test]
+fn musl_from_its_first_instruction() {
+    for compiler in ["musl-gcc -O2", "musl-gcc -static -O2"] {
+        nearly_always_complete(compiler, false);
     }
 }
 

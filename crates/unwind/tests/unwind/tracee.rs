@@ -33,6 +33,13 @@ impl Tracee {
         self.id
     }
 
+    /// The address of its program's first instruction.
+    pub fn entry(&self) -> u64 {
+        let vector = std::fs::read(format!("/proc/{}/auxv", self.id)).unwrap();
+        let words: Vec<_> = vector.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).collect();
+        words.chunks(2).find(|pair| pair[0] == libc::AT_ENTRY).unwrap()[1]
+    }
+
     /// Runs until it has started a thread, and returns that, stopped at its first instruction.
     pub fn run_to_new_thread(&self) -> Self {
         let (options, mut id) = (libc::PTRACE_O_TRACECLONE as usize, 0u64);

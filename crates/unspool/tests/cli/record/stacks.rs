@@ -99,7 +99,9 @@ fn a_static_musl_program_which_has_no_unwind_information_in_its_library() {
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn split_stacks() {
-    let scratch = built("gcc -fsplit-stack -fuse-ld=gold", "shapes");
-    let samples = record(&scratch, "./shapes deep 300");
-    samples.assert_chain("spin", "^ _start * main * recurse __morestack * spin");
+    for compiler in ["gcc", "clang"] {
+        let scratch = built(&format!("{compiler} -fsplit-stack -fuse-ld=gold"), "shapes");
+        let samples = record(&scratch, "./shapes deep 300");
+        samples.assert_chain("spin", "^ _start * main * recurse __morestack * spin");
+    }
 }
