@@ -9,8 +9,6 @@ use crate::copy::Extract;
 use crate::server::pairs;
 use crate::{Environment, Result, error};
 
-pub const STATE: &str = "state";
-
 /// Pyroscope takes 30 labels in a series, and the sampler and the server need the rest.
 const MAX_LABELS: usize = 16;
 const MAX_KEY_BYTES: usize = 128;
@@ -26,7 +24,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     (label::EXECUTABLE, "process.executable.path"),
     (label::TID, "thread.id"),
     (label::THREAD, "thread.name"),
-    (STATE, "thread.state"),
+    (label::STATE, "thread.state"),
     (label::UNIT, "systemd.unit"),
     (label::CONTAINER, "container.id"),
     (label::POD, "k8s.pod.uid"),

@@ -11,5 +11,5 @@ mod recent;
 mod recording;
 mod waits;
 
-pub use naming::{STATE, metric, metrics};
+pub use naming::{metric, metrics};
 pub use recording::{Progress, Recording, Schedule};

@@ -12,9 +12,6 @@ use unspool_unwind::{ModuleId, Reason};
 
 use crate::aggregate::{Aggregate, RawFrame, RawThread, State};
 
-/// The label that says whether a thread was `running`, `asleep` or `runnable`.
-pub const STATE: &str = "state";
-
 /// What a profile of this mode measures.
 pub fn metric(mode: Mode) -> Metric {
     match mode {
@@ -52,7 +49,7 @@ pub fn add_samples(
                 frames.push(profile.add_frame(Frame::named("[runnable]")));
             }
             let labels = *labels.entry(state.key(stack.thread)).or_insert_with(|| {
-                let state = (mode != Mode::Cpu).then_some((STATE, state.name()));
+                let state = (mode != Mode::Cpu).then_some((label::STATE, state.name()));
                 add_thread(profile, &raw.threads[stack.thread], state.as_slice())
             });
             let id = profile.add_stack(frames, stack.end.reason().map(Reason::name));

@@ -56,13 +56,14 @@ impl Shelf {
     /// The longest idle files go first. One that is in use would only be read again at once, so it
     /// gives up its DWARF instead, for as long as it stays in use.
     fn shrink_to(&mut self, budget: usize) {
-        let total = |entry: &Entry| entry.symbols.heap_bytes().0 + entry.symbols.heap_bytes().1;
+        let total = |entry: &Entry| entry.symbols.footprint().total();
         while self.files.values().map(total).sum::<usize>() > budget {
             let cost = |(_, entry): &(&usize, &mut Entry)| {
-                (entry.idle_since.map(Reverse), entry.symbols.heap_bytes().1, total(entry))
+                let size = entry.symbols.footprint();
+                (entry.idle_since.map(Reverse), size.dwarf, size.total())
             };
             let Some((&key, entry)) = self.files.iter_mut().max_by_key(cost) else { return };
-            if entry.idle_since.is_none() && entry.symbols.heap_bytes().1 > 0 {
+            if entry.idle_since.is_none() && entry.symbols.footprint().dwarf > 0 {
                 let binary = entry.symbols.binary().clone();
                 entry.symbols = FileSymbols::with_limit(binary, self.search.clone(), 0);
             } else {
@@ -99,10 +100,10 @@ mod tests {
         let now = Instant::now();
         shelf.tidy(now);
         assert!(has_line(&mut shelf, &busy));
-        let (symbols, dwarf) = shelf.take_out(&busy).heap_bytes();
-        shelf.shrink_to(symbols + dwarf);
+        let size = shelf.take_out(&busy).footprint();
+        shelf.shrink_to(size.total());
         assert!(Arc::strong_count(&idle.elf) == 1 && has_line(&mut shelf, &busy));
-        shelf.shrink_to(symbols);
+        shelf.shrink_to(size.symbols);
         assert!(!has_line(&mut shelf, &busy));
 
         shelf.tidy(now);

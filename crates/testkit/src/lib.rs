@@ -13,10 +13,12 @@ mod receiver;
 mod running;
 mod scratch;
 mod tools;
+mod wait;
 
 pub use cgroup::Cgroup;
 pub use folded::Folded;
-pub use receiver::{Receiver, eventually};
+pub use receiver::Receiver;
 pub use running::Running;
 pub use scratch::{Scratch, workloads};
 pub use tools::{PROTECT_BRANCHES, environment, is_emulated};
+pub use wait::eventually;

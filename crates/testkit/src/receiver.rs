@@ -1,10 +1,8 @@
 //! A stand-in for the servers that the agent sends to, which decodes with others' code.
 
-use std::time::{Duration, Instant};
-
 use serde_json::Value;
 
-use crate::{Running, Scratch, environment};
+use crate::{Running, Scratch, environment, eventually};
 
 /// A running `workloads/agent/receiver.py`.
 pub struct Receiver {
@@ -71,17 +69,4 @@ impl Receiver {
 
 fn python() -> String {
     format!("{}/bin/python -B", environment("agent").display())
-}
-
-/// Waits until `look` finds something, for far longer than it should take.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let since = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(since.elapsed() < Duration::from_secs(90), "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
 }

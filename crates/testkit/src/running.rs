@@ -2,6 +2,9 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use crate::eventually;
 
 /// A child process, which is killed when this is dropped.
 pub struct Running {
@@ -29,6 +32,17 @@ impl Running {
     /// Its process ID.
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Waits until its main thread has had this much more time on a CPU.
+    #[track_caller]
+    pub fn await_work(&self, time: Duration) {
+        let cpu_time = || {
+            let times = std::fs::read_to_string(format!("/proc/{}/schedstat", self.pid())).unwrap();
+            Duration::from_nanos(times.split(' ').next().unwrap().parse().unwrap())
+        };
+        let goal = cpu_time() + time;
+        eventually("work", || (cpu_time() > goal).then_some(()));
     }
 
     /// The next line that it prints. Empty once it has ended.

@@ -46,10 +46,3 @@ pub fn best_backend(options: &Options, search: &DebugSearch) -> Result<Box<dyn S
     compromise.inspect(|line| tracing::warn!("{line}"));
     Ok(sampler)
 }
-
-/// The best back end, attached to `scope`.
-pub fn sampler(scope: &Scope, options: &Options, search: &DebugSearch) -> Result<Box<dyn Sampler>> {
-    let mut sampler = best_backend(options, search)?;
-    sampler.attach(scope)?;
-    Ok(sampler)
-}

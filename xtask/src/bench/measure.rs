@@ -8,7 +8,6 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use super::Bench;
-use crate::install;
 use crate::shell::{checkout, command, describe};
 
 /// What one run of a command cost, with the children that it waited for.
@@ -90,8 +89,8 @@ impl Bench {
 }
 
 /// What `tool` costs when it is put before the command `work`, less the CPU time of that work.
+/// It needs Debian's `time`.
 pub fn own_cost(bench: &Bench, tool: &str, work: &str) -> Result<Cost> {
-    install::debian(&["time"])?;
     let log = std::fs::File::create(bench.folder.join("log"))?;
     let mut script = bench.script(&format!("{tool} /usr/bin/time -f '%U %S' -o times {work}"));
     let cost = measure(script.stdout(Stdio::null()).stderr(log))?;

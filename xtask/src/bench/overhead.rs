@@ -18,7 +18,7 @@ type Tool = (&'static str, String);
 
 /// Compares unspool with perf and samply on a compile, and with py-spy on a script.
 pub fn run(bench: &Bench) -> Result<()> {
-    install::debian(&["linux-perf", "python3"])?;
+    install::debian(&["linux-perf", "python3", "time"])?;
     let peers = install::conda("profilers", &["samply", "py-spy"])?.join("bin");
     let peers = peers.display();
     let unspool: Tool = ("unspool", "rm -rf .cache; $UNSPOOL record -o out.folded --".into());

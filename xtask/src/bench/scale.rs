@@ -26,7 +26,7 @@ const JOBS: [(&str, &str); 5] = [
 
 /// Records each job at two sizes, and prints unspool's own time and memory.
 pub fn run(bench: &Bench) -> Result<()> {
-    install::debian(&["gcc"])?;
+    install::debian(&["gcc", "time"])?;
     bench.script("gcc -O2 -pthread $CHECKOUT/xtask/bench/load.c -o load").run()?;
     bench.script(&format!("for N in 5 50; do {WIDE} done")).run()?;
     println!(

@@ -10,6 +10,8 @@ pub const PROCESS: &str = "process";
 pub const TID: &str = "tid";
 /// The thread's name.
 pub const THREAD: &str = "thread";
+/// Whether the thread was `running`, `asleep` or `runnable`.
+pub const STATE: &str = "state";
 /// The path of the process's executable, in its own view.
 pub const EXECUTABLE: &str = "executable";
 /// Its innermost systemd service or scope.

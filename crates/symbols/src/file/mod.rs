@@ -51,10 +51,10 @@ impl FileSymbols {
         Self { loaded, changed: false }
     }
 
-    /// Estimates of the memory that its symbols and its DWARF take.
-    pub(crate) fn heap_bytes(&self) -> (usize, usize) {
-        let (symbols, dwarf) = self.loaded.with_dependent(|_, sources| sources.heap_bytes());
-        (symbols, dwarf + self.loaded.borrow_owner().heap_bytes())
+    pub(crate) fn footprint(&self) -> sources::Footprint {
+        let mut footprint = self.loaded.with_dependent(|_, sources| sources.footprint());
+        footprint.dwarf += self.loaded.borrow_owner().heap_bytes();
+        footprint
     }
 
     /// Stops holding in memory what has been read of its files.

@@ -25,18 +25,30 @@ pub(super) struct Sources<'a> {
     texts: FxHashSet<Arc<str>>,
 }
 
+/// Estimates of the memory that a file's names take, in bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint {
+    pub symbols: usize,
+    pub dwarf: usize,
+}
+
+impl Footprint {
+    pub fn total(self) -> usize {
+        self.symbols + self.dwarf
+    }
+}
+
 impl<'a> Sources<'a> {
     pub fn new(store: &'a Store) -> Self {
         let (index, plt, dwarf) = Default::default();
         Self { store, index, plt, dwarf, names: Default::default(), texts: Default::default() }
     }
 
-    /// Estimates of the memory that symbols and DWARF take.
-    pub fn heap_bytes(&self) -> (usize, usize) {
+    pub fn footprint(&self) -> Footprint {
         const BYTES_PER_NAME: usize = 160;
         let names = (self.names.len() + self.texts.len()) * BYTES_PER_NAME;
         let dwarf = self.dwarf.get().and_then(Option::as_ref).map_or(0, Dwarf::heap_bytes);
-        (names + self.index.get().map_or(0, SymbolIndex::heap_bytes), dwarf)
+        Footprint { symbols: names + self.index.get().map_or(0, SymbolIndex::heap_bytes), dwarf }
     }
 
     pub fn frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {

@@ -80,7 +80,8 @@ impl AgentArgs {
         let mut signals = Signals::catch()?;
 
         let options = self.options();
-        let sampler = scope::sampler(&scope, &options, &search)?;
+        let mut sampler = scope::best_backend(&options, &search)?;
+        sampler.attach(&scope)?;
         let mut greeting = self.describe(&scope, &plan);
         let exporter = Exporter::start(plan)?;
         if let Some(listener) = listener {

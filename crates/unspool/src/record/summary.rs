@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use unspool_gpu::Unjoined;
-use unspool_profile::Profile;
 use unspool_profile::text::{grouped, percent, printable};
+use unspool_profile::{Profile, label};
 use unspool_unwind::Reason;
 
 const HOTTEST: usize = 10;
@@ -33,7 +33,7 @@ fn say(text: &str) {
 fn time_by_state(profile: &Profile) -> String {
     let mut totals = BTreeMap::<_, i64>::new();
     for sample in profile.samples() {
-        if let Some(state) = profile.label(sample.labels, unspool_record::STATE) {
+        if let Some(state) = profile.label(sample.labels, label::STATE) {
             *totals.entry(state).or_default() += sample.values[0];
         }
     }

@@ -11,7 +11,7 @@ use unspool_profile::label;
 
 use self::dictionary::{Dictionary, any_value};
 use super::{Answer, Body, Part, Verdict, by_status, header, text};
-use crate::labels::{STATE, attribute_name};
+use crate::labels::attribute_name;
 
 type Attributes<'a> = Vec<(&'a str, &'a str)>;
 
@@ -21,7 +21,7 @@ pub fn encode(part: &Part<'_>) -> Body {
     let mut processes = BTreeMap::<Attributes<'_>, Vec<proto::Sample>>::new();
     for rows in part.rows.chunk_by(|a, b| a.labels == b.labels) {
         let (thread, process): (Attributes<'_>, _) = (source.labels(rows[0].labels))
-            .partition(|label| [label::TID, label::THREAD, STATE].contains(&label.0));
+            .partition(|label| [label::TID, label::THREAD, label::STATE].contains(&label.0));
         let attribute = |(key, value)| dictionary.attribute(attribute_name(key), value);
         let attributes: Vec<_> = thread.into_iter().map(attribute).collect();
         processes.entry(process).or_default().extend(rows.iter().map(|row| proto::Sample {

@@ -101,12 +101,7 @@ fn sigterm_sends_the_unfinished_interval_with_names_and_labels() {
         otlp.url, pyroscope.url
     );
     let agent = Agent::start(&scratch, command(&scratch, &shapes, "", &flags));
-    let cpu_time = || {
-        let times = scratch.run(&format!("cut -d' ' -f1 /proc/{}/schedstat", shapes.pid()));
-        times.trim().parse::<u64>().unwrap()
-    };
-    let goal = cpu_time() + 600_000_000;
-    eventually("work", || (cpu_time() > goal).then_some(()));
+    shapes.await_work(std::time::Duration::from_millis(600));
     let sockets = scratch.run("cat /proc/net/tcp*");
     let own = scratch.run(&format!("ls -l /proc/{}/fd", agent.process.pid()));
     let mut inodes = sockets.lines().filter_map(|line| line.split_whitespace().nth(9));

@@ -1,5 +1,7 @@
 //! A full disk, a recorder that is killed, and a target that dies.
 
+use std::time::Duration;
+
 use unspool_testkit::{Folded, Running, eventually};
 
 use super::{PLAIN, RECORD, built, start};
@@ -51,12 +53,7 @@ fn a_target_that_is_killed_ends_the_recording_with_what_it_had() {
     for backend in ["bpf", "perf", "ptrace"] {
         let target = Running::new(scratch.command("exec ./shapes plain 600000"));
         let mut recorder = start(&scratch, &format!("--backend {backend} -p {}", target.pid()));
-        let nanoseconds = || {
-            let times = scratch.run(&format!("cut -d' ' -f1 /proc/{}/schedstat", target.pid()));
-            times.trim().parse::<u64>().unwrap()
-        };
-        let goal = nanoseconds() + 300_000_000;
-        eventually("work", || (nanoseconds() > goal).then_some(()));
+        target.await_work(Duration::from_millis(300));
         drop(target);
         assert!(recorder.child.wait().unwrap().success());
         Folded::parse(&scratch.read("out.folded")).assert_chain("spin", PLAIN);
