@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 
 use crate::arch::Arch;
 use crate::archive::Archive;
-use crate::cargo::{cargo, target_dir};
-use crate::shell::{Run, announce, checkout};
+use crate::cargo::{Executable, cargo, executables, target_dir};
+use crate::shell::{announce, checkout};
 use crate::{cache, count_tool, install, packages};
 
 /// The oldest Rust that unspool supports, so these builds check that promise too.
@@ -71,7 +71,7 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
         _ => cargo.args(["build", "--bins"]),
     };
     cargo.args(["--workspace", "--exclude", "xtask", "--release", "--locked"]);
-    cargo.args(["--target", &arch.triple(), "--message-format", "json-render-diagnostics"]);
+    cargo.args(["--target", &arch.triple()]);
     let mut copies = target_dir().join("static").join(arch.to_string());
     if let Goal::Release = goal {
         copies.push("release");
@@ -88,12 +88,10 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
     announce(&format!("building for {arch}"));
     let _lock = cache::lock("static-target")?;
     let mut built = Vec::new();
-    for message in cargo.read()?.lines() {
-        let Some(original) = text_of(message, "executable").map(PathBuf::from) else { continue };
+    for Executable { path: original, name, is_test } in executables(&mut cargo)? {
         let file = copies.join(original.file_name().context("cargo named no file")?);
         fs::copy(&original, &file)?;
-        let name = text_of(message, "name").context("cargo named no target")?.to_owned();
-        built.push(Built { file, original, name, is_test: message.contains(r#""kind":["test"]"#) });
+        built.push(Built { file, original, name, is_test });
     }
 
     let (file, name) = (copies.join(count_tool::NAME), count_tool::NAME.to_owned());
@@ -109,11 +107,6 @@ fn own_crates() -> Result<Vec<String>> {
     let lock = fs::read_to_string(checkout().join("Cargo.lock"))?;
     let own = lock.split("[[package]]").filter(|package| !package.contains("\nsource = "));
     Ok(own.filter_map(|package| Some(package.split('"').nth(1)?.to_owned())).collect())
-}
-
-/// The value of the first string called `key` in a line of cargo's JSON.
-fn text_of<'a>(message: &'a str, key: &str) -> Option<&'a str> {
-    message.split_once(&format!(r#""{key}":""#))?.1.split('"').next()
 }
 
 fn configured_cargo(arch: Arch) -> Result<Command> {

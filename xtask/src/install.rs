@@ -5,12 +5,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::shell::{Run, announce, as_root, command, on_path};
 use crate::{cache, packages, swift};
 
 /// Installs everything that the tests need on this machine.
 pub fn for_tests() -> Result<()> {
     debian(&[packages::BUILD, packages::TEST].concat())?;
+    Arch::ALL.into_iter().try_for_each(crate::cross::install_compilers)?;
     for (name, packages) in packages::ENVIRONMENTS {
         conda(name, packages)?;
     }

@@ -6,6 +6,7 @@ mod bench;
 mod cache;
 mod cargo;
 mod count_tool;
+mod coverage;
 mod cross;
 mod cuda;
 mod demo;
@@ -14,6 +15,7 @@ mod gpu_check;
 mod install;
 mod lab;
 mod lint;
+mod mutants;
 mod packages;
 mod shell;
 mod swift;
@@ -35,6 +37,9 @@ Usage: cargo xtask COMMAND
                  only the integration tests, in a guest
   lint           only lint
   setup          only install what the tests need, so that `cargo test` works
+  coverage       run the tests, and count the lines that they run
+  mutants PART [ARGUMENT]...
+                 run `cargo mutants` on one of: rules, heap, stacks, join
   bench [NAME]   run the benchmarks, or one of them
   lab [FILTER]   run the slow matrix of kernels and userlands, from where it last stopped
   gpu-check      on a machine with a GPU, compare `record --gpu` with CUDA's own events
@@ -54,6 +59,8 @@ fn dispatch(arguments: &[&str]) -> Result<ExitCode> {
         ["test", filter] => return test::run(Some(filter)),
         ["count-tool"] => count_tool::run(None)?,
         ["count-tool", folder] => count_tool::run(Some(folder))?,
+        ["coverage"] => coverage::run()?,
+        ["mutants", part, arguments @ ..] => return mutants::run(part, arguments),
         ["dist"] => dist::run()?,
         ["gpu-check"] => gpu_check::run()?,
         ["lint"] => lint::run()?,

@@ -80,6 +80,16 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_log_names_each_system_call_once() {
+        let sound = "--7-- unhandled amd64-linux syscall: 434\n==7== out of memory\n".repeat(6);
+        unspool_testkit::damaged_text(&sound, 300, |text| {
+            let mut names = Log::parse(text).unhandled_system_calls;
+            names.sort_unstable();
+            assert!(names.is_sorted_by(|a, b| a < b));
+        });
+    }
+
+    #[test]
     fn finds_refusals_and_failures() {
         let log = Log::parse(
             "--7-- WARNING: unhandled amd64-linux syscall: 434\n\

@@ -11,7 +11,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use unspool_dump::{Snapshot, Stopping};
 use unspool_target::{FileSearch, Target};
-use unspool_testkit::Scratch;
+use unspool_testkit::{Scratch, fuzz_factor};
 
 /// The window that zstd may ask for is the largest allocation that any input can choose.
 const MAX_ALLOCATION: usize = 300 << 20;
@@ -63,7 +63,7 @@ fn survives(scratch: &Scratch, victim: &str, places: &[usize], core: &str, cases
     let edit = (any::<Index>(), prop_oneof![edges, any::<u64>()], select(vec![1, 4, 8]));
     let damage = (prop::collection::vec(edit, 1..12), prop::option::weighted(0.2, any::<Index>()));
     let config = Config {
-        cases,
+        cases: cases * fuzz_factor(),
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()

@@ -172,6 +172,20 @@ mod tests {
     }
 
     #[test]
+    fn damaged_names_give_only_what_they_hold() {
+        let path = format!("/a@1.service/kubepods-pod{UID}.slice/docker-{}.scope", "ab".repeat(32));
+        unspool_testkit::damaged_text(&path, 500, |path| {
+            let found = Identity::new(path, None, b"", "name");
+            assert!(found.unit.iter().chain(&found.container).all(|part| path.contains(part)));
+        });
+        let variable = format!("OTEL_RESOURCE_ATTRIBUTES=a=1,service.name={}\0", "é%20".repeat(70));
+        unspool_testkit::damaged(variable.as_bytes(), 500, |environment| {
+            let service = Identity::new("/", None, &environment, "name").service;
+            assert!((1..=MAX_SERVICE_CHARS).contains(&service.chars().count()));
+        });
+    }
+
+    #[test]
     fn the_environment_names_the_service_first() {
         let service = |environment: &str| {
             Identity::new("/a.service", None, environment.as_bytes(), "").service

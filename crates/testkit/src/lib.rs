@@ -7,6 +7,7 @@
 mod cache;
 mod cgroup;
 mod cores;
+mod damage;
 mod folded;
 mod host;
 mod receiver;
@@ -16,6 +17,7 @@ mod tools;
 mod wait;
 
 pub use cgroup::Cgroup;
+pub use damage::{damaged, damaged_text, fuzz_factor};
 pub use folded::Folded;
 pub use receiver::Receiver;
 pub use running::Running;

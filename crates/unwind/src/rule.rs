@@ -258,14 +258,40 @@ impl Hash for Rule {
     }
 }
 
+/// Such as `r7+16 r6=[cfa-16] r16=[cfa-8]`: the CFA, and then the caller's registers.
 impl fmt::Debug for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.cfa(), self.kind) {
-            (Some(cfa), _) => write!(f, "{cfa:?} {:?}", self.saves().collect::<Vec<_>>()),
-            (None, KIND_SIGNAL) => f.write_str("Signal"),
-            (None, KIND_FRAME_POINTER) => f.write_str("FramePointer"),
-            (None, _) => write!(f, "{:?}", End::from_code(self.end)),
+        let Some(Cfa { base, index, offset, load_and_add }) = self.cfa() else {
+            return match (self.kind, End::from_code(self.end)) {
+                (KIND_SIGNAL, _) => f.write_str("Signal"),
+                (KIND_FRAME_POINTER, _) => f.write_str("FramePointer"),
+                (_, Some(End::Incomplete(reason))) => write!(f, "{reason:?}"),
+                _ => f.write_str("Complete"),
+            };
+        };
+        let index = index.map(|(index, scale)| format!("+r{index}*{scale}")).unwrap_or_default();
+        match load_and_add {
+            Some(addend) => write!(f, "[r{base}{index}{offset:+}]{addend:+}")?,
+            None => write!(f, "r{base}{index}{offset:+}")?,
         }
+        let place = |base, offset: i64| match base {
+            Base::Cfa => format!("cfa{offset:+}"),
+            Base::Register(number) => format!("r{number}{offset:+}"),
+        };
+        for (register, location) in self.saves() {
+            match location {
+                Location::SavedAt(base, offset) => write!(f, " r{register}=[{}]", place(base, offset))?,
+                Location::Equals(base, offset) => write!(f, " r{register}={}", place(base, offset))?,
+                Location::Lost => write!(f, " r{register}=lost")?,
+            }
+        }
+        let flags = [
+            (CALLER_INTERRUPTED, "interrupted"),
+            (INFERRED, "inferred"),
+            (HAS_FRAME_RECORD, &format!("record+{}", u32::from(self.cfa_index) * 8)),
+            (AFTER_CLONE, "unless-new-thread"),
+        ];
+        flags.iter().filter(|it| self.flags & it.0 != 0).try_for_each(|it| write!(f, " {}", it.1))
     }
 }
 

@@ -115,7 +115,7 @@ impl Results {
     }
 
     fn add_paths(&mut self, process: &mut Process, catalog: &mut Catalog) {
-        self.summary.instructions += process.tally.total();
+        tally::add(&mut self.summary.instructions, process.tally.total());
         let wanted =
             |own| self.outputs.iter().any(|it| !is_graph(it) && it.is_per_process() == own);
         if wanted(false) {
@@ -154,4 +154,39 @@ impl Results {
 /// Whether the output is of the call graph, and not of call paths.
 fn is_graph(output: &Output) -> bool {
     output.format() == Format::Callgrind
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::Read;
+
+    use unspool_count_protocol::{Call, Counts, FunctionId, Location, ObjectId, Path, Request};
+    use unspool_count_protocol::{decode, encode};
+
+    use super::*;
+
+    #[test]
+    fn damaged_messages_are_refused_or_give_a_profile() {
+        let (site, function, most) = (Location::new(ObjectId(3), 9), FunctionId(1), u64::MAX);
+        let sound = encode(&Request::Counts(Counts {
+            instructions: vec![(site, most); 20],
+            calls: vec![Call { site, callee: function, count: most, inclusive: most }; 9],
+            paths: (0..20).map(|n: u32| Path { parent: n.checked_sub(1), function, own: most }).collect(),
+            unexplained_switches: 0,
+        }));
+        let accepted = Cell::new(0);
+        unspool_testkit::damaged(&sound, 2000, |bytes| {
+            let mut rest = &bytes[..];
+            let Some(Request::Counts(counts)) = decode(|it| rest.read_exact(it).ok()) else { return };
+            let (mut process, mut catalog) = (Process::new(1), Catalog::new(Default::default(), vec![]));
+            process.tally.add(counts);
+            paths::add(&mut Profile::new([metric()]), &process, &mut catalog);
+            let (header, mut text) = (Header { pid: 1, command: "a", part: 1, trigger: "b" }, vec![]);
+            callgrind::write(&header, &process.tally, &mut catalog, &mut text).unwrap();
+            assert!(text.ends_with(format!("totals: {}\n", process.tally.total()).as_bytes()));
+            accepted.set(accepted.get() + 1);
+        });
+        assert!(accepted.get() > 20, "only {} were accepted", accepted.get());
+    }
 }

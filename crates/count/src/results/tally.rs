@@ -12,8 +12,8 @@ pub struct Calls {
 
 impl std::ops::AddAssign for Calls {
     fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.inclusive += other.inclusive;
+        add(&mut self.count, other.count);
+        add(&mut self.inclusive, other.inclusive);
     }
 }
 
@@ -28,7 +28,7 @@ pub struct Tally {
 impl Tally {
     pub fn add(&mut self, counts: Counts) {
         for (location, count) in counts.instructions {
-            *self.instructions.entry(location).or_default() += count;
+            add(self.instructions.entry(location).or_default(), count);
         }
         for call in counts.calls {
             let calls = Calls { count: call.count, inclusive: call.inclusive };
@@ -39,14 +39,14 @@ impl Tally {
             let parent = path.parent.and_then(|parent| indices.get(parent as usize).copied());
             let entry = self.paths.entry((parent, path.function));
             indices.push(entry.index());
-            *entry.or_default() += path.own;
+            add(entry.or_default(), path.own);
         }
     }
 
     /// Adds the call graph of `other`, without its paths.
     pub fn add_graph(&mut self, other: &Self) {
-        for (&location, count) in &other.instructions {
-            *self.instructions.entry(location).or_default() += count;
+        for (&location, &count) in &other.instructions {
+            add(self.instructions.entry(location).or_default(), count);
         }
         for (&edge, &calls) in &other.calls {
             *self.calls.entry(edge).or_default() += calls;
@@ -54,6 +54,11 @@ impl Tally {
     }
 
     pub fn total(&self) -> u64 {
-        self.instructions.values().sum()
+        self.instructions.values().fold(0, |total, &count| total.saturating_add(count))
     }
+}
+
+/// The counters lie in the counted program's own memory, where a stray write can reach them.
+pub fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
 }

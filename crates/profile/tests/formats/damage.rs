@@ -8,6 +8,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use prost::encoding::{decode_varint, encode_varint};
 use unspool_profile::{Diff, Format, Profile};
+use unspool_testkit::fuzz_factor;
 
 use crate::example::{bytes, recording, text, try_read};
 use crate::readers::{CALLGRIND, CLEAN, plain_pprof};
@@ -78,7 +79,7 @@ fn number() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 256 * fuzz_factor(), rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn any_bytes(which: Index, edits in prop::collection::vec(any::<(Index, u8)>(), 1..4)) {

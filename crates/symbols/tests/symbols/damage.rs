@@ -3,42 +3,12 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use proptest::collection::vec;
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use unspool_binary::{Binary, Elf, ElfAddress, ProcessAddress};
-use unspool_symbols::{FileSymbols, JitDump, demangle};
-use unspool_testkit::Scratch;
+use unspool_symbols::{FileSymbols, JitDump, KernelSymbol, KernelSymbols, demangle};
+use unspool_testkit::{Scratch, damaged, damaged_text};
 
 use crate::jit;
 use crate::support::open;
-
-/// Calls `check` with `cases` copies of `sound`, each with a few stretches overwritten.
-pub fn damaged(sound: &[u8], cases: u32, check: impl Fn(Vec<u8>)) {
-    let value = prop_oneof![Just(0), Just(u64::MAX), Just(1 << 63), 0..256u64, any::<u64>()];
-    let edits = vec((any::<Index>(), value, 1..=8usize), 1..24);
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    };
-    let result =
-        TestRunner::new(config).run(&(edits, any::<Index>(), 0..8), |(edits, end, cut)| {
-            let mut bytes = sound.to_vec();
-            for (at, value, width) in edits {
-                let place = bytes[at.index(sound.len())..].iter_mut().take(width);
-                place.zip(value.to_le_bytes()).for_each(|(byte, new)| *byte = new);
-            }
-            if cut == 0 {
-                bytes.truncate(end.index(sound.len()));
-            }
-            check(bytes);
-            Ok(())
-        });
-    result.unwrap();
-}
 
 #[test]
 fn elf_files() {
@@ -85,6 +55,37 @@ fn jit_files() {
         map.refresh();
         assert_eq!(map.lookup(ProcessAddress(0x1000)).unwrap().function.as_deref(), Some("sound"));
     });
+}
+
+#[test]
+fn the_kernels_list() {
+    let scratch = Scratch::new();
+    let lines = ["81000000 T _stext", "81000040 t read", "82000000 T _etext", "c0001000 t probe\t[a]"];
+    let list = lines.map(|line| format!("ffffffff{line}\n")).concat().repeat(4);
+    damaged(list.as_bytes(), 300, |bytes| {
+        scratch.write("kallsyms", &bytes);
+        let mut symbols = KernelSymbols::from_file(scratch.path("kallsyms"));
+        for address in [0xffff_ffff_8100_0050, 0, 0xffff_ffff_c000_1008, u64::MAX] {
+            let name = symbols.lookup(address).map_or("", |symbol| symbol.name);
+            assert!(String::from_utf8_lossy(&bytes).contains(name));
+        }
+    });
+    damaged_text("bpf_prog_0123456789abcdef_on_timer [bpf]", 300, |text| {
+        assert!(KernelSymbol::parse(text).is_none_or(|symbol| text.starts_with(symbol.name)));
+    });
+}
+
+#[test]
+fn mangled_names() {
+    for name in [
+        "_ZNKSt8__detail9_ExecutorIPKcSaINSt7__cxx119sub_matchIS2_EEENS3_12regex_traitsIcEELb1EE6_M_dfsEl.cold",
+        "_ZN4core3ptr13drop_in_place17h0123456789abcdefE.llvm.123",
+        "_RNvMsr_NtCs3ssYzQotkvD_3std4pathNtB5_7PathBuf3newCs15kBYyAo9fc_7mycrate",
+        "$s4main5OuterV5InnerV3run5countSaySSGSi_tYaKF",
+    ] {
+        assert_ne!(demangle(name), name);
+        damaged_text(name, 300, |text| assert!(demangle(text).len() < 1 << 20));
+    }
 }
 
 #[test]

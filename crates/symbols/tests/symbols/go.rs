@@ -3,9 +3,8 @@
 use unspool_binary::{Arch, Elf, ElfAddress};
 use unspool_profile::Kind;
 use unspool_symbols::SourceFrame;
-use unspool_testkit::{Scratch, environment};
+use unspool_testkit::{Scratch, damaged, environment};
 
-use crate::damage::damaged;
 use crate::support::{hex, open, range_of};
 
 /// Builds `full`, and a copy without symbols or DWARF called `app`.

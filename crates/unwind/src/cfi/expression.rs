@@ -255,6 +255,38 @@ mod tests {
     }
 
     #[test]
+    fn arithmetic_on_numbers() {
+        let of = |code: &[u8]| cfa(0, &[code, &[DW_OP_breg7.0, 0, DW_OP_plus.0]].concat()).unwrap().offset;
+        for (operation, results) in [
+            (DW_OP_minus, [3, -3, 0]),
+            (DW_OP_mul, [18, 18, 9]),
+            (DW_OP_shl, [48, 192, 24]),
+            (DW_OP_and, [2, 2, 3]),
+            (DW_OP_or, [7, 7, 3]),
+            (DW_OP_eq, [0, 0, 1]),
+            (DW_OP_ne, [1, 1, 0]),
+            (DW_OP_ge, [1, 0, 1]),
+            (DW_OP_gt, [1, 0, 0]),
+            (DW_OP_le, [0, 1, 1]),
+            (DW_OP_lt, [0, 1, 0]),
+            (DW_OP_drop, [6, 3, 3]),
+            (DW_OP_over, [6, 3, 3]),
+            (DW_OP_neg, [-3, -6, -3]),
+        ] {
+            let run = |(a, b)| of(&[DW_OP_lit0.0 + a, DW_OP_lit0.0 + b, operation.0]);
+            assert_eq!([(6, 3), (3, 6), (3, 3)].map(run), results, "{operation}");
+        }
+    }
+
+    #[test]
+    fn a_second_register_can_have_a_scale() {
+        let scaled = |index| [DW_OP_lit8.0, DW_OP_breg0.0 + index, 1, DW_OP_mul.0, DW_OP_breg7.0, 0, DW_OP_plus.0];
+        for index in [3, 9] {
+            assert_eq!(cfa(0, &scaled(index)), Some(Cfa { index: Some((index, 8)), ..Cfa::at(7, 8) }));
+        }
+    }
+
+    #[test]
     fn only_the_low_bits_of_the_address_can_be_used() {
         let low_bits =
             [DW_OP_breg7.0, 8, DW_OP_breg16.0, 0, DW_OP_lit15.0, DW_OP_and.0, DW_OP_plus.0];
@@ -268,5 +300,8 @@ mod tests {
         assert_eq!(cfa(0, &[DW_OP_breg7.0, 0, DW_OP_deref_size.0, 4]), None);
         assert_eq!(cfa(0, &[DW_OP_breg7.0, 0, DW_OP_lit16.0, DW_OP_and.0]), None);
         assert_eq!(cfa(0, &[DW_OP_plus.0]), None);
+        assert_eq!(cfa(0, &[DW_OP_bregx.0, 32, 0]), None);
+        let padded = |bytes: usize| [&[DW_OP_breg7.0, 0], &vec![DW_OP_nop.0; bytes - 2][..]].concat();
+        assert_eq!([64, 65, 99].map(|bytes| cfa(0, &padded(bytes))), [Some(Cfa::at(7, 0)), None, None]);
     }
 }

@@ -1,42 +1,36 @@
 //! Files that are damaged, or cut short while in use.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
-use unspool_binary::{Binary, Elf, ElfAddress};
-use unspool_testkit::Scratch;
+use unspool_binary::{Binary, Elf};
+use unspool_testkit::{Scratch, damaged};
 use unspool_unwind::{ChunkIndex, Module};
 
-static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
+#[test]
+fn damage_gives_sorted_rows_and_no_panic() {
     let scratch = Scratch::new();
-    scratch.build(
-        "gcc -O2 -s -Wl,-z,noseparate-code,-z,max-page-size=4096,-z,norelro $W/steps.c -o steps",
-    );
-    std::fs::read(scratch.path("steps")).unwrap()
-});
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn damage_gives_sorted_rows_and_no_panic(
-        edits in prop::collection::vec((any::<Index>(), any::<u8>()), 1..150),
-        probes in prop::collection::vec((0x800..0x1400u64, any::<bool>()), 12),
-    ) {
-        let mut bytes = PROGRAM.clone();
-        for (place, byte) in edits {
-            *place.get_mut(&mut bytes) = byte;
+    let small = "-O2 -s -Wl,-z,noseparate-code,-z,max-page-size=4096,-z,norelro $W/steps.c -o steps";
+    for compiler in ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"] {
+        scratch.build(&format!("{compiler} {small}"));
+        let sound = Elf::open(scratch.path("steps")).unwrap();
+        let (text, frames) = (sound.section(".text").unwrap(), sound.section(".eh_frame").unwrap());
+        let start = text.address.0 as usize;
+        // Its headers, and then its code and unwind information.
+        for part in [0..start, start..frames.address.0 as usize + frames.data.len()] {
+            damaged(&sound.bytes()[part.clone()], 40, |damage| {
+                let mut bytes = sound.bytes().to_vec();
+                bytes[part.start..][..damage.len()].copy_from_slice(&damage);
+                let Ok(elf) = Elf::from_bytes(bytes) else { return };
+                let binary = Binary { elf: Arc::new(elf), path: "steps".into(), root: None };
+                let module = Module::new(binary, None);
+                for offset in (0..text.data.len() as u64).step_by(36) {
+                    let address = text.address.plus(offset);
+                    let rule = module.rule(address, offset % 8 == 0);
+                    assert_eq!(module.described_rule(address), Some(rule));
+                }
+                assert!(module.chunk(ChunkIndex(0)).rows().is_sorted_by(|a, b| a.offset < b.offset));
+            });
         }
-        let Ok(elf) = Elf::from_bytes(bytes) else { return Ok(()) };
-        let module = Module::new(Binary { elf: Arc::new(elf), path: "steps".into(), root: None }, None);
-        for (address, in_call) in probes {
-            let rule = module.rule(ElfAddress(address), in_call);
-            prop_assert_eq!(module.described_rule(ElfAddress(address)), Some(rule));
-        }
-        let chunk = module.chunk(ChunkIndex(0));
-        prop_assert!(chunk.rows().is_sorted_by(|a, b| a.offset < b.offset));
     }
 }
 

@@ -4,10 +4,12 @@ mod ages;
 mod damage;
 mod gimli_oracle;
 mod go_switches;
+mod made_up;
 mod modules;
 mod shedding;
 mod single_step;
 mod tracee;
+mod written;
 
 use unspool_binary::Binary;
 use unspool_unwind::Module;

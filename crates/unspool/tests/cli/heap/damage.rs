@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use unspool_testkit::fuzz_factor;
+
 use super::*;
 
 const BUILD: &str = "gcc -w -pthread $W/heap/damage.c -o damage";
@@ -83,7 +85,7 @@ pub fn survives_damage(scratch: &Scratch, commands: &[&str], rounds: usize) {
         (state >> 33) as usize
     };
     let mut results = BTreeSet::new();
-    for (round, command) in commands.iter().cycle().take(rounds).enumerate() {
+    for (round, command) in commands.iter().cycle().take(rounds * fuzz_factor() as usize).enumerate() {
         let places: Vec<_> = (0..used.len() / 60).map(|_| used[random() % used.len()]).collect();
         for &at in &places {
             let flipped = u64::from_le_bytes(words[at]) ^ 1 << (random() % 64);

@@ -1,0 +1,179 @@
+//! The walker on stacks that no sound program has, for both architectures on any machine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use unspool_binary::{Elf, ProcessAddress};
+use unspool_target::{Backing, Mapping, Memory, Registers};
+use unspool_unwind::Reason::{Loop, NoUnwindInfo, UnknownRegister, ZeroReturnAddress};
+use unspool_unwind::{AddressSpace, Contents, End, Reason, walk};
+
+const JIT: u64 = 0x7000_0000;
+const SP: u64 = 0x9000_0000;
+
+/// A program of `workloads/rules`, some generated code, and memory that is zero until it is written.
+#[derive(Clone)]
+struct World {
+    elf: Arc<Elf>,
+    space: AddressSpace,
+    registers: Registers,
+    words: BTreeMap<u64, u64>,
+}
+
+impl Memory for World {
+    fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> Option<()> {
+        // The walker finds the program's code in its file.
+        (address.0 >= JIT - 8).then_some(())?;
+        let word = self.words.get(&address.0).copied().unwrap_or(0);
+        buffer.copy_from_slice(&word.to_le_bytes());
+        Some(())
+    }
+}
+
+impl World {
+    fn new(machine: &str) -> Self {
+        let module = Arc::new(crate::module(crate::written::build(machine, "").path("program")));
+        let elf = module.elf().clone();
+        let mut space = AddressSpace::new(elf.arch());
+        let code = elf.segments().iter().find(|segment| segment.executable).unwrap();
+        let file = Backing::File { path: "program".into(), offset: code.offset, id: None };
+        for (start, backing, contents) in [
+            (code.address.0, file, Contents::Module(module)),
+            (JIT, Backing::Anonymous, Contents::Generated),
+        ] {
+            let range = ProcessAddress(start)..ProcessAddress(start + (1 << 20));
+            let mapping = Mapping { range, readable: true, writable: false, executable: true, backing };
+            space.map(&mapping, contents, 0);
+        }
+        let mut registers = Registers { valid: u32::MAX, ..Registers::default() };
+        registers.set(elf.arch().stack_pointer(), SP);
+        Self { elf, space, registers, words: BTreeMap::new() }
+    }
+
+    fn at(&self, label: &str) -> u64 {
+        self.elf.find_symbol(label).expect(label).address().0
+    }
+
+    fn set(&self, register: u8, value: u64) -> Self {
+        let mut world = self.clone();
+        world.registers.set(register, value);
+        world
+    }
+
+    fn put(&self, address: u64, words: &[u64]) -> Self {
+        let mut world = self.clone();
+        world.words.extend((address..).step_by(8).zip(words.iter().copied()));
+        world
+    }
+
+    /// How many frames a walk from `pc` gives, and why it is incomplete.
+    fn walk(&self, pc: u64) -> (usize, Option<Reason>) {
+        let registers = Registers { pc: ProcessAddress(pc), ..self.registers.clone() };
+        let stack = walk(&self.space, &registers, self);
+        (stack.frames.len(), if let End::Incomplete(reason) = stack.end { Some(reason) } else { None })
+    }
+}
+
+const RCX: u8 = 2;
+const RBX: u8 = 3;
+const RBP: u8 = 6;
+
+#[test]
+fn a_caller_gets_only_the_registers_that_calls_keep() {
+    let x86 = World::new("x86_64");
+    let world = x86.put(SP + 64, &[x86.at("in_root")]).set(RBX, SP + 64).set(RCX, SP + 64);
+    let from = |caller| world.put(SP, &[x86.at(caller)]);
+    assert_eq!(from("needs_rbx").walk(x86.at("callee")), (3, None));
+    assert_eq!(from("needs_rcx").walk(x86.at("callee")), (2, Some(UnknownRegister)));
+    assert_eq!(from("needs_rbx").set(RBX, 0).set(12, SP + 64).walk(x86.at("swaps")), (3, None));
+}
+
+#[test]
+fn a_cfa_can_be_in_a_table_and_a_stack_pointer_in_a_slot() {
+    let x86 = World::new("x86_64");
+    let world = x86.put(SP + 0x100, &[x86.at("in_root")]);
+    assert_eq!(world.set(RBX, 3).put(SP + 32, &[SP + 0x100]).walk(x86.at("indexed")), (2, None));
+    let switched = world.put(SP, &[x86.at("after_indirect_call"), SP + 0xf8]);
+    assert_eq!(switched.walk(x86.at("changes_stack")), (3, None));
+}
+
+#[test]
+fn an_interrupted_caller_can_be_at_its_first_instruction() {
+    let x86 = World::new("x86_64");
+    let world = x86.put(SP, &[x86.at("callee"), x86.at("in_root")]);
+    assert_eq!(world.walk(x86.at("resumes")), (3, None));
+    let saved = x86.put(SP + 160, &[SP + 0x400, x86.at("callee")]);
+    let world = saved.put(SP + 0x400, &[x86.at("in_root")]);
+    assert_eq!(world.walk(x86.at("returns_from_signal")), (3, None));
+}
+
+#[test]
+fn a_frame_pointer_is_followed_only_where_it_can_be_one() {
+    let x86 = World::new("x86_64");
+    let chain = |fp, caller| x86.set(RBP, fp).put(fp, &[0, x86.at(caller), 0, x86.at("in_root")]);
+    assert_eq!(chain(SP + 32, "after_indirect_call").walk(JIT), (3, None));
+    for fp in [SP + 36, SP - 64, SP + (32 << 20)] {
+        assert_eq!(chain(fp, "after_indirect_call").walk(JIT), (1, Some(NoUnwindInfo)), "{fp:x}");
+    }
+    for caller in ["after_no_call", "after_direct_call"] {
+        assert_eq!(chain(SP + 32, caller).walk(JIT), (1, Some(NoUnwindInfo)), "{caller}");
+    }
+    // Code that is about to `leave` has a frame, so it came by a tail call.
+    assert_eq!(chain(SP + 32, "after_direct_call").put(JIT, &[0xc9]).walk(JIT), (3, None));
+    let frameless = chain(SP + 32, "after_indirect_call").put(SP, &[x86.at("in_root")]);
+    assert_eq!(frameless.walk(JIT), (1, Some(NoUnwindInfo)));
+}
+
+#[test]
+fn a_frame_pointer_says_nothing_of_other_registers() {
+    let x86 = World::new("x86_64");
+    let world = x86.set(RBP, SP).set(RBX, SP + 64).put(SP + 64, &[x86.at("in_root")]);
+    assert_eq!(world.put(SP, &[0, x86.at("needs_rbx")]).walk(JIT), (2, Some(UnknownRegister)));
+}
+
+#[test]
+fn a_loop_is_found_however_late_it_starts() {
+    let x86 = World::new("x86_64");
+    let callers = [x86.at("after_indirect_call"); 19];
+    let world = x86.put(SP, &callers).put(SP + 160, &[x86.at("needs_rbx")]).set(RBX, SP + 80);
+    let (frames, reason) = world.walk(x86.at("callee"));
+    assert!(reason == Some(Loop) && frames < 40, "{reason:?} after {frames}");
+}
+
+const FP: u8 = 29;
+const LR: u8 = 30;
+
+#[test]
+fn a_link_register_serves_once_and_loses_its_signature() {
+    let mut arm = World::new("aarch64");
+    assert_eq!(arm.set(LR, arm.at("in_leaf")).walk(arm.at("leaf")), (2, Some(UnknownRegister)));
+    arm.registers.pointer_auth_mask = 0x7f << 48;
+    assert_eq!(arm.set(LR, arm.at("in_root") | 0x35 << 48).walk(arm.at("leaf")), (2, None));
+}
+
+#[test]
+fn a_zero_link_register_is_a_root_only_at_the_programs_arguments() {
+    let (arm, text) = (World::new("aarch64"), SP + 0x200);
+    assert_eq!(arm.put(SP, &[2, text, text + 9, 0]).walk(arm.at("leaf")), (1, None));
+    for stack in [&[0, text][..], &[2, SP - 64, text, 0], &[2, text, text, 7], &[1 << 40, text]] {
+        assert_eq!(arm.put(SP, stack).walk(arm.at("leaf")), (1, Some(ZeroReturnAddress)));
+    }
+    let x86 = World::new("x86_64");
+    let world = x86.put(SP, &[0, 1, text, 0]);
+    assert_eq!(world.walk(x86.at("callee")), (1, Some(ZeroReturnAddress)));
+}
+
+#[test]
+fn above_generated_code_the_stack_pointer_comes_from_a_record_or_a_prologue() {
+    let arm = World::new("aarch64");
+    let called_by = |caller: &str| {
+        let link = arm.at(&format!("{caller}_returns"));
+        // The generated frame has 48 bytes, and its caller's record is 80 above that.
+        let world = arm.set(FP, SP).set(LR, link).put(SP, &[SP + 128, link]);
+        world.put(SP + 128, &[0, arm.at("in_root")])
+    };
+    assert_eq!(called_by("at_top").walk(JIT + 8), (3, None));
+    assert_eq!(called_by("elsewhere").walk(JIT + 8), (2, Some(UnknownRegister)));
+    // stp x29, x30, [sp, #-48]!; mov x29, sp
+    assert_eq!(called_by("elsewhere").put(JIT, &[0x9100_03fd_a9bd_7bfd]).walk(JIT + 8), (3, None));
+}
