@@ -12,7 +12,8 @@ use crate::shell::{Run, announce, command};
 use crate::{install, test};
 
 /// What is not the product.
-const IGNORED: &str = r"^/rustc/|/\.cargo/|/\.rustup/|/target/|/(tests|examples|testkit|xtask)/|/tests\.rs$";
+const IGNORED: &str =
+    r"^/rustc/|/\.cargo/|/\.rustup/|/target/|/(tests|examples|testkit|xtask)/|/tests\.rs$";
 
 /// Runs the native tests, prints a line for each file, and writes each line's count to a file.
 pub fn run() -> Result<()> {
@@ -25,7 +26,9 @@ pub fn run() -> Result<()> {
     let wrapper = write_wrapper(&folder)?;
     let tests = || {
         let mut cargo = test::native_tests();
-        cargo.env("RUSTC_WORKSPACE_WRAPPER", &wrapper).env("UNSPOOL_COVERAGE_CC", llvm.join("clang"));
+        cargo
+            .env("RUSTC_WORKSPACE_WRAPPER", &wrapper)
+            .env("UNSPOOL_COVERAGE_CC", llvm.join("clang"));
         cargo.env("LLVM_PROFILE_FILE", raw.path().join("%m.profraw"));
         cargo
     };
@@ -35,7 +38,9 @@ pub fn run() -> Result<()> {
     let unspool = built.iter().find(|it| it.name == "unspool" && it.path.ends_with("unspool"));
     let mut first_run = command(&unspool.context("cargo did not build unspool")?.path);
     first_run.arg("--version").env("LLVM_PROFILE_FILE", raw.path().join("%m.profraw")).read()?;
-    files_in(raw.path())?.iter().try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o666)))?;
+    files_in(raw.path())?
+        .iter()
+        .try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o666)))?;
     announce("testing");
     let tested = tests().run();
 

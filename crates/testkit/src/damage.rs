@@ -31,7 +31,11 @@ pub fn damaged(sound: &[u8], cases: u32, check: impl Fn(Vec<u8>)) {
         let mut bytes = sound.to_vec();
         for (at, number, from, width) in edits {
             let new: Vec<_> = number.map_or_else(|| words(from), |it| it.to_le_bytes().into());
-            bytes[*at.get(&places)..].iter_mut().take(width).zip(new).for_each(|(old, new)| *old = new);
+            bytes[*at.get(&places)..]
+                .iter_mut()
+                .take(width)
+                .zip(new)
+                .for_each(|(old, new)| *old = new);
         }
         bytes.truncate(end.map_or(sound.len(), |end| end.index(sound.len())));
         check(bytes);

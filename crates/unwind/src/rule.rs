@@ -280,8 +280,12 @@ impl fmt::Debug for Rule {
         };
         for (register, location) in self.saves() {
             match location {
-                Location::SavedAt(base, offset) => write!(f, " r{register}=[{}]", place(base, offset))?,
-                Location::Equals(base, offset) => write!(f, " r{register}={}", place(base, offset))?,
+                Location::SavedAt(base, offset) => {
+                    write!(f, " r{register}=[{}]", place(base, offset))?
+                }
+                Location::Equals(base, offset) => {
+                    write!(f, " r{register}={}", place(base, offset))?
+                }
                 Location::Lost => write!(f, " r{register}=lost")?,
             }
         }

@@ -172,17 +172,23 @@ mod tests {
         let sound = encode(&Request::Counts(Counts {
             instructions: vec![(site, most); 20],
             calls: vec![Call { site, callee: function, count: most, inclusive: most }; 9],
-            paths: (0..20).map(|n: u32| Path { parent: n.checked_sub(1), function, own: most }).collect(),
+            paths: (0..20)
+                .map(|n: u32| Path { parent: n.checked_sub(1), function, own: most })
+                .collect(),
             unexplained_switches: 0,
         }));
         let accepted = Cell::new(0);
         unspool_testkit::damaged(&sound, 2000, |bytes| {
             let mut rest = &bytes[..];
-            let Some(Request::Counts(counts)) = decode(|it| rest.read_exact(it).ok()) else { return };
-            let (mut process, mut catalog) = (Process::new(1), Catalog::new(Default::default(), vec![]));
+            let Some(Request::Counts(counts)) = decode(|it| rest.read_exact(it).ok()) else {
+                return;
+            };
+            let (mut process, mut catalog) =
+                (Process::new(1), Catalog::new(Default::default(), vec![]));
             process.tally.add(counts);
             paths::add(&mut Profile::new([metric()]), &process, &mut catalog);
-            let (header, mut text) = (Header { pid: 1, command: "a", part: 1, trigger: "b" }, vec![]);
+            let (header, mut text) =
+                (Header { pid: 1, command: "a", part: 1, trigger: "b" }, vec![]);
             callgrind::write(&header, &process.tally, &mut catalog, &mut text).unwrap();
             assert!(text.ends_with(format!("totals: {}\n", process.tally.total()).as_bytes()));
             accepted.set(accepted.get() + 1);

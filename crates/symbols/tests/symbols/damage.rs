@@ -60,7 +60,8 @@ fn jit_files() {
 #[test]
 fn the_kernels_list() {
     let scratch = Scratch::new();
-    let lines = ["81000000 T _stext", "81000040 t read", "82000000 T _etext", "c0001000 t probe\t[a]"];
+    let lines =
+        ["81000000 T _stext", "81000040 t read", "82000000 T _etext", "c0001000 t probe\t[a]"];
     let list = lines.map(|line| format!("ffffffff{line}\n")).concat().repeat(4);
     damaged(list.as_bytes(), 300, |bytes| {
         scratch.write("kallsyms", &bytes);

@@ -44,11 +44,15 @@ fn unescape(mut name: &[u8]) -> Vec<u8> {
 mod tests {
     #[test]
     fn a_file_name_cannot_add_or_hide_a_mapping() {
-        unspool_testkit::damaged(br"/a b\0121000-2000 r-xp 0 0:0 1 /c (deleted)", 300, |mut name| {
-            name.retain(|&byte| byte != b'\n');
-            let line = [b"4000-5000 r-xp 00001000 fe:01 7    ", &name[..], b"\n"].concat();
-            let starts = super::parse(&line).into_iter().map(|mapping| mapping.range.start.0);
-            assert_eq!(starts.collect::<Vec<_>>(), [0x4000]);
-        });
+        unspool_testkit::damaged(
+            br"/a b\0121000-2000 r-xp 0 0:0 1 /c (deleted)",
+            300,
+            |mut name| {
+                name.retain(|&byte| byte != b'\n');
+                let line = [b"4000-5000 r-xp 00001000 fe:01 7    ", &name[..], b"\n"].concat();
+                let starts = super::parse(&line).into_iter().map(|mapping| mapping.range.start.0);
+                assert_eq!(starts.collect::<Vec<_>>(), [0x4000]);
+            },
+        );
     }
 }

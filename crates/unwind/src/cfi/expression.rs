@@ -256,7 +256,9 @@ mod tests {
 
     #[test]
     fn arithmetic_on_numbers() {
-        let of = |code: &[u8]| cfa(0, &[code, &[DW_OP_breg7.0, 0, DW_OP_plus.0]].concat()).unwrap().offset;
+        let of = |code: &[u8]| {
+            cfa(0, &[code, &[DW_OP_breg7.0, 0, DW_OP_plus.0]].concat()).unwrap().offset
+        };
         for (operation, results) in [
             (DW_OP_minus, [3, -3, 0]),
             (DW_OP_mul, [18, 18, 9]),
@@ -280,9 +282,14 @@ mod tests {
 
     #[test]
     fn a_second_register_can_have_a_scale() {
-        let scaled = |index| [DW_OP_lit8.0, DW_OP_breg0.0 + index, 1, DW_OP_mul.0, DW_OP_breg7.0, 0, DW_OP_plus.0];
+        let scaled = |index| {
+            [DW_OP_lit8.0, DW_OP_breg0.0 + index, 1, DW_OP_mul.0, DW_OP_breg7.0, 0, DW_OP_plus.0]
+        };
         for index in [3, 9] {
-            assert_eq!(cfa(0, &scaled(index)), Some(Cfa { index: Some((index, 8)), ..Cfa::at(7, 8) }));
+            assert_eq!(
+                cfa(0, &scaled(index)),
+                Some(Cfa { index: Some((index, 8)), ..Cfa::at(7, 8) })
+            );
         }
     }
 
@@ -301,7 +308,11 @@ mod tests {
         assert_eq!(cfa(0, &[DW_OP_breg7.0, 0, DW_OP_lit16.0, DW_OP_and.0]), None);
         assert_eq!(cfa(0, &[DW_OP_plus.0]), None);
         assert_eq!(cfa(0, &[DW_OP_bregx.0, 32, 0]), None);
-        let padded = |bytes: usize| [&[DW_OP_breg7.0, 0], &vec![DW_OP_nop.0; bytes - 2][..]].concat();
-        assert_eq!([64, 65, 99].map(|bytes| cfa(0, &padded(bytes))), [Some(Cfa::at(7, 0)), None, None]);
+        let padded =
+            |bytes: usize| [&[DW_OP_breg7.0, 0], &vec![DW_OP_nop.0; bytes - 2][..]].concat();
+        assert_eq!(
+            [64, 65, 99].map(|bytes| cfa(0, &padded(bytes))),
+            [Some(Cfa::at(7, 0)), None, None]
+        );
     }
 }

@@ -9,8 +9,11 @@ use unspool_unwind::{ChunkIndex, Module};
 #[test]
 fn damage_gives_sorted_rows_and_no_panic() {
     let scratch = Scratch::new();
-    let small = "-O2 -s -Wl,-z,noseparate-code,-z,max-page-size=4096,-z,norelro $W/steps.c -o steps";
-    for compiler in ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"] {
+    let small =
+        "-O2 -s -Wl,-z,noseparate-code,-z,max-page-size=4096,-z,norelro $W/steps.c -o steps";
+    for compiler in
+        ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"]
+    {
         scratch.build(&format!("{compiler} {small}"));
         let sound = Elf::open(scratch.path("steps")).unwrap();
         let (text, frames) = (sound.section(".text").unwrap(), sound.section(".eh_frame").unwrap());
@@ -28,7 +31,9 @@ fn damage_gives_sorted_rows_and_no_panic() {
                     let rule = module.rule(address, offset % 8 == 0);
                     assert_eq!(module.described_rule(address), Some(rule));
                 }
-                assert!(module.chunk(ChunkIndex(0)).rows().is_sorted_by(|a, b| a.offset < b.offset));
+                assert!(
+                    module.chunk(ChunkIndex(0)).rows().is_sorted_by(|a, b| a.offset < b.offset)
+                );
             });
         }
     }

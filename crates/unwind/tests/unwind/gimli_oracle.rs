@@ -1,5 +1,7 @@
 //! The compiled rules against gimli's own evaluation, at every row of real libraries.
 
+use std::collections::BTreeSet;
+
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, EvaluationResult, LittleEndian,
     Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
@@ -9,6 +11,9 @@ use unspool_testkit::Scratch;
 use unspool_unwind::{Base, Location, Rule};
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+
+/// On arm64 this is x16, which no expression names.
+const RIP: u16 = 16;
 
 /// Made-up registers and memory, in which any two formulas differ.
 fn register(number: u16) -> u64 {
@@ -55,12 +60,8 @@ fn evaluate(
                 evaluation.resume_with_memory(Value::Generic(memory(address)))
             }
             EvaluationResult::RequiresRegister { register: Register(number), .. } => {
-                let is_pc = Arch::HOST == Arch::X86_64 && number == 16;
-                evaluation.resume_with_register(Value::Generic(if is_pc {
-                    pc
-                } else {
-                    register(number)
-                }))
+                let value = if number == RIP { pc } else { register(number) };
+                evaluation.resume_with_register(Value::Generic(value))
             }
             other => panic!("{other:?}"),
         };
@@ -69,9 +70,10 @@ fn evaluate(
     address
 }
 
-/// Returns how many rows there are, and how many of them are unsupported.
-fn compare(path: &str) -> (usize, usize) {
-    let (arch, module) = (Arch::HOST, crate::module(path));
+/// Returns how many rows there are, how many of them are unsupported, and the functions in which
+/// a rule differs.
+fn compare(path: &str, arch: Arch) -> (usize, usize, BTreeSet<u64>) {
+    let (module, mut differing) = (crate::module(path), BTreeSet::new());
     let frames = module.elf().section(".eh_frame").unwrap();
     let mut section = EhFrame::new(&frames.data, LittleEndian);
     section.set_vendor(if arch == Arch::Arm64 {
@@ -141,25 +143,40 @@ fn compare(path: &str) -> (usize, usize) {
                     if is_below_sp && ours(&rule, number) == (cfa, Some(register(column.0))) {
                         continue;
                     }
-                    assert_eq!(
-                        ours(&rule, number),
-                        (cfa, value),
-                        "{path} {pc:#x} r{number}: {rule:?}"
-                    );
+                    if ours(&rule, number) != (cfa, value)
+                        && differing.insert(entry.initial_address())
+                    {
+                        println!("{path} {pc:#x} r{number}: {rule:?}");
+                    }
                 }
             }
         }
     }
-    (count, unsupported)
+    (count, unsupported, differing)
+}
+
+fn libraries(machine: &str, arch: Arch) {
+    let (folder, more) = if arch == Arch::HOST {
+        (format!("/usr/lib/{machine}-linux-gnu"), "libcrypto.so.3 libzstd.so.1")
+    } else {
+        (format!("/usr/{machine}-linux-gnu/lib"), "")
+    };
+    let names = format!("ld-linux-*.so.? libc.so.6 libm.so.6 libstdc++.so.6 {more}");
+    for path in Scratch::new().run(&format!("cd {folder} && realpath -e {names}")).lines() {
+        let (rows, unsupported, differing) = compare(path, arch);
+        assert!(rows > 500 && unsupported * 1000 < rows, "{path}: {unsupported} of {rows}");
+        // Its two lazy resolvers are wrong about the PLT's push, as single steps show.
+        let corrected = if path.contains("ld-linux-aarch64") { 2 } else { 0 };
+        assert!(differing.len() <= corrected, "{path}: {differing:x?}");
+    }
 }
 
 #[test]
-fn every_row_of_the_system_libraries() {
-    let folder = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let names = "ld-linux-*.so.? libc.so.6 libm.so.6 libstdc++.so.6 libcrypto.so.3 libzstd.so.1";
-    for path in Scratch::new().run(&format!("cd {folder} && realpath -e {names}")).lines() {
-        let (rows, unsupported) = compare(path);
-        println!("{path}: {rows} rows, {unsupported} unsupported");
-        assert!(rows > 500 && unsupported * 1000 < rows, "{path}: {unsupported} of {rows}");
-    }
+fn every_row_of_the_x86_64_system_libraries() {
+    libraries("x86_64", Arch::X86_64);
+}
+
+#[test]
+fn every_row_of_the_arm64_system_libraries() {
+    libraries("aarch64", Arch::Arm64);
 }

@@ -42,7 +42,8 @@ impl World {
             (JIT, Backing::Anonymous, Contents::Generated),
         ] {
             let range = ProcessAddress(start)..ProcessAddress(start + (1 << 20));
-            let mapping = Mapping { range, readable: true, writable: false, executable: true, backing };
+            let mapping =
+                Mapping { range, readable: true, writable: false, executable: true, backing };
             space.map(&mapping, contents, 0);
         }
         let mut registers = Registers { valid: u32::MAX, ..Registers::default() };
@@ -70,7 +71,10 @@ impl World {
     fn walk(&self, pc: u64) -> (usize, Option<Reason>) {
         let registers = Registers { pc: ProcessAddress(pc), ..self.registers.clone() };
         let stack = walk(&self.space, &registers, self);
-        (stack.frames.len(), if let End::Incomplete(reason) = stack.end { Some(reason) } else { None })
+        (
+            stack.frames.len(),
+            if let End::Incomplete(reason) = stack.end { Some(reason) } else { None },
+        )
     }
 }
 

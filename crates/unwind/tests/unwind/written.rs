@@ -16,7 +16,8 @@ pub fn build(machine: &str, flags: &str) -> Scratch {
 /// Compares the rules of `file` with those that the source of `program` expects.
 #[track_caller]
 fn check(scratch: &Scratch, file: &str) {
-    let (program, module) = (Elf::open(scratch.path("program")).unwrap(), crate::module(scratch.path(file)));
+    let (program, module) =
+        (Elf::open(scratch.path("program")).unwrap(), crate::module(scratch.path(file)));
     let list = program.section(".expected").unwrap().data;
     let (mut rest, mut wrong, mut count) = (&list[..], Vec::new(), 0);
     while let Some((address, text)) = rest.split_first_chunk() {

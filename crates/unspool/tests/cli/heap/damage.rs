@@ -85,7 +85,9 @@ pub fn survives_damage(scratch: &Scratch, commands: &[&str], rounds: usize) {
         (state >> 33) as usize
     };
     let mut results = BTreeSet::new();
-    for (round, command) in commands.iter().cycle().take(rounds * fuzz_factor() as usize).enumerate() {
+    for (round, command) in
+        commands.iter().cycle().take(rounds * fuzz_factor() as usize).enumerate()
+    {
         let places: Vec<_> = (0..used.len() / 60).map(|_| used[random() % used.len()]).collect();
         for &at in &places {
             let flipped = u64::from_le_bytes(words[at]) ^ 1 << (random() % 64);

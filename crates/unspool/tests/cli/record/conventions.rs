@@ -26,6 +26,9 @@ fn all_are_right(compiler: &str) {
     for (mark, chain) in PARTS {
         samples.assert_chain(mark, &format!("^ _start * main {chain}"));
     }
+    for inside in ["through_plt strlen@plt", "through_vdso clock_gettime* __*"] {
+        assert!(samples.with(inside).total() > 0, "none in `{inside}`: {samples}");
+    }
     // A stack that stops short, or skips a frame, may lack its mark.
     let (leaves, all) = (samples.with("leaf"), samples.with("main").complete().total());
     assert_eq!(leaves.with("main edges brief leaf").total(), leaves.total(), "{leaves}");

@@ -31,9 +31,11 @@ fn compiled_frames_of_every_shape() {
 
 #[test]
 fn samples_in_the_plt_and_the_vdso() {
-    shape("plt").assert_chain("plt_caller", "^ _start * main plt_caller");
-
-    shape("vdso").assert_chain("vdso_caller", "^ _start * main vdso_caller");
+    let scratch = built("gcc", "shapes");
+    let samples = record(&scratch, "-F 9999 ./shapes plt 300");
+    samples.assert_chain("strlen@plt", "^ _start * main plt_caller strlen@plt");
+    let samples = record(&scratch, "./shapes vdso 200");
+    samples.assert_chain("clock_gettime* [vdso]*", "^ _start * main vdso_caller clock_gettime*");
 }
 
 #[test]
