@@ -14,6 +14,8 @@ mod mmapped;
 mod parameters;
 mod step;
 mod tcache;
+#[cfg(test)]
+mod tests;
 
 use unspool_target::{Backing, Target};
 
