@@ -41,14 +41,14 @@ local function helpers()
   return sum, list
 end
 
-local buffer = ffi.new("char[4096]")
+local buffer = ffi.new("char[64]")
 
 local function inlined(i)
-  if ffi.C.memset(buffer, i, 4096) == nil then error("no buffer") end
+  if ffi.C.memset(buffer, i, 64) == nil then error("no buffer") end
 end
 
 local function foreign()
-  for i = 1, 4000 do inlined(i) end
+  for i = 1, 12000 do inlined(i) end
 end
 
 local function everything()

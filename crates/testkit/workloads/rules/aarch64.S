@@ -50,7 +50,7 @@ end
 function only_for_calls
   expect "r31+0 r30=r30+0"
   sub sp, sp, #32
-  expect "r31+32 inferred"
+  expect "r31+32 r30=r30+0 inferred"
   str x30, [sp, #16]
   .cfi_def_cfa_offset 32
   .cfi_offset x30, -16
@@ -58,7 +58,7 @@ function only_for_calls
   blr x0
   ldr x30, [sp, #16]
   add sp, sp, #32
-  expect "r31+0 inferred"
+  expect "r31+0 r30=r30+0 inferred"
   ret
 end
 

@@ -17,6 +17,7 @@ enum Kind {
     Call,
     Return,
     SystemCall,
+    StoreExclusive(u32),
     Other,
 }
 
@@ -32,6 +33,7 @@ fn kind(code: [u8; 4]) -> Kind {
         (Arch::Arm64, _) if word >> 26 == 0x25 || word & 0xffff_fc1f == 0xd63f_0000 => Kind::Call,
         (Arch::Arm64, _) if word >> 16 == 0xd65f => Kind::Return,
         (Arch::Arm64, _) if word == 0xd400_0001 => Kind::SystemCall,
+        (Arch::Arm64, _) if word & 0x3fe0_7c00 == 0x0800_7c00 => Kind::StoreExclusive(word),
         _ => Kind::Other,
     }
 }
@@ -76,7 +78,7 @@ impl Checker {
             let place = self.space.region(last).and_then(|region| region.in_module(last));
             format!("{end:?} after {place:?}, {} frames of {}", found.len(), truth.len())
         };
-        self.steps += 1;
+        assert!(self.steps < 500_000, "it makes no progress: {}", describe());
         if !truth.starts_with(&found) || end == End::Complete && found != truth {
             self.wrong.insert(describe());
         } else if end != End::Complete {
@@ -93,8 +95,14 @@ impl Checker {
             if registers.pc.0 == entry {
                 self.shadow.clear();
             }
+            self.steps += 1;
             self.check(&registers);
             let kind = kind(self.memory.read_u32(registers.pc).unwrap().to_le_bytes());
+            if let (Kind::StoreExclusive(code), 0) = (&kind, signal) {
+                tracee.store_exclusive(*code);
+                registers = self.registers();
+                continue;
+            }
             let Some(stop) = tracee.step(signal) else { return };
             let before = std::mem::replace(&mut registers, self.registers());
             match kind {
@@ -112,7 +120,7 @@ impl Checker {
                     assert_eq!(self.shadow.pop(), Some(registers.pc));
                 }
                 Kind::SystemCall => self.read_mappings(),
-                Kind::Other => {}
+                Kind::StoreExclusive(_) | Kind::Other => {}
             }
             signal = if stop == libc::SIGUSR1 { stop } else { 0 };
         }
@@ -184,7 +192,9 @@ fn from_the_loaders_first_instruction() {
 
 #[test]
 fn through_libffi() {
-    always_complete("gcc -O2 -DWITH_FFI -Wl,--no-as-needed -lffi", true);
+    let library = format!("$SYSROOT/usr/lib/{}-linux-gnu/libffi.so", std::env::consts::ARCH);
+    let link = "-Wl,--no-as-needed,--allow-shlib-undefined";
+    always_complete(&format!("gcc -O2 -DWITH_FFI {link} {library}"), true);
 }
 
 #[test]

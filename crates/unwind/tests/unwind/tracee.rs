@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -65,6 +67,27 @@ impl Tracee {
         // SAFETY: this request takes no pointer.
         unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, self.pid(), 0usize, signal as usize) };
         self.wait()
+    }
+
+    /// Does what the next instruction would, which is arm64's `stxr` or `stlxr` with the encoding
+    /// `code`. A step loses the reservation, so the processor would fail that for ever.
+    pub fn store_exclusive(&self, code: u32) {
+        let mut registers = [0u64; 34];
+        let transfer = |request, registers: &mut [u64; 34]| {
+            let mut place =
+                libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: 34 * 8 };
+            // SAFETY: it describes `registers`, which are ours to write.
+            unsafe {
+                libc::ptrace(request, self.pid(), libc::NT_PRSTATUS as usize, &raw mut place)
+            };
+        };
+        transfer(libc::PTRACE_GETREGSET, &mut registers);
+        let [status, address, source] = [16, 5, 0].map(|low| (code >> low & 31) as usize);
+        let value = if source == 31 { 0 } else { registers[source] }.to_le_bytes();
+        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.id)).unwrap();
+        memory.write_all_at(&value[..1 << (code >> 30)], registers[address]).unwrap();
+        (registers[status], registers[32]) = (0, registers[32] + 4);
+        transfer(libc::PTRACE_SETREGSET, &mut registers);
     }
 
     fn wait(&self) -> Option<i32> {

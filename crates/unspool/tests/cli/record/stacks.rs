@@ -35,7 +35,7 @@ fn samples_in_the_plt_and_the_vdso() {
     let samples = record(&scratch, "-F 9999 ./shapes plt 300");
     samples.assert_chain("strlen@plt", "^ _start * main plt_caller strlen@plt");
     let samples = record(&scratch, "./shapes vdso 200");
-    samples.assert_chain("clock_gettime* [vdso]*", "^ _start * main vdso_caller clock_gettime*");
+    samples.assert_chain("clock_gettime __*", "^ _start * main vdso_caller clock_gettime");
 }
 
 #[test]
