@@ -44,6 +44,7 @@ end
 local buffer = ffi.new("char[64]")
 
 local function inlined(i)
+  if 1 / (i + 1 / (i + 1 / (i + 1 / (i + 1 / i)))) < 0 then error("no fraction") end
   if ffi.C.memset(buffer, i, 64) == nil then error("no buffer") end
 end
 
