@@ -11,10 +11,14 @@ use crate::shell::{Run, command};
 /// The oldest and the newest release that the shim accepts.
 #[rustfmt::skip]
 const RELEASES: [(&str, &[&str]); 2] = [
-    ("cuda-12", &[
+    ("cuda-12", if cfg!(target_arch = "x86_64") { &[
         "nvidia-cuda-cupti-cu12==12.0.146", "nvidia-cuda-nvcc-cu12==12.0.140",
         "nvidia-cuda-runtime-cu12==12.0.146",
-    ]),
+    ] } else { &[
+        // Earlier ones have no packages for arm64.
+        "nvidia-cuda-cupti-cu12==12.3.101", "nvidia-cuda-nvcc-cu12==12.3.107",
+        "nvidia-cuda-runtime-cu12==12.3.101",
+    ] }),
     ("cuda-13", &[
         "nvidia-cuda-crt==13.5.79", "nvidia-cuda-cupti==13.5.76", "nvidia-cuda-nvcc==13.5.37",
         "nvidia-cuda-nvdisasm==13.5.37", "nvidia-cuda-runtime==13.5.76", "nvidia-nvtx==13.5.76",

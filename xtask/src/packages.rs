@@ -71,6 +71,7 @@ pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("go", &["go-nocgo=1.26"]),
     ("go-1.18", &["go-nocgo=1.18"]),
     ("go-1.20", &["go-nocgo=1.20"]),
+    #[cfg(target_arch = "x86_64")]
     ("luajit-openresty", &["luajit-openresty"]),
     ("python-3.9", &["python=3.9"]),
     ("python-3.10", &["python=3.10"]),

@@ -40,11 +40,12 @@ pub(crate) type Walked = (Parked, Option<Stack>);
 /// A runtime in one process that switches between stacks of its own.
 trait Scheduler {
     /// Walks each stack that is parked now. Threads are held meanwhile, so searches come earlier.
-    fn walk(&self, space: &AddressSpace, memory: &dyn Memory) -> Vec<(Parked, Stack)>;
+    /// `mask` has the bits of a return address that hold its signature.
+    fn walk(&self, space: &AddressSpace, memory: &dyn Memory, mask: u64) -> Vec<(Parked, Stack)>;
 }
 
 impl Scheduler for Goroutines {
-    fn walk(&self, space: &AddressSpace, memory: &dyn Memory) -> Vec<(Parked, Stack)> {
+    fn walk(&self, space: &AddressSpace, memory: &dyn Memory, _: u64) -> Vec<(Parked, Stack)> {
         let goroutines = self.parked(space, memory).into_iter();
         let parked = |id, state| Parked { kind: "goroutine", id, name: None, state: Some(state) };
         goroutines.map(|it| (parked(it.id, it.state), it.stack)).collect()
@@ -52,8 +53,8 @@ impl Scheduler for Goroutines {
 }
 
 impl Scheduler for Fibers {
-    fn walk(&self, space: &AddressSpace, memory: &dyn Memory) -> Vec<(Parked, Stack)> {
-        let fibers = self.parked(space, memory).into_iter();
+    fn walk(&self, space: &AddressSpace, memory: &dyn Memory, mask: u64) -> Vec<(Parked, Stack)> {
+        let fibers = self.parked(space, memory, mask).into_iter();
         let parked =
             |id, name, state: &str| Parked { kind: "fiber", id, name, state: Some(state.into()) };
         fibers.map(|it| (parked(it.id, it.name, it.state), it.stack)).collect()
@@ -75,7 +76,9 @@ impl Schedulers {
     /// Walks the parked stacks of a process that holds still.
     pub fn walk(&self, target: &Target, space: &AddressSpace) -> Vec<Walked> {
         let memory = PageCache::new(target);
-        let all = self.0.iter().flat_map(|scheduler| scheduler.walk(space, &memory));
+        let registers = target.threads().iter().flat_map(|thread| &thread.registers);
+        let mask = registers.map(|registers| registers.pointer_auth_mask).max().unwrap_or(0);
+        let all = self.0.iter().flat_map(|scheduler| scheduler.walk(space, &memory, mask));
         all.map(|(parked, stack)| (parked, Some(stack))).collect()
     }
 

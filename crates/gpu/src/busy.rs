@@ -71,10 +71,10 @@ mod tests {
     #[test]
     fn a_long_run_on_a_gpu_takes_bounded_memory() {
         let (mut busy, count) = (Busy::default(), MAX_SPANS as u64 + 500);
-        (0..count).for_each(|index| busy.add(index * 10..index * 10 + 3));
-        busy.add(14..16);
+        (0..count).for_each(|index| busy.add(index * 10 + 50..index * 10 + 53));
+        busy.add(64..66);
         assert_eq!((busy.total(), busy.spans.len()), (count * 3 + 2, MAX_SPANS));
-        busy.add(0..count * 10);
+        busy.add(50..count * 10 + 50);
         assert_eq!(busy.total(), count * 10);
     }
 }

@@ -142,6 +142,19 @@ mod tests {
     }
 
     #[test]
+    fn a_gpu_launch_is_forgotten_before_its_id_comes_round() {
+        let mut join = Join::<(), ()>::new(9);
+        [7, 1 << 30, 3 << 30].into_iter().for_each(|id| join.add_launch(id, (), |_, ()| {}));
+        assert_eq!(join.launches.len(), 1);
+    }
+
+    #[test]
+    fn as_much_gpu_work_waits_as_there_is_room_for() {
+        let events = [(false, 1), (false, 2), (true, 1), (true, 2)];
+        assert_eq!(fates(2, &events), [(1, Match::Launch(1)), (2, Match::Launch(2))]);
+    }
+
+    #[test]
     fn unjoined_gpu_work_says_whether_its_launch_was_forgotten() {
         let events = [(true, 1), (true, 2), (true, 4), (false, 1), (false, 3)];
         assert_eq!(fates(2, &events), [(1, Match::Forgotten), (3, Match::None)]);

@@ -218,6 +218,35 @@ mod tests {
     }
 
     #[test]
+    fn short_gpu_work_adds_up_on_the_timeline() {
+        let (mut ledger, origin) = (Ledger::default(), Origin::Unjoined(Unjoined::NotSeen));
+        let work = Work { process: 0, name: 0, device: None, stream: None };
+        (1..=10).for_each(|n| {
+            ledger.add(origin, work, Cost { nanoseconds: 700, executions: 1 }, n * 1000)
+        });
+        assert_eq!(ledger.timeline.cells().iter().map(|cell| cell.2).sum::<u64>(), 7);
+    }
+
+    #[test]
+    fn long_ranges_leave_room_for_gpu_kernels() {
+        let mut names = Names::default();
+        let [.., last] =
+            [b'a', b'b', b'c'].map(|it| names.add_range(&vec![it; MAX_NAME_BYTES / 4]));
+        let kernel = names.add(b"gemm");
+        assert!(names.get(last) == "[too many names]" && names.get(kernel) == "gemm");
+    }
+
+    #[test]
+    fn only_so_many_gpu_streams_and_devices_are_told_apart() {
+        let mut ledger = Ledger::default();
+        let streams = (0..5000).chain([7]).filter_map(|stream| ledger.stream(stream));
+        assert!(streams.eq((0..MAX_STREAMS as u32).chain([7])));
+        (0..300).for_each(|device| ledger.occupy(device, 0..5));
+        ledger.occupy(7, 10..12);
+        assert_eq!((ledger.devices.len(), ledger.devices[&7].total()), (MAX_DEVICES, 7));
+    }
+
+    #[test]
     fn endless_ranges_leave_room_for_gpu_kernels() {
         let mut names = Names::default();
         let ranges = (0..MAX_NAMES).map(|step| names.add_range(step.to_string().as_bytes()));

@@ -129,7 +129,7 @@ fn name_frames(
         !elf.is_program() || path.ends_with("libc.so.6")
     });
     for (id, (indices, addresses)) in by_module {
-        let frames = symbolizer.add_all_native(profile, raw.modules[&id].binary(), &addresses);
+        let frames = symbolizer.add_native(profile, raw.modules[&id].binary(), &addresses);
         indices.into_iter().zip(frames).for_each(|(index, frames)| names[index] = frames);
     }
 

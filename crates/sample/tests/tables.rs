@@ -40,5 +40,5 @@ fn tables_that_keep_overflowing_give_the_same_stacks() {
     let (roomy, cramped) = (hottest(&scratch, 16 << 20), hottest(&scratch, 16 << 10));
     assert_eq!(cramped.0, roomy.0);
     assert!(roomy.1 > 0.8 && cramped.1 > 0.8, "{roomy:?} {cramped:?}");
-    assert!(roomy.2 > 0.8 && cramped.2 < roomy.2, "{roomy:?} {cramped:?}");
+    assert!(roomy.2 > 0.8 && cramped.2 < roomy.2 - 0.2, "{roomy:?} {cramped:?}");
 }

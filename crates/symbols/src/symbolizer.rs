@@ -37,18 +37,8 @@ impl Symbolizer {
         profile.add_module(&binary.path.to_string_lossy(), build_id.as_deref())
     }
 
-    /// Adds the frames at `address`, **outermost first** as stacks take them. Never empty.
+    /// Adds the frames at each of `addresses`, **outermost first** as stacks take them. None is empty.
     pub fn add_native(
-        &mut self,
-        profile: &mut Profile,
-        binary: &Binary,
-        address: ElfAddress,
-    ) -> Vec<FrameId> {
-        self.add_all_native(profile, binary, &[address]).concat()
-    }
-
-    /// [`Self::add_native`] for each of `addresses`, which is faster than one at a time.
-    pub fn add_all_native(
         &mut self,
         profile: &mut Profile,
         binary: &Binary,

@@ -23,7 +23,7 @@ pub use live::{LiveMemory, Process, Stopped, open_mapped_file, own_vdso, traced_
 pub use mapping::{Backing, FileId, Mapping};
 pub use memory::Memory;
 pub use page_cache::PageCache;
-pub use registers::Registers;
+pub use registers::{Registers, own_pointer_auth_mask};
 pub use signal::Signal;
 pub use target::Target;
 pub use thread::{State, SystemCall, Thread};

@@ -37,3 +37,21 @@ impl Registers {
         self.valid |= 1 << number;
     }
 }
+
+/// The bits of a code pointer that this CPU, as the kernel has set it up, keeps a signature in.
+#[cfg(target_arch = "aarch64")]
+#[allow(unsafe_code)]
+pub fn own_pointer_auth_mask() -> u64 {
+    // Bit 55 selects the half of the address space, and the top byte is no part of the signature.
+    const ALL: u64 = (1 << 55) - 1;
+    let mut pointer = ALL;
+    // SAFETY: `xpaclri` only strips the link register, and does nothing on a CPU that cannot sign.
+    unsafe { std::arch::asm!("hint #7", inout("lr") pointer, options(nomem, nostack, pure)) };
+    ALL & !pointer
+}
+
+/// None, on an architecture that does not sign pointers.
+#[cfg(not(target_arch = "aarch64"))]
+pub fn own_pointer_auth_mask() -> u64 {
+    0
+}

@@ -1,5 +1,7 @@
 //! Fuzzing: copies of a sound input with parts of it overwritten.
 
+use std::cell::RefCell;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -16,7 +18,8 @@ pub fn fuzz_factor() -> u32 {
 /// Calls `check` with `cases` copies of `sound`, each with a few stretches overwritten, and some cut
 /// short. A failure is shrunk to its fewest edits.
 #[track_caller]
-pub fn damaged(sound: &[u8], cases: u32, check: impl Fn(Vec<u8>)) {
+pub fn damaged(sound: &[u8], cases: u32, check: impl FnMut(Vec<u8>)) {
+    let check = RefCell::new(check);
     // Padding is seldom read.
     let is_used = |&at: &usize| sound[at.saturating_sub(7)..].iter().take(15).any(|&it| it != 0);
     let places: Vec<_> = (0..sound.len()).filter(is_used).collect();
@@ -38,7 +41,7 @@ pub fn damaged(sound: &[u8], cases: u32, check: impl Fn(Vec<u8>)) {
                 .for_each(|(old, new)| *old = new);
         }
         bytes.truncate(end.map_or(sound.len(), |end| end.index(sound.len())));
-        check(bytes);
+        check.borrow_mut()(bytes);
         Ok(())
     });
     result.unwrap();
@@ -46,6 +49,6 @@ pub fn damaged(sound: &[u8], cases: u32, check: impl Fn(Vec<u8>)) {
 
 /// [`damaged`], for a parser that takes a string.
 #[track_caller]
-pub fn damaged_text(sound: &str, cases: u32, check: impl Fn(&str)) {
+pub fn damaged_text(sound: &str, cases: u32, mut check: impl FnMut(&str)) {
     damaged(sound.as_bytes(), cases, |bytes| check(&String::from_utf8_lossy(&bytes)));
 }

@@ -9,7 +9,6 @@ mod dump;
 mod heap;
 mod log;
 mod manual;
-#[allow(dead_code, reason = "each command uses a part of it")]
 mod output;
 mod record;
 mod report;

@@ -76,10 +76,13 @@ mod tests {
     #[test]
     fn a_damaged_url_never_shows_a_login_or_a_path() {
         let sound = format!("https://user:pass%2F@[::1]:4318/{}?key=value", "path/".repeat(30));
+        let mut accepted = 0;
         unspool_testkit::damaged_text(&sound, 2000, |text| {
             let Ok(url) = Url::parse(text, Protocol::Otlp, false) else { return };
             assert!(!url.origin.split_once("://").unwrap().1.contains(['@', '/', '?']), "{text}");
+            accepted += 1;
         });
+        assert!(accepted > 20, "nearly all were refused");
     }
 
     #[test]

@@ -14,7 +14,7 @@ fn a_silent_or_confused_client_holds_up_no_scrape() {
     let folders = vec![scratch.path("a \"name\" with \\ and\na second line")];
     let exporter = Exporter::start(Plan { folders, ..plan(&scratch, []) }).unwrap();
     let address = serve_metrics(&exporter);
-    let _silent = TcpStream::connect(&address).unwrap();
+    let silent = TcpStream::connect(&address).unwrap();
     let endless = "x".repeat(20 << 10);
     for (request, expected) in [
         ("GET /metrics?a=b HTTP/1.1\r\n\r\n", "HTTP/1.1 200 OK"),
@@ -27,4 +27,6 @@ fn a_silent_or_confused_client_holds_up_no_scrape() {
         assert_eq!(answer.lines().next().unwrap_or_default(), expected);
     }
     assert_eq!(Receiver::scrape(&address)["unspool_export_profiles_total dir"], 0.0);
+    silent.set_nonblocking(true).unwrap();
+    assert!(silent.peek(&mut [0]).is_err(), "the others waited until it was dropped");
 }

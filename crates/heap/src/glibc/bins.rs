@@ -22,7 +22,7 @@ impl Links {
     }
 
     /// Adds the heads of the bins, and follows them only if the sum is wrong.
-    pub fn check(mut self, reader: &Reader, arena: &Arena, has_met_all: bool, heap: &mut Heap) {
+    pub fn check(mut self, reader: &Reader, arena: &Arena, heap: &mut Heap) {
         let heads = (0..BINS).map(|bin| arena.address + arena.layout.bins() + bin * 16 - HEADER);
         for head in heads.clone() {
             self.add(head, [16, 24].map(|link| reader.word(head + link).unwrap_or(0)));
@@ -31,8 +31,8 @@ impl Links {
             return;
         }
         heap.problems.extend(heads.filter_map(|head| follow(reader, &heap.holes, head)));
-        // The lists are sound, so a wrong size has hidden one of their chunks or made one up.
-        if has_met_all && heap.problems.is_empty() && heap.first_hole().is_none() {
+        // If all else is sound, a wrong size has hidden one of their chunks or made one up.
+        if heap.problems.is_empty() && heap.first_hole().is_none() {
             let at = arena.address;
             let message = format!(
                 "the free chunks of the arena at {at:#x} are not those in its lists, as after an \

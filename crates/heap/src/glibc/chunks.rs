@@ -73,8 +73,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn finish(self, reader: &Reader) -> ArenaUsage {
-        let has_met_all = self.usage.unwalked == 0 && !self.arena.is_locked;
-        self.links.check(reader, self.arena, has_met_all, self.heap);
+        self.links.check(reader, self.arena, self.heap);
         self.usage
     }
 

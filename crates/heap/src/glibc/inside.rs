@@ -22,7 +22,7 @@ pub fn threads_inside(target: &Target, malloc: &Malloc) -> Vec<Problem> {
         // A stripped library names only what it exports. Private functions precede their callers.
         let symbols = elf.symbols().defined().chain(elf.dynamic_symbols().defined());
         let ahead = symbols.filter(|s| s.size() > 0 && s.address().0.saturating_add(s.size()) > pc);
-        ahead.min_by_key(Symbol::address).filter(is_part_of_malloc)
+        ahead.min_by_key(Symbol::address).filter(|symbol| is_part_of_malloc(symbol.name()))
     };
     let running = target.threads().iter().filter(|thread| thread.system_call.is_none());
     running
@@ -35,9 +35,19 @@ pub fn threads_inside(target: &Target, malloc: &Malloc) -> Vec<Problem> {
         .collect()
 }
 
-fn is_part_of_malloc(symbol: &Symbol) -> bool {
-    let name = String::from_utf8_lossy(symbol.name());
+fn is_part_of_malloc(name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name);
     let name = name.split('.').next().unwrap_or_default();
     let name = name.trim_start_matches('_').trim_start_matches("libc_");
     PARTS.iter().any(|part| name.contains(part)) || NAMES.contains(&name)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn mallocs_functions_are_told_by_name() {
+        let is_part = |name: &str| super::is_part_of_malloc(name.as_bytes());
+        assert_eq!(["__libc_free", "_int_malloc", "unlink_chunk.isra.0"].map(is_part), [true; 3]);
+        assert_eq!(["memset", "freeaddrinfo"].map(is_part), [false; 2]);
+    }
 }

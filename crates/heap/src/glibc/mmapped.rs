@@ -80,13 +80,8 @@ fn chunk_at(reader: &Reader, anonymous: &Ranges, base: u64, is_thorough: bool) -
     // `memalign` leaves the first header in place, and writes another before the aligned block.
     // After `realloc`, only that one has the right size.
     let alignments = (5..48).map(|power| 1 << power).take_while(|&a| a <= outer.usable);
-    let mut offsets: Vec<u64> = alignments
-        .flat_map(|alignment| {
-            let offset = (base + HEADER).next_multiple_of(alignment) - HEADER - base;
-            [offset, offset + alignment]
-        })
-        .filter(|&offset| offset > 0 && base + offset < outer.mapping.end.min(limit))
-        .collect();
+    let offset = |alignment| (base + HEADER).next_multiple_of(alignment) - HEADER - base;
+    let mut offsets: Vec<u64> = alignments.map(offset).collect();
     if is_thorough {
         // If `realloc` moved the mapping, the block is only known to start a page.
         let parts = touched(reader.target, &(base..outer.mapping.end.min(limit)));

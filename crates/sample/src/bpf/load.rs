@@ -35,7 +35,7 @@ pub fn load(options: &Options) -> Result<Object, Error> {
     let config = Config {
         arch: ArchData::of(Arch::HOST),
         pid_namespace: host::inner_pid_namespace().unwrap_or(0),
-        pointer_auth_mask: pointer_auth_mask(),
+        pointer_auth_mask: unspool_target::own_pointer_auth_mask(),
         ring_bytes: ring_bytes.into(),
         min_wait: options.min_wait.as_nanos() as u64,
         times_running: (options.mode == Mode::Wall).into(),
@@ -90,21 +90,4 @@ impl From<libbpf_rs::Error> for Error {
     fn from(error: libbpf_rs::Error) -> Self {
         Self::Unavailable(Backend::Bpf, Machine::read().explain_bpf(&format!("{error:#}")))
     }
-}
-
-/// The bits of a code pointer that this CPU, as the kernel has set it up, keeps a signature in.
-#[cfg(target_arch = "aarch64")]
-#[allow(unsafe_code)]
-pub fn pointer_auth_mask() -> u64 {
-    // Bit 55 selects the half of the address space, and the top byte is no part of the signature.
-    const ALL: u64 = (1 << 55) - 1;
-    let mut pointer = ALL;
-    // SAFETY: `xpaclri` only strips the link register, and does nothing on a CPU that cannot sign.
-    unsafe { std::arch::asm!("hint #7", inout("lr") pointer, options(nomem, nostack, pure)) };
-    ALL & !pointer
-}
-
-#[cfg(not(target_arch = "aarch64"))]
-pub fn pointer_auth_mask() -> u64 {
-    0
 }

@@ -23,7 +23,6 @@ use zerocopy::IntoBytes;
 
 use self::arena::Arena;
 use self::layout::KERNEL_NAME_BYTES;
-pub use self::load::pointer_auth_mask;
 use self::records::Assembler;
 use self::tables::Tables;
 use self::waits::{Phase, Survey};

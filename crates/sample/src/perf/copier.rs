@@ -7,7 +7,7 @@ use std::time::Duration;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use rustix::process::Resource;
 use unspool_binary::{Arch, ProcessAddress};
-use unspool_target::Registers;
+use unspool_target::{Registers, own_pointer_auth_mask};
 use unspool_unwind::Cursor;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -16,7 +16,7 @@ use super::possible_cpus;
 use super::ring::Ring;
 use crate::events::{Cause, Raw, RawSample, Source};
 use crate::stack_copy::StackCopy;
-use crate::{Backend, Error, Losses, Machine, Options, bpf};
+use crate::{Backend, Error, Losses, Machine, Options};
 
 /// A record's size has 16 bits. The kernel takes off what the other fields need.
 const STACK_BYTES: u32 = 65528;
@@ -157,7 +157,7 @@ fn sample(mut body: &[u8], period: u64) -> Option<RawSample> {
     kernel.retain(|&address| address < abi::PERF_CONTEXT_MAX);
 
     let mut registers =
-        Registers { pointer_auth_mask: bpf::pointer_auth_mask(), ..Registers::default() };
+        Registers { pointer_auth_mask: own_pointer_auth_mask(), ..Registers::default() };
     let has_registers = word()? != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE);
     for (_, number) in register_bits().into_iter().filter(|_| has_registers) {
         match number {

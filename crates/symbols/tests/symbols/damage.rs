@@ -24,8 +24,10 @@ fn elf_files() {
         let starts =
             functions.iter().flat_map(|it| [it.range.start, ElfAddress(it.range.end.0 - 1)]);
         let addresses: Vec<_> = starts.chain([ElfAddress(0), ElfAddress(u64::MAX)]).collect();
+        let mut opened = 0;
         damaged(&std::fs::read(scratch.path(file)).unwrap(), 300, |bytes| {
             let Ok(elf) = Elf::from_bytes(bytes) else { return };
+            opened += 1;
             let binary = Binary { elf: elf.into(), path: scratch.path("damaged"), root: None };
             let mut symbols = FileSymbols::new(binary, Arc::default());
             for frames in symbols.lookup_all(&addresses) {
@@ -34,6 +36,7 @@ fn elf_files() {
             assert!(symbols.functions().iter().all(|it| it.range.start != it.range.end));
             symbols.find("caller");
         });
+        assert!(opened > 100, "{file}: nearly all were refused");
     }
 }
 

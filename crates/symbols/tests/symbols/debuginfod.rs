@@ -135,8 +135,8 @@ fn the_cache_drops_what_was_used_longest_ago() {
     let scratch = Scratch::new();
     let id = build(&scratch);
     scratch.run(
-        "mkdir -p cache/unspool && cd cache/unspool && truncate -s 512K old recent \
-         && touch -a -d '2 days ago' old",
+        "mkdir -p cache/unspool && cd cache/unspool && truncate -s 512K recent stale \
+         && touch -a -d '2 days ago' stale",
     );
     let (url, _) = serve(ok(&std::fs::read(scratch.path("app")).unwrap()));
     assert!(search(&scratch, &url).executable(&id, None).is_some());

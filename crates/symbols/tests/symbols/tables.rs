@@ -172,11 +172,8 @@ fn a_profile_gets_callers_first_and_offsets_for_the_nameless() {
     let outer = "shop::checkout(shop::Basket<double>&)";
     let last = ElfAddress(range_of(&scratch, "app", outer).end - 1);
     let mut profile = Profile::sampled(Duration::from_millis(1));
-    let stacks = Symbolizer::new(Arc::default()).add_all_native(
-        &mut profile,
-        &binary,
-        &[last, ElfAddress(16)],
-    );
+    let stacks =
+        Symbolizer::new(Arc::default()).add_native(&mut profile, &binary, &[last, ElfAddress(16)]);
     let names: Vec<_> = stacks.concat().into_iter().map(|id| profile.name(id)).collect();
     assert_eq!(names, [outer, "shop::announce(double)", "app+0x10"]);
     assert!(!profile.frame(stacks[0][0]).inlined && profile.frame(stacks[0][1]).inlined);

@@ -41,7 +41,8 @@ impl Process {
         let words: Vec<u64> = rest.split_whitespace().map(hex).collect::<Option<_>>()?;
         // A thread that has exited has zeros.
         let (arguments, &[sp, pc]) = words.split_last_chunk().filter(|(_, [sp, _])| *sp != 0)?;
-        let mut registers = Registers { pc: ProcessAddress(pc), ..Registers::default() };
+        let (pc, pointer_auth_mask) = (ProcessAddress(pc), crate::own_pointer_auth_mask());
+        let mut registers = Registers { pc, pointer_auth_mask, ..Registers::default() };
         registers.set(Arch::HOST.stack_pointer(), sp);
         for (number, &value) in argument_registers(Arch::HOST).into_iter().zip(arguments) {
             registers.set(number, value);

@@ -27,9 +27,9 @@ fn a_process_whose_main_thread_has_exited_is_read_through_another() {
     let scratch = built("shapes");
     let running = scratch.start("./shapes orphan 0");
     let process = Process::new(running.pid());
-    while process.live_thread().unwrap() == process.pid {
-        std::thread::yield_now();
-    }
+    unspool_testkit::eventually("its exit", || {
+        process.live_thread().ok().filter(|&it| it != process.pid)
+    });
     let threads = process.threads().unwrap();
     assert_eq!(threads, [process.pid, process.live_thread().unwrap()]);
     assert_eq!(process.thread_name(threads[1]).unwrap(), "shapes");

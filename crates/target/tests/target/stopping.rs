@@ -2,6 +2,7 @@
 
 use unspool_binary::Arch;
 use unspool_target::{Error, FileSearch, Memory, Process, State, Stopped, Target};
+use unspool_testkit::eventually;
 
 use crate::built;
 
@@ -47,9 +48,7 @@ fn a_job_control_stop_stays_until_it_is_continued() {
     let running = scratch.start("./states busy");
     let process = Process::new(running.pid());
     scratch.run(&format!("kill -STOP {}", process.pid));
-    while states(process) != [State::Stopped; 2] {
-        std::thread::yield_now();
-    }
+    eventually("a stop", || (states(process) == [State::Stopped; 2]).then_some(()));
     assert!(Stopped::new(process, |_| true).unwrap().threads().values().all(Option::is_some));
     running.until_asleep();
     assert_eq!(states(process), [State::Stopped; 2]);
@@ -73,8 +72,10 @@ fn threads_that_come_go_and_exec_neither_fail_a_stop_nor_hang_it() {
     let scratch = built("states");
     for mode in ["churn", "exec"] {
         let mut running = scratch.start(&format!("./states {mode}"));
-        for _ in 0..20 {
+        for round in 0..40 {
             Stopped::new(Process::new(running.pid()), |_| true).unwrap();
+            // It has to get on, so that stops meet it at every stage.
+            std::thread::sleep(std::time::Duration::from_micros(50 * round));
         }
         assert_eq!(running.child.try_wait().unwrap(), None);
     }

@@ -37,6 +37,26 @@ record at_top, 80, 96, "r31+96 r29=[cfa-16] r30=[cfa-8] record+80", add x29, sp,
 record elsewhere, 80, 96, "r31+96 r29=[cfa-16] r30=[cfa-8]", add x29, sp, #64
 record not_pointed_to, 0, 32, "r31+32 r29=[cfa-32] r30=[cfa-24]", mov x28, sp
 
+// Only an entry is a root from its start.
+function becomes_root
+  expect "r31+0 r30=r30+0"
+  nop
+  .cfi_undefined x30
+  expect "Complete"
+  nop
+end
+
+// Unlike x86-64's compilers, these say when a register has left its slot.
+function signs_and_shrinks
+  .cfi_negate_ra_state
+  .cfi_def_cfa_offset 32
+  .cfi_offset x19, -32
+  nop
+  .cfi_def_cfa_offset 16
+  expect "r31+16 r19=[cfa-32] r30=r30+0"
+  nop
+end
+
 function saves_them_apart
   .cfi_def_cfa_offset 32
   .cfi_offset x29, -32
@@ -88,6 +108,15 @@ function resolves
   nop
 end
 
+function jumps_to_buffer
+  expect "r31+0 r30=r30+0"
+  nop
+  .cfi_def_cfa x0, 0
+  .cfi_offset x30, 88
+  expect "UnsupportedRule"
+  br x30
+end
+
 function calls_through_ffi
   .cfi_def_cfa x29, 40
   .cfi_offset x29, -40
@@ -137,6 +166,22 @@ function root
   .cfi_undefined x30
   blr x0
 in_root:
+end
+
+  nop
+function ends_context
+  nop
+  mov x0, x19
+  cbnz x0, leaf
+  b root
+end
+
+function uses_x19
+  .cfi_def_cfa x19, 16
+  .cfi_offset x30, -16
+  blr x0
+needs_x19:
+  nop
 end
 
 function leaf

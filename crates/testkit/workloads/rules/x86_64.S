@@ -184,6 +184,9 @@ needs_rbx:
   .cfi_def_cfa %rcx, 8
   call *%rax
 needs_rcx:
+  .cfi_def_cfa %r12, 8
+  call *%rax
+needs_r12:
   nop
 end
 
@@ -202,3 +205,6 @@ indexed:
 changes_stack:
   nop
 end
+
+undescribed:
+  ret

@@ -52,8 +52,8 @@ fn text(profile: &Profile) -> String {
     let seconds = profile.duration.unwrap_or_default().as_secs_f64();
     // With ptrace, one walk can stand for several samples.
     let samples = if profile.period.is_some() { profile.total(0) as u64 } else { sampling.walks };
-    let mut text =
-        format!("\n{} samples in {seconds:.2} s, {} lost\n", count(samples), count(sampling.lost));
+    let (noun, lost) = (if samples == 1 { "sample" } else { "samples" }, count(sampling.lost));
+    let mut text = format!("\n{} {noun} in {seconds:.2} s, {lost} lost\n", count(samples));
     text += &time_by_state(profile);
     text.extend(profile.notes.iter().map(|note| format!("{note}\n")));
     if stacks.total == 0 {

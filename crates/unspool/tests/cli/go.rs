@@ -5,16 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use unspool_testkit::{Scratch, environment, is_emulated};
 
-const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
+use crate::{UNSPOOL, list};
 
 fn built(release: &str, settings: &str, arguments: &str) -> Scratch {
     let (scratch, go) = (Scratch::new(), environment(release).join("bin/go"));
     scratch.build(&format!("CC=gcc {settings} {} build {arguments}", go.display()));
     scratch
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
 }
 
 /// Each parked goroutine has the frames and lines of `runtime.Callers`, and the ID and the state
@@ -42,7 +38,10 @@ fn agrees_with_the_runtime(scratch: &Scratch, target: &str) {
 
     let traceback = scratch.read("states");
     let headings = traceback.lines().filter_map(|line| line.strip_prefix("goroutine "));
-    for (id, state) in headings.filter_map(|line| line.strip_suffix("]:")?.split_once(" [")) {
+    let headings =
+        Vec::from_iter(headings.filter_map(|it| it.strip_suffix("]:")?.split_once(" [")));
+    assert!(headings.len() > 5, "{traceback}");
+    for (id, state) in headings {
         assert_eq!(states.get(id).copied(), Some(state).filter(|&state| state != "running"));
     }
     // Without a stop, the registers that lead off the system stack are unknown.

@@ -11,3 +11,12 @@ mod python;
 mod record;
 mod report;
 mod swift;
+
+const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
+/// Runs the command that follows as a user without privileges.
+const AS_NOBODY: &str = "setpriv --reuid=nobody --regid=nogroup --clear-groups";
+
+#[track_caller]
+fn list(value: &serde_json::Value) -> &[serde_json::Value] {
+    value.as_array().unwrap()
+}

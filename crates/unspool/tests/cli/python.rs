@@ -92,7 +92,9 @@ fn check(scratch: &Scratch, python: &str) {
     drop(running);
     scratch.core_when_ready(&waiting);
     assert_as_traceback(scratch, &dumped(scratch, "core"));
-    assert_as_traceback(scratch, &recorded(scratch, &format!("{python} $W/python/stacks.py spin")));
+    let stacks = recorded(scratch, &format!("{python} $W/python/stacks.py spin"));
+    assert!(stacks.iter().any(|stack| stack.contains("made_")), "no generated function has a name");
+    assert_as_traceback(scratch, &stacks);
 }
 
 macro_rules! versions {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use unspool_profile::{Frame, LabelsId, Output, Profile, Thread, Timeline};
 use unspool_testkit::Scratch;
 
-const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
+use crate::UNSPOOL;
+
 const STACKS: &str = "main;parse;lex 50\nmain;parse 10\nmain;emit 40\n";
 
 #[track_caller]

@@ -8,7 +8,8 @@ use serde_json::Value;
 use unspool_testkit::{Scratch, environment};
 
 use crate::heap::damage::survives_damage;
-use crate::heap::{at_rest, built, json, list, number, refused};
+use crate::heap::{at_rest, built, json, number, refused};
+use crate::list;
 
 const ITERATION: &str = "SWIFT_DEBUG_ENABLE_METADATA_ALLOCATION_ITERATION";
 const BACKTRACES: &str = "SWIFT_DEBUG_ENABLE_METADATA_BACKTRACE_LOGGING";

@@ -49,6 +49,10 @@ pub(super) fn refine(elf: &Elf, function: Range<ElfAddress>, rows: &Rows, sink: 
     {
         sink(shared, rule);
     }
+    // glibc's `longjmp` and `setcontext` describe the registers in their buffer, all but SP.
+    for (addresses, _) in rows.iter().filter(|row| row.1.cfa() == Some(Cfa::at(0, 0))) {
+        sink(addresses.clone(), Rule::UNSUPPORTED);
+    }
     let has_record = points_to_record(elf, rows);
     for (addresses, rule) in rows {
         let height = record_height(rule).filter(|_| has_record);

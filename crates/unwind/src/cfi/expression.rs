@@ -237,10 +237,12 @@ mod tests {
 
     use super::*;
 
+    const ENCODING: Encoding =
+        Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 1 };
+
     fn cfa(address: u64, code: &[u8]) -> Option<Cfa> {
-        let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 1 };
         let expression = Expression(Reader::new(code, gimli::LittleEndian));
-        Evaluator::new(Arch::X86_64, ElfAddress(address), encoding).cfa(expression)
+        Evaluator::new(Arch::X86_64, ElfAddress(address), ENCODING).cfa(expression)
     }
 
     #[test]
@@ -299,6 +301,16 @@ mod tests {
             [DW_OP_breg7.0, 8, DW_OP_breg16.0, 0, DW_OP_lit15.0, DW_OP_and.0, DW_OP_plus.0];
         assert_eq!(cfa(0x102b, &low_bits), Some(Cfa::at(7, 8 + 0xb)));
         assert_eq!(cfa(0x102b, &[DW_OP_breg7.0, 8, DW_OP_breg16.0, 0, DW_OP_plus.0]), None);
+    }
+
+    #[test]
+    fn a_result_repeats_above_the_highest_bit_of_its_mask() {
+        for (mask, period) in [(15, 16), (16, 32)] {
+            let code = [DW_OP_breg16.0, 0, DW_OP_lit0.0 + mask, DW_OP_and.0];
+            let mut evaluator = Evaluator::new(Arch::X86_64, ElfAddress(0), ENCODING);
+            evaluator.cfa(Expression(Reader::new(&code, gimli::LittleEndian)));
+            assert_eq!(evaluator.period(), Some(period));
+        }
     }
 
     #[test]

@@ -244,3 +244,56 @@ fn search_for_eh_frame(elf: &Elf) -> Option<ElfAddress> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::{Chunk, Rules};
+
+    fn libc() -> Elf {
+        Elf::open(format!("/usr/lib/{}-linux-gnu/libc.so.6", std::env::consts::ARCH)).unwrap()
+    }
+
+    /// The C library, with an index whose header says that it has no table.
+    fn libc_without_table() -> Elf {
+        let libc = libc();
+        let header = libc.section(".eh_frame_hdr").unwrap().address.0 as usize;
+        let mut bytes = libc.bytes().to_vec();
+        bytes[header + 2..][..2].fill(gimli::DW_EH_PE_omit.0);
+        Elf::from_bytes(bytes).unwrap()
+    }
+
+    #[test]
+    fn the_linkers_index_gives_what_a_scan_does_and_takes_no_memory() {
+        let look = |elf: Elf| {
+            let section = FrameSection::eh_frame(&elf).unwrap();
+            let symbol = elf.find_symbol("qsort_r").unwrap();
+            let function = symbol.address()..symbol.address().plus(symbol.size());
+            assert_eq!(section.function_at(&elf, function.start.plus(4)), Some(function.clone()));
+            let alike = section.functions_of_size(&elf, &(symbol.size()..symbol.size() + 64));
+            assert!(alike.as_ref().unwrap().contains(&function));
+            let all = section.functions_of_size(&elf, &(0..u64::MAX)).unwrap().len();
+            (alike, section.heap_bytes() / all)
+        };
+        let (indexed, scanned) = (look(libc()), look(libc_without_table()));
+        assert_eq!((indexed.0, indexed.1), (scanned.0, 0));
+        assert!((16..=32).contains(&scanned.1));
+        let (data, index) = (vec![0; 100], vec![(0, 0); 2]);
+        assert_eq!(FrameSection::Debug { data, index }.heap_bytes(), 132);
+    }
+
+    #[test]
+    fn compiling_keeps_the_shapes_that_it_meets() {
+        let (libc, mut shapes) = (libc(), Shapes::default());
+        let section = FrameSection::eh_frame(&libc).unwrap();
+        let (chunk, rules) = (&mut Chunk::new(crate::ChunkIndex(4)), &mut Rules::default());
+        section.compile(&libc, &mut shapes, Filler { chunk, rules });
+        assert!(shapes.heap_bytes() > 1000);
+    }
+
+    #[test]
+    fn only_the_entries_that_can_overlap_a_chunk_are_read() {
+        let entry = |n: usize| Some((n as u64 * 10, n));
+        assert_eq!(overlapping(100, entry, &(ElfAddress(505)..ElfAddress(530))), [50, 51, 52]);
+    }
+}

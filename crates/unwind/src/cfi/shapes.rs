@@ -127,3 +127,41 @@ fn operands(instruction: DwCfa, opcode: u8) -> Option<u8> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+    use unspool_binary::Elf;
+
+    use super::*;
+
+    #[test]
+    fn nearly_every_entry_of_the_c_library_has_an_outline_and_few_shapes_serve_them() {
+        let libc = Elf::open(format!("/usr/lib/{}-linux-gnu/libc.so.6", std::env::consts::ARCH));
+        let libc = libc.unwrap();
+        let frames = libc.section(".eh_frame").unwrap();
+        let section = EhFrame::new(&frames.data, LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(frames.address.0);
+        let (mut shapes, mut outline) = (Shapes::default(), Outline::default());
+        let (mut entries, mut all, mut served, mut evaluated) = (section.entries(&bases), 0, 0, 0);
+        while let Some(entry) = entries.next().unwrap() {
+            let CieOrFde::Fde(entry) = entry else { continue };
+            let entry = entry.parse(EhFrame::cie_from_offset).unwrap();
+            all += 1;
+            if outline.read(&entry, &frames.data).is_some() {
+                let evaluate = || {
+                    evaluated += 1;
+                    Some(vec![RuleId::NONE; outline.rows.len()])
+                };
+                served += usize::from(shapes.rules(&outline, evaluate).is_some());
+            }
+        }
+        assert!(
+            served * 10 > all * 9 && (100..all / 2).contains(&evaluated),
+            "{all} {served} {evaluated}"
+        );
+        let keys: usize = shapes.known.keys().map(|key| key.len() + 32).sum();
+        let least = keys + size_of_val(&shapes.rules[..]);
+        assert!((least..2 * least).contains(&shapes.heap_bytes()));
+    }
+}

@@ -44,7 +44,8 @@ pub(super) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Ru
     });
     if in_signal_return {
         Some(Rule::SIGNAL)
-    } else if elf.arch() == Arch::Arm64 && is_in_musl_start(elf, address, is_return)
+    } else if elf.arch() == Arch::Arm64
+        && (is_in_musl_start(elf, address, is_return) || is_end_of_context(elf, address))
         || starts_with_any(elf, address, roots(elf.arch()))
     {
         Some(Rule::ROOT)
@@ -53,6 +54,13 @@ pub(super) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Ru
     } else {
         lazy_plt_depth(elf, address).map(|bytes| Rule::after_pushing(elf.arch(), bytes))
     }
+}
+
+/// Whether this is where arm64's `makecontext` has a function return to in glibc 2.36, which does not
+/// mark it as a root: a `nop` or a landing pad, and then `mov x0, x19; cbnz x0, setcontext`.
+fn is_end_of_context(elf: &Elf, address: ElfAddress) -> bool {
+    let code = elf.bytes_at(address).unwrap_or_default();
+    matches!(code, [0x1f | 0x5f, 0x20 | 0x24, 0x03, 0xd5, 0xe0, 0x03, 0x13, 0xaa, low, _, _, 0xb5, ..] if low & 31 == 0)
 }
 
 /// Whether this is the function of musl that calls `main`. On arm64 `_start` reaches it by tail

@@ -20,10 +20,12 @@ fn damage_gives_sorted_rows_and_no_panic() {
         let start = text.address.0 as usize;
         // Its headers, and then its code and unwind information.
         for part in [0..start, start..frames.address.0 as usize + frames.data.len()] {
+            let mut opened = 0;
             damaged(&sound.bytes()[part.clone()], 40, |damage| {
                 let mut bytes = sound.bytes().to_vec();
                 bytes[part.start..][..damage.len()].copy_from_slice(&damage);
                 let Ok(elf) = Elf::from_bytes(bytes) else { return };
+                opened += 1;
                 let binary = Binary { elf: Arc::new(elf), path: "steps".into(), root: None };
                 let module = Module::new(binary, None);
                 for offset in (0..text.data.len() as u64).step_by(36) {
@@ -35,6 +37,7 @@ fn damage_gives_sorted_rows_and_no_panic() {
                     module.chunk(ChunkIndex(0)).rows().is_sorted_by(|a, b| a.offset < b.offset)
                 );
             });
+            assert!(opened > 10, "{compiler}: nearly all were refused");
         }
     }
 }

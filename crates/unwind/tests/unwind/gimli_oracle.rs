@@ -164,7 +164,9 @@ fn libraries(machine: &str, arch: Arch) {
     let names = format!("ld-linux-*.so.? libc.so.6 libm.so.6 libstdc++.so.6 {more}");
     for path in Scratch::new().run(&format!("cd {folder} && realpath -e {names}")).lines() {
         let (rows, unsupported, differing) = compare(path, arch);
-        assert!(rows > 500 && unsupported * 1000 < rows, "{path}: {unsupported} of {rows}");
+        // On arm64, `longjmp` and `setcontext` do not say where SP is.
+        let allowed = if arch == Arch::Arm64 { 4 } else { 0 } + rows / 1000;
+        assert!(rows > 500 && unsupported <= allowed, "{path}: {unsupported} of {rows}");
         // Its two lazy resolvers are wrong about the PLT's push, as single steps show.
         let corrected = if path.contains("ld-linux-aarch64") { 2 } else { 0 };
         assert!(differing.len() <= corrected, "{path}: {differing:x?}");

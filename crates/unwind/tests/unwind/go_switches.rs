@@ -18,8 +18,8 @@ fn every_instruction_of_a_switch_has_a_rule() {
             let sized = function.expect(&name).frame_sizes().map(|(addresses, _)| addresses);
             let mut bytes = sized.flat_map(|addresses| addresses.start.0..addresses.end.0);
             let lacks_rule = |&address: &u64| {
-                module.described_rule(unspool_binary::ElfAddress(address))
-                    == Some(Rule::UNSUPPORTED)
+                let rule = module.described_rule(unspool_binary::ElfAddress(address));
+                rule.is_none_or(|rule| rule == Rule::UNSUPPORTED)
             };
             assert_eq!(bytes.find(lacks_rule), None, "{name} of {release}");
         }

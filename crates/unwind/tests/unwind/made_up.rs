@@ -6,7 +6,7 @@ use std::sync::Arc;
 use unspool_binary::{Elf, ProcessAddress};
 use unspool_target::{Backing, Mapping, Memory, Registers};
 use unspool_unwind::Reason::{Loop, NoUnwindInfo, UnknownRegister, ZeroReturnAddress};
-use unspool_unwind::{AddressSpace, Contents, End, Reason, walk};
+use unspool_unwind::{AddressSpace, CodeAddress, Contents, End, Reason, Stack, walk};
 
 const JIT: u64 = 0x7000_0000;
 const SP: u64 = 0x9000_0000;
@@ -67,10 +67,13 @@ impl World {
         world
     }
 
+    fn stack(&self, pc: u64) -> Stack {
+        walk(&self.space, &Registers { pc: ProcessAddress(pc), ..self.registers.clone() }, self)
+    }
+
     /// How many frames a walk from `pc` gives, and why it is incomplete.
     fn walk(&self, pc: u64) -> (usize, Option<Reason>) {
-        let registers = Registers { pc: ProcessAddress(pc), ..self.registers.clone() };
-        let stack = walk(&self.space, &registers, self);
+        let stack = self.stack(pc);
         (
             stack.frames.len(),
             if let End::Incomplete(reason) = stack.end { Some(reason) } else { None },
@@ -90,6 +93,7 @@ fn a_caller_gets_only_the_registers_that_calls_keep() {
     assert_eq!(from("needs_rbx").walk(x86.at("callee")), (3, None));
     assert_eq!(from("needs_rcx").walk(x86.at("callee")), (2, Some(UnknownRegister)));
     assert_eq!(from("needs_rbx").set(RBX, 0).set(12, SP + 64).walk(x86.at("swaps")), (3, None));
+    assert_eq!(from("needs_r12").walk(x86.at("swaps")), (3, None));
 }
 
 #[test]
@@ -99,6 +103,7 @@ fn a_cfa_can_be_in_a_table_and_a_stack_pointer_in_a_slot() {
     assert_eq!(world.set(RBX, 3).put(SP + 32, &[SP + 0x100]).walk(x86.at("indexed")), (2, None));
     let switched = world.put(SP, &[x86.at("after_indirect_call"), SP + 0xf8]);
     assert_eq!(switched.walk(x86.at("changes_stack")), (3, None));
+    assert_eq!(switched.stack(x86.at("changes_stack")).frames[1].sp().unwrap().0, SP + 0xf8);
 }
 
 #[test]
@@ -109,6 +114,28 @@ fn an_interrupted_caller_can_be_at_its_first_instruction() {
     let saved = x86.put(SP + 160, &[SP + 0x400, x86.at("callee")]);
     let world = saved.put(SP + 0x400, &[x86.at("in_root")]);
     assert_eq!(world.walk(x86.at("returns_from_signal")), (3, None));
+}
+
+#[test]
+fn a_signal_frame_follows_no_call_and_holds_every_register() {
+    let x86 = World::new("x86_64");
+    let (trampoline, saved) = (x86.at("returns_from_signal"), SP + 8);
+    let world = x86.put(SP, &[trampoline]).put(saved + 128, &[SP + 0x400]);
+    let world = world.put(saved + 160, &[SP + 0x300, x86.at("needs_rbx") - 2]);
+    let stack = world.put(SP + 0x400, &[x86.at("in_root")]).stack(x86.at("callee"));
+    assert_eq!((stack.frames.len(), stack.end), (4, End::Complete));
+    assert_eq!(stack.frames[1].address(), CodeAddress::Instruction(ProcessAddress(trampoline)));
+}
+
+#[test]
+fn an_inferred_rule_has_to_lead_to_a_call() {
+    let x86 = World::new("x86_64");
+    let from =
+        |caller| x86.put(SP, &[x86.at(caller), 0, x86.at("in_root")]).walk(x86.at("undescribed"));
+    assert_eq!(
+        (from("after_direct_call"), from("after_no_call")),
+        ((3, None), (1, Some(NoUnwindInfo)))
+    );
 }
 
 #[test]
@@ -126,6 +153,9 @@ fn a_frame_pointer_is_followed_only_where_it_can_be_one() {
     assert_eq!(chain(SP + 32, "after_direct_call").put(JIT, &[0xc9]).walk(JIT), (3, None));
     let frameless = chain(SP + 32, "after_indirect_call").put(SP, &[x86.at("in_root")]);
     assert_eq!(frameless.walk(JIT), (1, Some(NoUnwindInfo)));
+    // The address after one of its own calls is only left over.
+    let stale = frameless.put(SP, &[JIT + 0x100]).put(JIT + 0xf8, &[0xd0ff << 48]);
+    assert_eq!(stale.walk(JIT), (3, None));
 }
 
 #[test]
@@ -156,6 +186,20 @@ fn a_link_register_serves_once_and_loses_its_signature() {
 }
 
 #[test]
+fn a_context_ends_where_makecontext_has_it_return() {
+    let arm = World::new("aarch64");
+    assert_eq!(arm.set(LR, arm.at("ends_context")).walk(arm.at("leaf")), (2, None));
+}
+
+#[test]
+fn an_epilogue_of_generated_code_may_not_have_restored_other_registers() {
+    let arm = World::new("aarch64");
+    let world = arm.set(LR, arm.at("needs_x19")).set(19, SP).put(SP, &[arm.at("in_root")]);
+    assert_eq!(world.walk(arm.at("leaf")), (3, None));
+    assert_eq!(world.put(JIT, &[0xd65f_03c0]).walk(JIT), (2, Some(UnknownRegister)));
+}
+
+#[test]
 fn a_zero_link_register_is_a_root_only_at_the_programs_arguments() {
     let (arm, text) = (World::new("aarch64"), SP + 0x200);
     assert_eq!(arm.put(SP, &[2, text, text + 9, 0]).walk(arm.at("leaf")), (1, None));
@@ -180,4 +224,19 @@ fn above_generated_code_the_stack_pointer_comes_from_a_record_or_a_prologue() {
     assert_eq!(called_by("elsewhere").walk(JIT + 8), (2, Some(UnknownRegister)));
     // stp x29, x30, [sp, #-48]!; mov x29, sp
     assert_eq!(called_by("elsewhere").put(JIT, &[0x9100_03fd_a9bd_7bfd]).walk(JIT + 8), (3, None));
+}
+
+#[test]
+fn at_the_edges_of_generated_code_the_link_register_holds_only_outside_its_frame() {
+    let arm = World::new("aarch64");
+    let (link, push, point) = (arm.at("elsewhere_returns"), 0xa9bd_7bfd, 0x9100_03fd);
+    let world = arm.put(SP, &[0, link]).put(SP + 128, &[0, arm.at("in_root")]);
+    let with_code =
+        |words: [u64; 4]| world.put(JIT, &[words[0] | words[1] << 32, words[2] | words[3] << 32]);
+    assert_eq!(with_code([push, point, 0, 0]).set(LR, link).walk(JIT + 4), (3, None));
+    // ldp x29, x30, [sp], #48; ret
+    let leaving = with_code([push, point, 0xa8c3_7bfd, 0xd65f_03c0]).set(FP, SP).set(LR, JIT + 8);
+    assert_eq!(leaving.walk(JIT + 8), (3, None));
+    let without_push = with_code([0, point, 0, 0]).set(FP, SP).set(LR, link);
+    assert_eq!(without_push.walk(JIT + 8), (2, Some(UnknownRegister)));
 }

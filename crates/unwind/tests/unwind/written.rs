@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use unspool_binary::{Elf, ElfAddress};
 use unspool_testkit::Scratch;
+use unspool_unwind::Rule;
 
 /// Builds `program` from the workload for `machine`.
 pub fn build(machine: &str, flags: &str) -> Scratch {
@@ -46,5 +47,15 @@ fn without_an_index_and_then_without_sections() {
         check(&scratch, "program");
         scratch.build("llvm-objcopy --strip-sections program bare");
         check(&scratch, "bare");
+    }
+}
+
+#[test]
+fn a_librarys_entry_is_a_root_only_if_it_says_so() {
+    for (entry, is_root) in [("_start", true), ("at_top", false)] {
+        let module =
+            crate::module(build("aarch64", &format!("-shared -e {entry}")).path("program"));
+        let rule = module.described_rule(module.elf().entry());
+        assert_eq!(rule == Some(Rule::ROOT), is_root, "{entry}");
     }
 }

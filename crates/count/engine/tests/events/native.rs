@@ -98,6 +98,16 @@ fn a_toggle_counts_its_outermost_call_and_the_calls_around_it() {
 }
 
 #[test]
+fn a_toggle_turns_collection_off_where_it_was_on() {
+    let mut program = Program::new();
+    let back = program.call("T");
+    program.work(1000);
+    program.ret(back);
+    program.work(100);
+    assert_eq!(program.take().work(), [("m", 100)]);
+}
+
+#[test]
 fn paths_past_the_limit_keep_their_function() {
     let mut program = Program::with(true, 4);
     program.call("fgh");

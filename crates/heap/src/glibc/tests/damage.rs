@@ -1,5 +1,6 @@
 //! Heaps that a program has overwritten, and cores that lack some of theirs.
 
+use super::core_file::LIBC_DATA;
 use super::world::*;
 use crate::usage::ProblemKind::{self, *};
 
@@ -85,13 +86,14 @@ fn a_list_is_followed_as_far_as_it_makes_sense() {
         let (world, at) = World::with_main(version, SIZE, "c t32 t32 t32 q48 q48 q48 u32 u64");
         for (chunk, next, kind, name) in [
             (2, at[3] + 16, LoopingList, "tcache list loops"),
-            (2, at[1] + 24, CorruptList, "tcache list is corrupt"),
+            (2, at[8] + 40, CorruptList, "tcache list is corrupt"),
             (2, at[8] + 16, CorruptList, "tcache list is corrupt"),
             (5, at[6], LoopingList, "fastbin loops"),
             (5, u64::MAX - 15, CorruptList, "fastbin is corrupt"),
             (5, MAPS, CorruptList, "fastbin is corrupt"),
         ] {
-            let mut damaged = world.clone();
+            // A block holds what would be the size of a chunk at an odd address.
+            let mut damaged = world.with(at[8] + 32, &[33]);
             damaged.link(at[chunk], next);
             let (problems, blocks, _) = outcome(&damaged);
             assert_eq!((problems.len(), problems[0].0, blocks), (1, kind, 4), "{name}");
@@ -105,6 +107,10 @@ fn a_list_is_followed_as_far_as_it_makes_sense() {
 fn a_link_between_free_chunks_has_to_be_returned() {
     let (world, at) = World::with_main(36, SIZE, "u64 f128 u64 f128 u64 f128 u64");
     world.with(at[1] + 24, &[at[5]]).assert_found(&[(CorruptList, at[3] + 16)]);
+    let (two, at_two) = World::with_main(36, SIZE, "u64 f128 u64 f256 u64");
+    let link = |index: usize| two.process.get(at_two[index] + 16);
+    let crossed = two.with(at_two[1] + 16, &[link(3)]).with(at_two[3] + 16, &[link(1)]);
+    crossed.assert_found(&[(CorruptList, at_two[1] + 16), (CorruptList, at_two[3] + 16)]);
     world.with(at[3] + 16, &[u64::MAX]).assert_found(&[(CorruptList, at[3] + 16)]);
 }
 
@@ -132,8 +138,8 @@ fn a_tcache_with_a_few_faults_is_still_the_threads() {
     assert_eq!(with_counts(&[(0, 0), (9, 1), (10, 1)]), 5);
     // A list that starts badly is reported, unless its count says that it is empty.
     let head = |bin| world.tcache_bin(bin).1;
-    let reported = (vec![(CorruptList, head(0))], 3, 0);
-    assert_eq!(outcome(&world.with(head(0), &[at[2] + 16])), reported);
+    let reported = (vec![(CorruptList, head(2))], 3, 0);
+    assert_eq!(outcome(&world.with(head(2), &[at[2] + 16])), reported);
     world.with(head(9), &[at[2] + 16]).assert_found(&[]);
     assert_eq!(outcome(&world.with(head(9), &[at[2] + 16; 3])).1, 5);
 }
@@ -155,6 +161,15 @@ fn arenas_are_found_by_their_alignment_where_the_ring_is_broken() {
     }
     let looping = world.with(world.next_field(THREAD_ARENA), &[THREAD_ARENA]);
     looping.assert_found(&[(CorruptArena, THREAD_ARENA)]);
+}
+
+#[test]
+fn a_threads_heap_is_not_believed_about_its_size_or_its_predecessor() {
+    let (world, _) = with_thread("u64");
+    for (field, word) in [(8, THREAD_HEAP), (8, BRK), (16, 2 * SIZE)] {
+        let heap = world.with(THREAD_HEAP + field, &[word]).assert_found(&[]);
+        assert_eq!(heap.arena_spans, [THREAD_HEAP..THREAD_HEAP + SIZE, BRK..BRK + SIZE]);
+    }
 }
 
 #[test]
@@ -213,6 +228,7 @@ fn a_gap_that_a_debugger_leaves_is_a_hole_unless_it_is_wide() {
     for (gap, is_hole) in [(1 << 30, true), ((1 << 30) + 4096, false)] {
         let (mut world, _) = World::with_main(36, SIZE, "u32");
         world.process.mapped.extend([MAPS - 4096..MAPS, MAPS + gap..MAPS + gap + 4096]);
+        world.process.mapped.push(LIBC_DATA.end + 4096..LIBC_DATA.end + 8192);
         assert_eq!(world.walk().heap.holes.spans().count(), usize::from(is_hole));
     }
 }

@@ -1,6 +1,8 @@
 //! Heaps that glibc can make.
 
 use super::world::*;
+use crate::glibc::{Malloc, is_size_field};
+use crate::reader::Reader;
 use crate::usage::ProblemKind::*;
 
 const VERSIONS: [u64; 8] = [17, 23, 26, 27, 30, 32, 42, 43];
@@ -166,9 +168,16 @@ fn glibcs_totals_are_told_from_other_data() {
         let elsewhere = world.with(far, &[usual | 1, 1, MIB, MIB, BRK]);
         elsewhere.with(PARAMETERS, &[0; 5]).assert_found(&[(MmappedMismatch, 0)]);
     }
+    let without = world.with(PARAMETERS, &[0; 5]);
+    for decoy in [[7 << 32 | 1, 1 | 1 << 32, MIB, MIB, BRK + 4096], [usual | 1, 1, MIB, MIB, 4096]]
+    {
+        without.with(PARAMETERS, &decoy).assert_found(&[(MmappedMismatch, 0)]);
+    }
+    let (newest, _) = World::with_main(43, 0x21000, "u32");
+    newest.with(PARAMETERS + 0x100, &[usual, 0, 4096, 4096, BRK + 16]).assert_found(&[]);
     // `mallopt` has changed the limit, and the fields before these have an odd number of halves.
     let tuned = [1 << 32, 7 | 1 << 32, 1, MIB, MIB, BRK];
-    world.with(PARAMETERS, &[0; 5]).with(MAIN + (60 << 10), &tuned).assert_found(&[]);
+    without.with(MAIN + (60 << 10), &tuned).assert_found(&[]);
 }
 
 #[test]
@@ -192,4 +201,45 @@ fn a_tcache_can_have_a_remainder_and_large_bins() {
     let (world, _) = World::with_main(36, 0x21000, "c672 t32 u32");
     world.assert_found(&[]);
     World::with_main(42, 0x21000, "c t1040 t2048 t1536 u32").0.assert_found(&[]);
+}
+
+#[test]
+fn a_heap_can_be_one_page_and_start_with_a_cached_chunk() {
+    let (mut world, _) = World::with_main(17, 4096, "q32 u32");
+    world.assert_found(&[]);
+    // Aligning its end can lose less than a chunk.
+    world.grow(MAIN, 16);
+    world.assert_found(&[]);
+    world.grow(MAIN, 16);
+    assert_eq!(world.walk().problems(), [(CorruptArena, MAIN)]);
+}
+
+#[test]
+fn only_a_cache_with_chunks_shows_where_other_threads_have_theirs() {
+    for first in ["c u656 u32", "c t32 t48 u32"] {
+        let (mut world, at) = World::with_main(36, 0x21000, first);
+        world.add_thread();
+        let end = world.thread_heap(THREAD_HEAP..THREAD_HEAP + 0x21000, None, "c t64 u32")[3];
+        world.top(THREAD_ARENA, end..THREAD_HEAP + 0x21000);
+        // A pointer to zeros looks like one to an empty cache, and one thread can point to another's.
+        let (thread, block) = if first.contains('t') { (1, at[0]) } else { (0, at[1]) };
+        let decoy = world.with(world.process.thread_pointers[thread] - 16, &[block + 16]);
+        assert_eq!(decoy.assert_found(&[]).lost_tcaches, [0; 0], "{first}");
+    }
+}
+
+#[test]
+fn what_was_located_says_where_a_threads_variables_are_until_an_exec() {
+    let (world, _) = World::with_main(36, 0x21000, "u32");
+    let target = world.process.dump();
+    let malloc = Malloc::locate(&target).unwrap();
+    let storage = malloc.thread_storage(&Reader::new(&target), THREAD_POINTER);
+    assert_eq!(storage, THREAD_POINTER - 4096 - 64..THREAD_POINTER);
+    assert!(!malloc.is_current(&World::new(17).process.dump()));
+}
+
+#[test]
+fn a_freed_chunks_size_has_only_the_flags_of_an_arena() {
+    assert_eq!([32, 33, 48 | 4].map(is_size_field), [true; 3]);
+    assert_eq!([17, 40, 32 | 2, 1 << 32].map(is_size_field), [false; 4]);
 }

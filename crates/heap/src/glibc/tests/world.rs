@@ -217,6 +217,7 @@ impl World {
         for offset in [0, offset] {
             self.process.put(span.start + offset, &[offset, (whole - offset - spare) | 2]);
         }
+        self.process.put(span.start + offset + 16, &[7, 9]);
         self.used.insert(span.start + offset + 16, whole - offset - 16 - spare / 2);
         for (field, amount) in [(0, 1), (8, 1), (16, whole), (24, whole)] {
             self.process.add(PARAMETERS + field, amount);

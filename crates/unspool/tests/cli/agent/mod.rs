@@ -12,9 +12,8 @@ use rustix::net::{self, AddressFamily, SocketType};
 use serde_json::Value;
 use unspool_testkit::{Receiver, Running, Scratch, eventually};
 
+use crate::UNSPOOL;
 use crate::record::built;
-
-pub const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
 
 /// A folder, and a busy program in it.
 pub fn workload() -> (Scratch, Running) {

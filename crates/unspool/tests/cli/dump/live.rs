@@ -5,8 +5,7 @@ use std::process::{Command, Stdio};
 use unspool_testkit::Scratch;
 
 use super::{PLAIN, UNSPOOL, assert_complete, built, functions, json, list, printed, refused};
-
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+use crate::AS_NOBODY;
 
 fn open_to_all(scratch: &Scratch) {
     scratch.run(&format!("chmod 777 . && rm unspool && (ln {UNSPOOL} . || cp {UNSPOOL} .)"));
@@ -59,6 +58,10 @@ fn odd_processes_have_complete_stacks() {
     ];
     for (mode, chain) in cases {
         let running = scratch.start(&format!("./shapes {mode} 0"));
+        unspool_testkit::eventually("the main thread to exit", || {
+            let status = scratch.read(&format!("/proc/{}/status", running.pid()));
+            (mode != "orphan" || status.contains("State:\tZ")).then_some(())
+        });
         let dump = json(&scratch, running.pid());
         let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", running.pid()));
         assert_complete(list(&dump["threads"]).last().unwrap(), chain);

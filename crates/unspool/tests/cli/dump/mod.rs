@@ -9,7 +9,8 @@ mod peers;
 use serde_json::Value;
 use unspool_testkit::Scratch;
 
-const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
+use crate::{UNSPOOL, list};
+
 const PLAIN: [&str; 4] = ["spin", "inner", "outer", "main"];
 
 /// A folder with the workload called `name` built in it, and `unspool` for its scripts.
@@ -42,10 +43,6 @@ fn refused(scratch: &Scratch, script: &str, cause: &str) {
     let message = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(2), "`{script}`: {message}");
     assert!(message.contains(cause) && message.lines().count() == 1, "`{script}`: {message}");
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
 }
 
 /// Leaf first.

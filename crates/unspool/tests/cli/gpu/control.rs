@@ -1,6 +1,7 @@
 //! What is recorded and when, and what it goes with.
 
 use super::{PRODUCER, UNSPOOL, assert_says, built, launched, record, saved};
+use crate::AS_NOBODY;
 use crate::record::RECORD;
 
 #[test]
@@ -76,9 +77,8 @@ fn wall_time_is_recorded_beside_it() {
 #[test]
 fn children_are_followed_whatever_their_user() {
     let scratch = built();
-    let other = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     let script = format!(
-        "{PRODUCER} init kernel,1,1000 fork kernel,2,1000 & {other} {PRODUCER} init kernel,4,1000; wait"
+        "{PRODUCER} init kernel,1,1000 fork kernel,2,1000 & {AS_NOBODY} {PRODUCER} init kernel,4,1000; wait"
     );
     scratch.run("chmod 755 .; mkdir tmp");
     scratch.run(&format!("TMPDIR=$PWD/tmp {RECORD} --gpu -o out.pb.gz sh -c '{script}'"));

@@ -10,9 +10,9 @@ mod symbols;
 
 use unspool_testkit::{Folded, Scratch};
 
+use crate::UNSPOOL;
 use crate::record::RECORD;
 
-const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
 /// Where the shim finds the stand-in CUPTI.
 const PRODUCER: &str = "env LD_LIBRARY_PATH=. ./producer";
 const SCALE: &str = "scale(float*, float)";

@@ -8,6 +8,8 @@ mod traps;
 use serde_json::Value;
 use unspool_testkit::{Running, Scratch};
 
+use crate::list;
+
 /// A folder in which `script` has built something, with `unspool` for its scripts.
 pub fn built(script: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -35,11 +37,6 @@ pub fn refused(scratch: &Scratch, arguments: &str, cause: &str) {
     let message = String::from_utf8_lossy(&output.stderr);
     assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{arguments}: {message}");
     assert!(message.contains(cause) && message.lines().count() == 1, "{arguments}: {message}");
-}
-
-#[track_caller]
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
 }
 
 #[track_caller]

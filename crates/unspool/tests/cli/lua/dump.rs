@@ -26,6 +26,7 @@ fn every_kind_of_call_in_a_stripped_executable() {
     assert_chain(&every_kind_of_call("luajit"), "^ _start * lua_cpcall * lua_pcall <main>*");
 }
 
+/// It needs a LuaJIT with symbols, and one has been found only for x86-64.
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn lua_frames_lie_between_the_right_native_ones() {

@@ -3,6 +3,7 @@
 use unspool_testkit::{Folded, Scratch};
 
 use super::{PLAIN, RECORD, built, record};
+use crate::AS_NOBODY;
 
 #[test]
 fn the_commands_streams_and_status_are_its_own() {
@@ -66,7 +67,6 @@ fn a_signal_keeps_what_was_recorded_and_reaches_the_command() {
 fn mistakes_are_named_before_anything_runs() {
     let scratch = Scratch::new();
     scratch.run(&format!("chmod 777 . && cp {} unspool", env!("CARGO_BIN_EXE_unspool")));
-    let nobody = "setpriv --reuid=nobody --regid=nogroup --clear-groups";
     for (line, message) in [
         ("./unspool record no-such-command", "cannot run no-such-command: No such file"),
         // Above the kernel's highest limit on process IDs.
@@ -75,7 +75,7 @@ fn mistakes_are_named_before_anything_runs() {
         ("./unspool record -d soon touch ran", "expected a time"),
         ("./unspool record -F 0 touch ran", "--frequency"),
         ("./unspool record -p 4194305 touch ran", "cannot be used with"),
-        (&format!("{nobody} ./unspool record --backend bpf touch ran"), "CAP_BPF"),
+        (&format!("{AS_NOBODY} ./unspool record --backend bpf touch ran"), "CAP_BPF"),
     ] {
         let output = scratch.try_run(line);
         let said = String::from_utf8_lossy(&output.stderr);

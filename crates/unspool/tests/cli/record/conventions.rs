@@ -1,6 +1,6 @@
 //! Frames that architectures and compilers lay out differently give the same stacks on all.
 
-use unspool_testkit::{PROTECT_BRANCHES, Scratch};
+use unspool_testkit::{PROTECT_BRANCHES, Scratch, is_emulated};
 
 use super::record;
 
@@ -22,11 +22,12 @@ const PARTS: &[(&str, &str)] = &[
 fn all_are_right(compiler: &str) {
     let scratch = Scratch::new();
     scratch.build(&format!("{compiler} -O2 $W/conventions.c -o conventions"));
-    let samples = record(&scratch, "./conventions 150");
+    let hertz = if is_emulated() { 999 } else { 9999 };
+    let samples = record(&scratch, &format!("-F {hertz} ./conventions 150"));
     for (mark, chain) in PARTS {
         samples.assert_chain(mark, &format!("^ _start * main {chain}"));
     }
-    for inside in ["through_plt strlen@plt", "through_vdso clock_gettime* __*"] {
+    for inside in ["brief leaf", "through_plt strlen@plt", "through_vdso clock_gettime* __*"] {
         assert!(samples.with(inside).total() > 0, "none in `{inside}`: {samples}");
     }
     // A stack that stops short, or skips a frame, may lack its mark.

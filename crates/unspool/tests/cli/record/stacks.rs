@@ -1,6 +1,6 @@
 //! Each shape of stack is complete, or says why not.
 
-use super::{PLAIN, RECORD, built, record};
+use super::{RECORD, built, record};
 
 fn shape(mode: &str) -> unspool_testkit::Folded {
     record(&built("gcc -g", "shapes"), &format!("./shapes {mode} 200"))
@@ -91,10 +91,10 @@ fn reused_addresses_are_named_from_the_jitdump_of_their_time() {
 #[test]
 fn a_static_musl_program_which_has_no_unwind_information_in_its_library() {
     let scratch = built("musl-gcc -static -DNO_DLOPEN", "shapes");
-    record(&scratch, "./shapes plain 150").assert_chain("spin", PLAIN);
+    // On arm64, `_start` leaves no frame.
+    record(&scratch, "./shapes plain 150").assert_chain("spin", "main outer inner spin");
     record(&scratch, "./shapes orphan 150").assert_chain("spin", "worker outer inner spin");
-    record(&scratch, "./shapes signal 150")
-        .assert_chain("spin", "^ _start * main interrupted * handler spin");
+    record(&scratch, "./shapes signal 150").assert_chain("spin", "main interrupted * handler spin");
 }
 
 /// No toolchain splits stacks on arm64.

@@ -3,8 +3,7 @@
 use unspool_testkit::{Folded, Scratch};
 
 use super::{PLAIN, RECORD, build_plugin, built};
-
-const NOBODY: &str = "setpriv --reuid=nobody --regid=nogroup --clear-groups";
+use crate::AS_NOBODY;
 
 /// A folder that anyone can use, with `shapes` and unspool in it.
 fn open_folder() -> Scratch {
@@ -27,7 +26,7 @@ fn record_as(user: &str, scratch: &Scratch, rest: &str) -> (Folded, String) {
 
 #[test]
 fn perf_walks_a_copy_and_marks_what_lies_past_it() {
-    let (scratch, user) = (open_folder(), if perf_is_allowed() { NOBODY } else { "" });
+    let (scratch, user) = (open_folder(), if perf_is_allowed() { AS_NOBODY } else { "" });
     let record = |mode| record_as(user, &scratch, &format!("--backend perf ./shapes {mode} 200")).0;
     record("exec").assert_chain("spin", PLAIN);
     record("jit").assert_chain("spin", "^ _start * main jit_caller jitted spin");
@@ -44,7 +43,7 @@ fn ptrace_walks_any_depth_and_follows_children() {
     let scratch = open_folder();
     build_plugin(&scratch, "plugin_one", 200);
     build_plugin(&scratch, "plugin_two", 4000);
-    let record = |command| record_as(NOBODY, &scratch, &format!("--backend ptrace {command}")).0;
+    let record = |command| record_as(AS_NOBODY, &scratch, &format!("--backend ptrace {command}")).0;
     record("./shapes big 200").assert_chain("spin", "^ _start * main frame_1m frame_72k spin");
     record("./shapes signal 200")
         .assert_chain("spin", "^ _start * main interrupted * handler spin");
@@ -63,7 +62,7 @@ fn auto_falls_back_and_says_in_one_line_what_is_lost() {
     scratch.build("gcc $W/forbid_perf.c -o forbid_perf");
     let first = if perf_is_allowed() { "perf" } else { "ptrace" };
     for (user, backend) in
-        [(NOBODY.to_owned(), first), (format!("{NOBODY} ./forbid_perf"), "ptrace")]
+        [(AS_NOBODY.to_owned(), first), (format!("{AS_NOBODY} ./forbid_perf"), "ptrace")]
     {
         let (samples, said) = record_as(&user, &scratch, "./shapes plain 200");
         samples.assert_chain("spin", PLAIN);
@@ -81,7 +80,7 @@ fn bpf_needs_only_two_capabilities() {
     let scratch = open_folder();
     // Debian's level 3 admits only CAP_SYS_ADMIN to perf events.
     let caps = if perf_is_allowed() { "+bpf,+perfmon" } else { "+sys_admin" };
-    let user = format!("{NOBODY} --inh-caps={caps} --ambient-caps={caps}");
+    let user = format!("{AS_NOBODY} --inh-caps={caps} --ambient-caps={caps}");
     record_as(&user, &scratch, "--backend bpf ./shapes big 200")
         .0
         .assert_chain("spin", "^ _start * main frame_1m");
@@ -105,7 +104,7 @@ fn under_sudo_the_command_and_the_files_are_the_callers() {
 fn another_users_process_is_refused_with_the_cause() {
     let scratch = open_folder();
     let target = scratch.start("./shapes plain 0");
-    let output = scratch.try_run(&format!("{NOBODY} ./unspool record -p {}", target.pid()));
+    let output = scratch.try_run(&format!("{AS_NOBODY} ./unspool record -p {}", target.pid()));
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(125) && said.contains("it belongs to user 0"), "{said}");
 }
@@ -124,7 +123,7 @@ fn doctor_tries_each_command_and_gives_the_fix() {
         "{report}"
     );
     scratch.build("gcc $W/forbid_perf.c -o forbid_perf");
-    let (status, report) = doctor(&format!("{NOBODY} ./forbid_perf"));
+    let (status, report) = doctor(&format!("{AS_NOBODY} ./forbid_perf"));
     assert_eq!(status, Some(1));
     let cause =
         if perf_is_allowed() { "a seccomp filter forbids" } else { "perf_event_paranoid is" };
@@ -149,18 +148,21 @@ fn under_sudo_a_link_leads_nowhere_that_the_caller_cannot_write() {
     let output =
         scratch.try_run(&format!("{sudo} {RECORD} -o out.folded ln -s private/out.folded ."));
     assert_eq!(output.status.code(), Some(125));
+    assert!(scratch.path("out.folded").is_symlink());
     assert_eq!(scratch.read("private/out.folded"), "kept\n");
 }
 
 #[test]
 fn a_set_user_id_program_is_followed_again() {
     let scratch = open_folder();
-    scratch.run("chown nobody shapes && chmod u+s shapes");
+    let user = scratch
+        .run("cp /usr/bin/id . && chown nobody shapes id && chmod u+s shapes id && ./id -un");
+    assert_eq!(user, "nobody\n", "the temporary folder has to allow set-user-ID programs");
     record_as("", &scratch, "sh -c './shapes plain 400; true'").0.assert_chain("spin", PLAIN);
 }
 
 #[test]
 fn ptrace_adopts_a_daemon() {
     let command = "--backend ptrace sh -c '(./shapes plain 400 &) | cat'";
-    record_as(NOBODY, &open_folder(), command).0.assert_chain("spin", PLAIN);
+    record_as(AS_NOBODY, &open_folder(), command).0.assert_chain("spin", PLAIN);
 }

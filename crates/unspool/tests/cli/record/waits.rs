@@ -89,10 +89,11 @@ fn wall_time_adds_up_to_the_threads_life() {
 
 #[test]
 fn wall_time_adds_up_for_a_thread_that_switches_all_the_time() {
-    let (samples, said) = run(&built("gcc", "waits"), "--wall ./waits chatter 500");
+    let scratch = built("gcc", "waits");
     // A reader that falls behind loses waits, and then has to say so.
-    if said.contains(" s, 0 lost") {
-        assert_near(samples.with("main chatter").total(), own_time(&said, "chatter"), &samples);
-    }
+    let (samples, said) = unspool_testkit::eventually("a recording that loses nothing", || {
+        Some(run(&scratch, "--wall ./waits chatter 500")).filter(|it| it.1.contains(" s, 0 lost"))
+    });
+    assert_near(samples.with("main chatter").total(), own_time(&said, "chatter"), &samples);
     assert!(samples.with("echo read_pipe").total() > 0, "{samples}");
 }

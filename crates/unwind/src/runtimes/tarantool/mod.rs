@@ -116,8 +116,9 @@ impl Fibers {
         })
     }
 
-    /// Walks each fiber that is not running, in order of ID.
-    pub fn parked(&self, space: &AddressSpace, memory: &dyn Memory) -> Vec<Fiber> {
+    /// Walks each fiber that is not running, in order of ID. `mask` is the threads' mask for
+    /// pointer authentication.
+    pub fn parked(&self, space: &AddressSpace, memory: &dyn Memory, mask: u64) -> Vec<Fiber> {
         let members = |head, node| nodes(memory, head).map(move |at| at.wrapping_sub(node));
         let mut all: HashSet<_> = members(self.alive, self.node).chain([self.scheduler]).collect();
         let ready: HashSet<_> = members(self.alive + NODE_SIZE, self.node + NODE_SIZE).collect();
@@ -131,7 +132,7 @@ impl Fibers {
             let id = (word(memory, fiber, self.id)? as u32).into();
             let name = word(memory, fiber, self.name).and_then(|name| text(memory, name));
             let state = if ready.contains(&fiber) { "ready" } else { "suspended" };
-            let stack = walk(&mut interpreters, word(memory, fiber, 0)?, space, memory);
+            let stack = walk(&mut interpreters, word(memory, fiber, 0)?, mask, space, memory);
             Some(Fiber { id, name, state, stack })
         };
         let mut parked: Vec<_> = all.into_iter().filter_map(fiber).collect();
@@ -149,12 +150,14 @@ fn text(memory: &dyn Memory, address: u64) -> Option<String> {
 fn walk(
     interpreters: &mut Interpreters,
     sp: u64,
+    mask: u64,
     space: &AddressSpace,
     memory: &dyn Memory,
 ) -> Stack {
-    let Some(registers) = switch::saved_registers(space.arch(), sp, memory) else {
+    let Some(mut registers) = switch::saved_registers(space.arch(), sp, memory) else {
         return Stack::new(Vec::new(), End::Incomplete(Reason::UnreadableMemory));
     };
+    (registers.pc.0, registers.pointer_auth_mask) = (registers.pc.0 & !mask, mask);
     // A fiber that has not started stands in its entry, on the first instruction that is a root.
     let place = space.region(registers.pc).and_then(|region| region.in_module(registers.pc));
     if place.and_then(|(module, address)| module.described_rule(address)) == Some(Rule::ROOT) {

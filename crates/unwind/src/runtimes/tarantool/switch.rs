@@ -78,10 +78,6 @@ pub fn saved_registers(arch: Arch, sp: u64, memory: &dyn Memory) -> Option<Regis
             false => registers.set(number, value),
         }
     }
-    if arch == Arch::Arm64 {
-        // The widest mask of any kernel. No code lies above 48 bits.
-        registers.pointer_auth_mask = 0x007f << 48;
-    }
     registers.set(arch.stack_pointer(), sp.wrapping_add(size));
     Some(registers)
 }
