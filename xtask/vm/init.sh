@@ -11,6 +11,8 @@ prepare() {
     busybox mount -t devpts devpts /dev/pts
     busybox mount -t tmpfs shm /dev/shm
     busybox mount -t cgroup2 cgroup /sys/fs/cgroup
+    # New cgroups get their perf_event controller only once some other has been enabled.
+    echo +pids 2>/dev/null >/sys/fs/cgroup/cgroup.subtree_control || true
     busybox ln -s /proc/self/fd /dev/fd
     busybox ln -s fd/0 /dev/stdin
     busybox ln -s fd/1 /dev/stdout

@@ -31,5 +31,5 @@ fn run(compiler: &str, protection: &str, folder: &Path) -> Result<String> {
     // On a CPU that cannot sign, the instructions do nothing.
     let script = "grep -qw paca /proc/cpuinfo\n".to_owned();
     recording::run(job, folder, &(script + &recording::record("--backend bpf", SHAPES)))?;
-    recording::judge_kernel_walks(folder, SHAPES)
+    recording::judge_kernel_walks(folder)
 }

@@ -57,7 +57,7 @@ fn with_walker(job: Job, folder: &Path, more: &str) -> Result<String> {
     // The verifier skips the code for PID namespaces unless unspool is in one.
     script += "unshare --pid --fork --mount-proc unspool record --backend bpf --wall -o mode.folded true\n";
     recording::run(job, folder, &(script + "unset UNSPOOL_LOG\n" + more))?;
-    let stacks = recording::judge_kernel_walks(folder, SHAPES)?;
+    let stacks = recording::judge_kernel_walks(folder)?;
 
     let counts = verified_instructions(&fs::read_to_string(folder.join("log"))?);
     let is_good = counts.values().all(|count| (1..=MOST_INSTRUCTIONS).contains(count));

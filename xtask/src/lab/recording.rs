@@ -84,20 +84,21 @@ pub fn judge(folder: &Path, shapes: &[Shape]) -> Result<String> {
         let (right, total) = count(&folded, chain);
         let is_good = total >= 50 && right * 100 >= total * 99;
         ensure!(is_good, "{right} of {total} stacks are right in {}", file.display());
-        ensure!(*mode != "vdso" || folded.contains("clock_gettime;__"), "no sample is in the vDSO");
         (all_right, all) = (all_right + right, all + total);
     }
     Ok(format!("{all_right} of {all} stacks right"))
 }
 
-/// The same for the BPF back end. User space finishes what the kernel cannot, so right stacks alone
-/// do not show that its walker works.
-pub fn judge_kernel_walks(folder: &Path, shapes: &[Shape]) -> Result<String> {
+/// The same for all of [`SHAPES`], with glibc and the BPF back end. User space finishes what the
+/// kernel cannot, so right stacks alone do not show that its walker works.
+pub fn judge_kernel_walks(folder: &Path) -> Result<String> {
     let log = fs::read_to_string(folder.join("log"))?;
     let before = log.split_once("% of walks finished in the kernel").map_or("", |split| split.0);
     let share: f64 = before.rsplit(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0.0);
     ensure!(share > 50.0, "only {share}% of walks finished in the kernel");
-    Ok(format!("{}, {share}% walked in the kernel", judge(folder, shapes)?))
+    let clock = fs::read_to_string(folder.join("vdso.folded"))?;
+    ensure!(clock.contains("clock_gettime;__"), "no sample is in the vDSO");
+    Ok(format!("{}, {share}% walked in the kernel", judge(folder, SHAPES)?))
 }
 
 /// Of the samples in the last function that `chain` names, how many have that chain, from a root.

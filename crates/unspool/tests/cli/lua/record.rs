@@ -110,7 +110,8 @@ fn a_freed_function_keeps_its_place() {
 
 fn assert_helpers_have_their_own_callers(host: &str) {
     let folded = record(&scripts(), &format!("-F 999 -- {host} inlined.lua"));
-    let is_sine = |frame: &String| frame.contains("sin_") || frame.starts_with("libm.");
+    let is_sine =
+        |frame: &String| frame == "sin" || frame.contains("sin_") || frame.starts_with("libm.");
     let sines = Folded(folded.0.iter().filter(|(at, _)| at.iter().any(is_sine)).cloned().collect());
     assert!(sines.complete().total() > 20, "{folded}");
     let callers = ["compares*", "branches*", "clears*"].map(|name| sines.with(name).total());

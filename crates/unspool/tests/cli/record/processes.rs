@@ -42,8 +42,8 @@ fn attaching_ends_when_every_process_has_exited() {
     scratch.run("echo >go");
     assert!(recorder.child.wait().unwrap().success());
     let samples = Folded::parse(&scratch.read("out.folded"));
-    samples.assert_chain("outer", PLAIN);
-    samples.assert_chain("frame_72k", "^ _start * main frame_1m frame_72k spin");
+    samples.assert_chain("outer * spin", PLAIN);
+    samples.assert_chain("frame_72k spin", "^ _start * main frame_1m frame_72k spin");
 }
 
 #[test]

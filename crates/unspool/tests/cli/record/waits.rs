@@ -54,7 +54,7 @@ fn a_wait_that_spans_the_whole_recording() {
     let target = scratch.start("./waits parked 0");
     target.until_asleep();
     let (samples, said) = run(&scratch, &format!("--off-cpu -d 1 -p {}", target.pid()));
-    let seconds = said.split_once(" samples in ").and_then(|(_, rest)| rest.split(' ').next());
+    let seconds = said.split_once(" s, ").and_then(|(start, _)| start.rsplit(' ').next());
     let duration = (seconds.expect(&said).parse::<f64>().unwrap() * 1e6) as u64;
     assert_near(
         samples.with("^ _start * main read_pipe * vfs_read_[k]").total(),
