@@ -198,7 +198,9 @@ mod tests {
 
     use super::*;
     use crate::ledger::Counts;
-    use crate::protocol::{Header, ITEM_EXECUTION, ITEM_HEADER, ITEM_NAME};
+    use crate::protocol::{
+        self, Header, ITEM_EXECUTION, ITEM_HEADER, ITEM_NAME, ITEM_PC, ITEM_RANGE,
+    };
 
     fn message(totals: Totals, correlation: u32, nanoseconds: u64) -> Vec<u8> {
         let header = Header { kind: ITEM_HEADER, totals, ..Default::default() };
@@ -249,6 +251,35 @@ mod tests {
             ..Counts::default()
         };
         assert_eq!(ledger.counts, counts);
+    }
+
+    #[test]
+    fn a_gpu_launch_has_its_own_threads_range_and_the_plain_name_of_its_call() {
+        let (mut ledger, mut account) = (Ledger::default(), Account::new(0));
+        account.name_calls(&mut ledger, b"cuLaunchKernel\0__cudaLaunchKernel_ptsz_v7000");
+        account.name_devices(&mut ledger, b" 3,1");
+        for (tid, name) in [(1, b"a\0\0\0"), (2, b"b\0\0\0")] {
+            let range =
+                [[ITEM_NAME, 1].as_bytes(), name, [ITEM_RANGE, 0, 9, 0].as_bytes()].concat();
+            account.add_message(&mut ledger, tid, 0, &range);
+        }
+        account.add_launch(&mut ledger, 1, (9 << 42 | 2 << 32 | 5).into(), 0);
+        account.add_launch(&mut ledger, 1, 6.into(), 0);
+        account.add_message(&mut ledger, 1, 0, &message(Totals::default(), 5, 1));
+        let Some(((Origin::Launch(launch), work), _)) = ledger.rows.first() else { panic!() };
+        let names =
+            [launch.call, launch.range, work.device].map(|it| ledger.names.get(it.unwrap()));
+        assert_eq!((names, ledger.counts.ranges_lost), (["cudaLaunchKernel", "a", "3"], 0));
+    }
+
+    #[test]
+    fn gpu_samples_that_arrive_are_not_lost() {
+        let (mut ledger, mut account) = (Ledger::default(), Account::new(0));
+        let pc = protocol::Pc { kind: ITEM_PC, samples: 4, ..Default::default() };
+        let sent = Totals { pc_samples: 6, ..Totals::default() };
+        account.add_message(&mut ledger, 1, 0, &[&message(sent, 1, 1), pc.as_bytes()].concat());
+        account.close(&mut ledger, None, 0);
+        assert_eq!(ledger.counts.pc_samples_lost, 2);
     }
 
     proptest! {

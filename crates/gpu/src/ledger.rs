@@ -228,6 +228,13 @@ mod tests {
     }
 
     #[test]
+    fn each_gpu_reason_has_its_documented_name_and_its_own_explanation() {
+        let manual = include_str!("../../../docs/gpu.md");
+        assert!(Unjoined::ALL.iter().all(|it| manual.contains(&format!("| `{}` |", it.name()))));
+        assert_eq!(IndexSet::from_iter(Unjoined::ALL.map(Unjoined::explanation)).len(), 4);
+    }
+
+    #[test]
     fn long_ranges_leave_room_for_gpu_kernels() {
         let mut names = Names::default();
         let [.., last] =

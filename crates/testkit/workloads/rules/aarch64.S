@@ -33,6 +33,7 @@ function \name
 end
 .endm
 record at_bottom, 0, 32, "r31+32 r29=[cfa-32] r30=[cfa-24] record+0", mov x29, sp
+.globl at_top
 record at_top, 80, 96, "r31+96 r29=[cfa-16] r30=[cfa-8] record+80", add x29, sp, #80
 record elsewhere, 80, 96, "r31+96 r29=[cfa-16] r30=[cfa-8]", add x29, sp, #64
 record not_pointed_to, 0, 32, "r31+32 r29=[cfa-32] r30=[cfa-24]", mov x28, sp

@@ -55,7 +55,7 @@ fn a_librarys_entry_is_a_root_only_if_it_says_so() {
     for (entry, is_root) in [("_start", true), ("at_top", false)] {
         let module =
             crate::module(build("aarch64", &format!("-shared -e {entry}")).path("program"));
-        let rule = module.described_rule(module.elf().entry());
-        assert_eq!(rule == Some(Rule::ROOT), is_root, "{entry}");
+        let rule = module.described_rule(module.elf().entry()).unwrap();
+        assert_eq!(rule == Rule::ROOT, is_root, "{entry}");
     }
 }

@@ -173,8 +173,9 @@ fn glibcs_totals_are_told_from_other_data() {
     {
         without.with(PARAMETERS, &decoy).assert_found(&[(MmappedMismatch, 0)]);
     }
-    let (newest, _) = World::with_main(43, 0x21000, "u32");
-    newest.with(PARAMETERS + 0x100, &[usual, 0, 4096, 4096, BRK + 16]).assert_found(&[]);
+    let (mut newest, _) = World::with_main(43, 0x21000, "u32");
+    newest.mmapped(MAPS..MAPS + MIB, 0);
+    newest.with(PARAMETERS + 0x100, &[usual, 0, 4096, 4096, BRK]).assert_found(&[]);
     // `mallopt` has changed the limit, and the fields before these have an odd number of halves.
     let tuned = [1 << 32, 7 | 1 << 32, 1, MIB, MIB, BRK];
     without.with(MAIN + (60 << 10), &tuned).assert_found(&[]);

@@ -33,9 +33,8 @@ pub fn closed_port() -> (OwnedFd, String) {
 /// `unspool agent` on `target` alone, with no settings but its own. `before` may set variables.
 pub fn command(scratch: &Scratch, target: &Running, before: &str, flags: &str) -> Command {
     let pid = target.pid();
-    scratch.command(&format!(
-        "exec env -i XDG_STATE_HOME=$PWD/state {before} {UNSPOOL} agent -p {pid} {flags} 2>log"
-    ))
+    let kept = "XDG_STATE_HOME=$PWD/state LLVM_PROFILE_FILE=$LLVM_PROFILE_FILE";
+    scratch.command(&format!("exec env -i {kept} {before} {UNSPOOL} agent -p {pid} {flags} 2>log"))
 }
 
 /// A running agent, whose messages go to the file `log`.

@@ -140,3 +140,22 @@ fn a_smashed_stack_ends_with_a_reason_in_every_format() {
     );
     assert_eq!(scratch.run("./unspool dump core --format folded"), scratch.read("out.folded"));
 }
+
+#[test]
+fn the_fault_under_a_handler_has_its_own_signal() {
+    let scratch = built("faults", "");
+    let mut cases = vec![("ill", "SIGILL"), ("bus", "SIGBUS"), ("segv", "SIGSEGV")];
+    let mut ways = vec!["with-siginfo"];
+    // Only x86-64 traps on division, and says what happened in the signal's context.
+    if cfg!(target_arch = "x86_64") {
+        cases.push(("fpe", "SIGFPE"));
+        ways.push("");
+    }
+    for (fault, name) in cases {
+        for way in &ways {
+            scratch.crash(&format!("./faults {fault} {way}"));
+            let crash = &json(&scratch, "core")["crash"];
+            assert_eq!(crash["original_fault"]["signal"]["name"], name, "{fault} {way}: {crash}");
+        }
+    }
+}

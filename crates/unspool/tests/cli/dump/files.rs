@@ -41,9 +41,10 @@ fn a_library_from_another_build_is_named_and_gives_no_names() {
     for id in ["sha1", "none"] {
         let scratch = Scratch::new();
         std::os::unix::fs::symlink(super::UNSPOOL, scratch.path("unspool")).unwrap();
+        // A core has each file's first page, so the code has to lie on another.
         let library = |flags| {
             format!(
-                "gcc {flags} -g -shared -fPIC -Wl,--build-id={id} -Dmain=enter $W/crashes/null_pointer.c -o libcrash.so"
+                "gcc {flags} -g -shared -fPIC -Wl,-z,separate-code,--build-id={id} -Dmain=enter $W/crashes/null_pointer.c -o libcrash.so"
             )
         };
         scratch.write("host.c", "int enter(int, char **); int main(void) { return enter(0, 0); }");
