@@ -12,6 +12,7 @@ pub const TEST: &[&str] = &[
     "buildah",
     "chromium",
     "debuginfod",
+    "default-jdk-headless",
     "dwz",
     "elfutils",
     "fonts-dejavu-core",

@@ -11,13 +11,11 @@ extern const char templates[TEMPLATES][TEMPLATE_BYTES];
 
 __asm__(".pushsection .rodata; .p2align 7; templates:\n"
 #if defined(__x86_64__)
-        // These clear the top of their frames: a stale return address there would end the walk.
         TEMPLATE("push %rbp; mov %rsp, %rbp; call *%rdi; pop %rbp; ret")
         TEMPLATE("push %rbp; mov %rsp, %rbp; push $0; push $0; call *%rdi; leave; ret")
         TEMPLATE("endbr64; push %rbp; mov %rsp, %rbp; push %rbx; push $0; xor %ebx, %ebx\n"
                  "call *%rdi; mov -8(%rbp), %rbx; leave; ret")
-        TEMPLATE("push %rbp; mov %rsp, %rbp; movq $0, -72032(%rsp); sub $72032, %rsp\n"
-                 "call *%rdi; leave; ret")
+        TEMPLATE("push %rbp; mov %rsp, %rbp; sub $72032, %rsp; call *%rdi; leave; ret")
         // CPython's trampoline for perf, which keeps no frame pointer.
         TEMPLATE("sub $8, %rsp; call *%rdi; add $8, %rsp; ret")
 #else

@@ -102,6 +102,17 @@ INLINE int callee_pops_record(struct walker *w) {
     return (u16)code == 0xc35d || (u8)code == 0xc9; // pop rbp; ret, or leave
 }
 
+// HotSpot's interpreter jumps to its callees, and has them return to code of its choosing. That
+// starts by loading its own stack pointer from two words below the frame pointer.
+INLINE int resumes_hotspot_interpreter(struct walker *w) {
+    u64 code;
+    if (!host_read(w, w->cursor.pc, &code))
+        return 0;
+    if (host_arch(w)->has_link_register)
+        return (code & 0xffffffe0) == 0xf85f03a0; // ldur reg, [x29, -16]
+    return (code & 0xffc7ffff) == 0xf0458b48;     // mov reg, [rbp - 16]
+}
+
 // Checks a return address that no unwind information vouches for. `rule` is the one found there.
 INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     u64 code;
@@ -114,7 +125,7 @@ INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     int compiled = rule->kind == RULE_CFA && !(rule->flags & INFERRED);
     if (call == DIRECT_CALL && compiled && w->cursor.origin == FROM_FRAME_POINTER)
         return callee_pops_record(w);
-    return call != NO_CALL;
+    return call != NO_CALL || (rule->kind == RULE_FRAME_POINTER && resumes_hotspot_interpreter(w));
 }
 
 enum { NEARBY_CODE = 1 << 20 };
@@ -128,7 +139,8 @@ INLINE int is_frameless_leaf(struct walker *w) {
     u64 top, word;
     if (!arch->has_link_register) {
         u64 sp = stack_pointer(w);
-        if (sp == c->reg[arch->fp % REGISTERS] || !host_read(w, sp, &top))
+        // A call leaves SP off its alignment. At an aligned SP, a return address is a stale one.
+        if (sp % 16 != 8 || sp == c->reg[arch->fp % REGISTERS] || !host_read(w, sp, &top))
             return 0;
     } else {
         // Until its first call, a function with a frame has the same address in its record.

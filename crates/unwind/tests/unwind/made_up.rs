@@ -84,6 +84,7 @@ impl World {
 const RCX: u8 = 2;
 const RBX: u8 = 3;
 const RBP: u8 = 6;
+const RSP: u8 = 7;
 
 #[test]
 fn a_caller_gets_only_the_registers_that_calls_keep() {
@@ -151,11 +152,22 @@ fn a_frame_pointer_is_followed_only_where_it_can_be_one() {
     }
     // Code that is about to `leave` has a frame, so it came by a tail call.
     assert_eq!(chain(SP + 32, "after_direct_call").put(JIT, &[0xc9]).walk(JIT), (3, None));
-    let frameless = chain(SP + 32, "after_indirect_call").put(SP, &[x86.at("in_root")]);
+    let aligned = chain(SP + 32, "after_indirect_call").put(SP, &[x86.at("in_root"); 2]);
+    assert_eq!(aligned.walk(JIT), (3, None));
+    let frameless = aligned.set(RSP, SP + 8);
     assert_eq!(frameless.walk(JIT), (1, Some(NoUnwindInfo)));
     // The address after one of its own calls is only left over.
-    let stale = frameless.put(SP, &[JIT + 0x100]).put(JIT + 0xf8, &[0xd0ff << 48]);
+    let stale = frameless.put(SP + 8, &[JIT + 0x100]).put(JIT + 0xf8, &[0xd0ff << 48]);
     assert_eq!(stale.walk(JIT), (3, None));
+}
+
+#[test]
+fn only_hotspots_interpreter_is_returned_to_without_a_call() {
+    for (machine, fp, resume) in [("x86_64", RBP, 0xf065_8b48), ("aarch64", 29, 0xf85f_03b4)] {
+        let world = World::new(machine).set(fp, SP).put(SP, &[0, JIT + 0x2000]);
+        assert_eq!(world.walk(JIT + 0x1000).0, 1, "{machine}");
+        assert_eq!(world.put(JIT + 0x2000, &[resume]).walk(JIT + 0x1000).0, 2, "{machine}");
+    }
 }
 
 #[test]

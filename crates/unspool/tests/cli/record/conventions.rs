@@ -6,11 +6,12 @@ use super::record;
 
 /// A frame that marks each part of `conventions.c`, and the frames from `main` to it.
 const PARTS: &[(&str, &str)] = &[
-    ("jit_0", "calls_generated jit_0 in_generated"),
-    ("jit_1", "calls_generated jit_1 in_generated"),
-    ("jit_2", "calls_generated jit_2 in_generated"),
-    ("jit_3", "calls_generated jit_3 in_generated"),
-    ("jit_4", "calls_generated jit_4 in_generated"),
+    ("jit_0", "calls_generated jit_0"),
+    ("jit_1", "calls_generated jit_1"),
+    ("jit_2", "calls_generated jit_2"),
+    ("jit_3", "calls_generated jit_3"),
+    ("jit_4", "calls_generated jit_4"),
+    ("in_generated", "calls_generated jit_* in_generated"),
     ("large", "large"),
     ("brief", "edges brief"),
     ("through_plt", "through_plt"),
@@ -27,7 +28,9 @@ fn all_are_right(compiler: &str) {
     for (mark, chain) in PARTS {
         samples.assert_chain(mark, &format!("^ _start * main {chain}"));
     }
-    for inside in ["brief leaf", "through_plt strlen@plt", "through_vdso clock_gettime* __*"] {
+    // An emulator's timer fires at any instruction. A real processor has some at which it never does.
+    let brief = ["brief leaf", "through_plt strlen@plt"].into_iter().filter(|_| is_emulated());
+    for inside in brief.chain(["through_vdso clock_gettime* __*"]) {
         assert!(samples.with(inside).total() > 0, "none in `{inside}`: {samples}");
     }
     // A stack that stops short, or skips a frame, may lack its mark.

@@ -1,6 +1,6 @@
 //! Threads, children, libraries that come and go, containers, and too much load.
 
-use unspool_testkit::Folded;
+use unspool_testkit::{Folded, Scratch, eventually};
 
 use super::{PLAIN, RECORD, build_plugin, built, record};
 
@@ -91,4 +91,40 @@ fn samples_that_do_not_fit_are_counted() {
         let lost: u64 = lost.expect(&said).0.replace(',', "").parse().unwrap();
         assert!(lost > 0 && Folded::parse(&scratch.read("out.folded")).total() > 0, "{said}");
     }
+}
+
+#[test]
+fn mappings_are_read_again_after_their_records_were_lost() {
+    let scratch = built("gcc", "shapes");
+    scratch.build("gcc -O2 $W/flood.c -o flood");
+    let target = scratch
+        .start("sh -c 'mkfifo go; echo ready; read _ <go; exec ./flood ./shapes plain 600000'");
+    let mut recorder = super::start(&scratch, &format!("-p {}", target.pid()));
+    scratch.run(&format!("kill -STOP {}; echo >go", recorder.pid()));
+    let cpu_ticks = || {
+        scratch
+            .read(&format!("/proc/{}/stat", target.pid()))
+            .split_once("(shapes) ")
+            .map(|(_, rest)| rest.split(' ').nth(11).unwrap().parse::<u64>().unwrap())
+    };
+    let before = eventually("the exec", cpu_ticks);
+    scratch.run(&format!("kill -CONT {}", recorder.pid()));
+    eventually("a second of work", || cpu_ticks().filter(|&ticks| ticks > before + 100));
+    scratch.run(&format!("kill -INT {}", recorder.pid()));
+    recorder.child.wait().unwrap();
+    Folded::parse(&scratch.read("out.folded")).assert_chain("spin", PLAIN);
+}
+
+#[test]
+fn java_is_walked_only_if_it_keeps_frame_pointers() {
+    let scratch = Scratch::new();
+    scratch.build("javac -d . $W/Spin.java");
+    let run = |sign| record(&scratch, &format!("java -XX:{sign}PreserveFramePointer Spin"));
+    let (kept, omitted) = (run('+'), run('-'));
+    // The launcher's stub, two interpreted methods and a compiled one.
+    let whole =
+        kept.complete().with("JavaCalls::call_helper* [unknown]* [unknown]* [unknown]* [unknown]*");
+    assert!(whole.total() > 20.max(2 * kept.incomplete("no-unwind-info").total()), "{kept}");
+    assert_eq!(omitted.with("JavaCalls::call_helper* [unknown]*").total(), 0, "{omitted}");
+    assert!(omitted.incomplete("no-unwind-info").total() > 20, "{omitted}");
 }
