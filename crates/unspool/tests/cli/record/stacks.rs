@@ -32,8 +32,8 @@ fn compiled_frames_of_every_shape() {
 #[test]
 fn samples_in_the_plt_and_the_vdso() {
     let scratch = built("gcc", "shapes");
-    let samples = record(&scratch, "-F 9999 ./shapes plt 300");
-    samples.assert_chain("strlen@plt", "^ _start * main plt_caller strlen@plt");
+    scratch.build("gcc -O2 -fno-pic -no-pie $W/endless_plt.c -o plt");
+    record(&scratch, "./plt").assert_chain("endless@plt", "^ _start * main endless@plt");
     let samples = record(&scratch, "./shapes vdso 200");
     samples.assert_chain("clock_gettime __*", "^ _start * main vdso_caller clock_gettime");
 }
