@@ -228,6 +228,8 @@ mod tests {
         account.close(&mut ledger, None, 0);
         let strays = (Some(Unjoined::NotSeen), 2 * (WINDOW as u64 + 3));
         assert_eq!(time_by_reason(&ledger), [(Some(Unjoined::Forgotten), 5), (None, 7), strays]);
+        let executions: u64 = ledger.rows.values().map(|cost| cost.executions).sum();
+        assert_eq!(executions, WINDOW as u64 + 5);
     }
 
     #[test]

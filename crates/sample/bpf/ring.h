@@ -20,6 +20,8 @@ enum {
     OTHER_STACK_PIECES = 32,
     // Below SP, where x86-64 leaf functions and epilogues still keep registers.
     RED_ZONE = 128,
+    // Above the main thread's first SP: the pointers to arguments, by which a root can be known.
+    ARGUMENT_POINTERS = 1024,
 };
 
 struct copy {
@@ -64,7 +66,7 @@ INLINE void copy_stack(struct copy *copy, struct task_struct *task, u64 sp, u64 
     if (ring_used() > config.ring_bytes / 4 * 3)
         return;
     // C libraries put a thread's storage at the top of its stack.
-    u64 top = task->pid == task->tgid ? task->mm->start_stack : thread_pointer;
+    u64 top = task->pid == task->tgid ? task->mm->start_stack + ARGUMENT_POINTERS : thread_pointer;
     int on_alternate = sp - task->sas_ss_sp < task->sas_ss_size;
     int on_own = !on_alternate && top - sp < OWN_STACK_SPAN;
 

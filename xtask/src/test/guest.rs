@@ -29,6 +29,7 @@ const USUAL: &[Part] = &[
     ("cli", "python::debians_own"),
     ("cli", "record::conventions::clang_with_frame_pointers"),
     ("cli", "record::conventions::gcc_without_frame_pointers"),
+    ("cli", "record::stacks::musls_loader"),
     ("cli", "record::unprivileged::auto_falls_back"),
     ("cli", "record::waits::a_contended_mutex"),
     ("target", "process::"),

@@ -95,7 +95,7 @@ fn from_return(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Rule> 
     })
 }
 
-/// Whether `address` is in the straight run of code that a program or a loader starts with.
+/// Whether `address` is in the code that a program or a loader starts with, before its first jump.
 fn is_in_entry(elf: &Elf, address: ElfAddress, is_return: bool) -> bool {
     let mut at = elf.entry();
     let mut has_called = false;
@@ -105,7 +105,7 @@ fn is_in_entry(elf: &Elf, address: ElfAddress, is_return: bool) -> bool {
             return has_called || !is_return;
         }
         let Some(instruction) = decode(elf, at) else { break };
-        let is_straight = matches!(instruction.flow, Flow::Next | Flow::Call);
+        let is_straight = matches!(instruction.flow, Flow::Next | Flow::Call | Flow::Branch(_));
         if !is_straight || has_called && instruction.is_between_functions {
             break;
         }

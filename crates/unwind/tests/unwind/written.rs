@@ -59,3 +59,13 @@ fn a_librarys_entry_is_a_root_only_if_it_says_so() {
         assert_eq!(rule == Rule::ROOT, is_root, "{entry}");
     }
 }
+
+#[test]
+fn a_loaders_entry_without_rules_is_a_root_past_its_loops() {
+    let scratch = Scratch::new();
+    scratch.write("start.s", ".globl _start; _start: bl f; 1: cbnz x5, 1b; bl f; br x21; f: ret");
+    scratch.build("clang --target=aarch64-linux-gnu -fuse-ld=lld -nostdlib -shared -e _start start.s -o loader");
+    let module = crate::module(scratch.path("loader"));
+    let rule = module.rule(module.elf().entry().plus(11), true);
+    assert_eq!(format!("{rule:?}"), "Complete");
+}

@@ -1,12 +1,14 @@
 //! Each shape of stack is complete, or says why not.
 
+use unspool_testkit::{Folded, Scratch, is_emulated};
+
 use super::{RECORD, built, record};
 
-fn shape(mode: &str) -> unspool_testkit::Folded {
+fn shape(mode: &str) -> Folded {
     record(&built("gcc -g", "shapes"), &format!("./shapes {mode} 200"))
 }
 
-fn oddity(mode: &str) -> unspool_testkit::Folded {
+fn oddity(mode: &str) -> Folded {
     record(&built("gcc", "oddities"), &format!("./oddities {mode} 200"))
 }
 
@@ -39,6 +41,19 @@ fn samples_in_the_plt_and_the_vdso() {
 }
 
 #[test]
+fn musls_loader_has_its_root_wherever_the_arguments_lie() {
+    let scratch = Scratch::new();
+    scratch.write("empty.c", "int main(void) {}");
+    scratch.build("musl-gcc empty.c -o empty");
+    // In one run of five, the pointers to these reach into the next page.
+    let runs = "set -- $(seq 100); for run; do ./empty $@; done";
+    let hertz = if is_emulated() { 999 } else { 19999 };
+    let loading = record(&scratch, &format!("-F {hertz} -- sh -c '{runs}'")).with("__dls3");
+    let (all, complete) = (loading.total(), loading.complete().total());
+    assert!(all >= 20 && complete * 100 >= all * 95, "{complete} of {all}: {loading}");
+}
+
+#[test]
 fn assembly_with_a_cfa_in_a_register_or_a_slot() {
     let chain = "^ _start * main cfa_in_register clobbers_registers both cfa_in_slot spin";
     oddity("assembly").assert_chain("spin", chain);
@@ -61,7 +76,7 @@ fn three_thousand_frames_are_walked_in_the_kernel() {
     let scratch = built("gcc", "oddities");
     let summary =
         scratch.run(&format!("{RECORD} --backend bpf -o out.folded ./oddities deep 400 2>&1"));
-    let samples = unspool_testkit::Folded::parse(&scratch.read("out.folded"));
+    let samples = Folded::parse(&scratch.read("out.folded"));
     samples.assert_chain("spin", &format!("^ _start * main {}spin", "recurse ".repeat(3001)));
     let (before, _) = summary.split_once("% of walks finished in the kernel").expect(&summary);
     let share: f64 = before.rsplit(' ').next().unwrap().parse().unwrap();
