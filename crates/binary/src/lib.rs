@@ -4,7 +4,6 @@
 
 mod address;
 mod arch;
-mod cache_folder;
 mod debug;
 mod elf;
 mod error;
@@ -15,7 +14,6 @@ mod symbol_table;
 
 pub use address::{ElfAddress, FileOffset, ProcessAddress};
 pub use arch::Arch;
-pub use cache_folder::cache_folder;
 pub use debug::{Binary, DebugSearch, Debuginfod};
 pub use elf::{BuildId, Elf, Parsed, Section, Segment};
 pub use error::Error;

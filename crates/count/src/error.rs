@@ -14,6 +14,9 @@ pub enum Error {
     /// The second executable is not installed.
     #[error("counting needs {0:?}, which is missing\n{HOW_TO_GET_IT}")]
     NoTool(PathBuf),
+    /// The user may not run it.
+    #[error("counting needs {0:?}, which you may not run\nUnder sudo, count runs as you too.")]
+    ForbiddenTool(PathBuf),
     /// It is from another version of unspool.
     #[error("{0:?} belongs to another version of unspool\n{HOW_TO_GET_IT}")]
     WrongTool(PathBuf),
@@ -32,7 +35,18 @@ pub enum Error {
     /// A step failed in the operating system.
     #[error("cannot {0}: {1}")]
     Io(&'static str, io::Error),
-    /// A profile could not be written.
-    #[error(transparent)]
-    Output(#[from] OutputError),
+    /// Some profiles could not be written.
+    #[error("{}", first_few(.0))]
+    Output(Vec<OutputError>),
+}
+
+/// A build has a file for each of its processes, and they all fail alike.
+fn first_few(failures: &[OutputError]) -> String {
+    let (shown, rest) = failures.split_at(failures.len().min(3));
+    let mut lines: Vec<_> = shown.iter().map(OutputError::to_string).collect();
+    if !rest.is_empty() {
+        let saved = rest.iter().filter(|it| matches!(it, OutputError::Rescued(..))).count();
+        lines.push(format!("{} more files failed, and {saved} of them were saved so.", rest.len()));
+    }
+    lines.join("\n")
 }

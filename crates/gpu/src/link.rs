@@ -20,14 +20,23 @@ use zerocopy::FromBytes;
 const MAX_PACKET_BYTES: usize = 40 << 10;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
+fn bound(address: &SocketAddrUnix) -> io::Result<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+    net::bind(&socket, address)?;
+    Ok(socket)
+}
+
 pub struct Listener(OwnedFd);
 
 impl Listener {
     /// Any user may call, since a command can change its own. Each caller is checked.
     pub fn at(path: &Path) -> io::Result<Self> {
-        let listener = Self::bind(&SocketAddrUnix::new(path)?)?;
-        fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
-        Ok(listener)
+        let socket = unspool_caller::as_caller(|| {
+            let socket = bound(&SocketAddrUnix::new(path)?)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(0o666)).map(|()| socket)
+        })?;
+        // The shim sees who listens, and trusts root whichever user it runs as itself.
+        Self::on(socket)
     }
 
     /// Listens where a running process and its descendants call: see `link_open` in the shim.
@@ -37,20 +46,18 @@ impl Listener {
         let name = format!("unspool-gpu/{}/{}", space.display(), process.namespace_pid()?);
         let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
         if fs::read_link(namespace("net"))? == fs::read_link("/proc/self/ns/net")? {
-            return Self::bind(&address);
+            return Self::on(bound(&address)?);
         }
         // An abstract name belongs to a network namespace, and a socket stays in its own.
         let network = File::open(namespace("net"))?;
         let bind = || {
             move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-            Self::bind(&address)
+            Self::on(bound(&address)?)
         };
         std::thread::scope(|scope| scope.spawn(bind).join()).expect("binding does not panic")
     }
 
-    fn bind(address: &SocketAddrUnix) -> io::Result<Self> {
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
-        net::bind(&socket, address)?;
+    fn on(socket: OwnedFd) -> io::Result<Self> {
         net::listen(&socket, 1024)?;
         Ok(Self(socket))
     }

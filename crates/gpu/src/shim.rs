@@ -11,6 +11,7 @@ use std::process::Command;
 use rustix::fs::StatVfsMountFlags;
 use tempfile::{NamedTempFile, TempDir};
 use unspool_binary::Elf;
+use unspool_caller::as_caller;
 use unspool_target::{Backing, Process};
 
 use crate::link::Listener;
@@ -28,6 +29,10 @@ pub const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 /// Writes the shim into `folder`, and returns its absolute path. Processes that have loaded an
 /// earlier copy keep that.
 pub fn install(folder: &Path) -> io::Result<PathBuf> {
+    as_caller(|| write_into(folder))
+}
+
+fn write_into(folder: &Path) -> io::Result<PathBuf> {
     fs::create_dir_all(folder)?;
     let path = fs::canonicalize(folder)?.join(NAME);
     if fs::read(&path).is_ok_and(|old| old == BYTES) {
@@ -43,7 +48,13 @@ pub fn install(folder: &Path) -> io::Result<PathBuf> {
 /// A copy for one command, removed when dropped. Probes on it fire for no other process.
 pub struct PrivateCopy {
     pub(crate) path: PathBuf,
-    _folder: TempDir,
+    folder: Option<TempDir>,
+}
+
+impl Drop for PrivateCopy {
+    fn drop(&mut self) {
+        let _ = as_caller(|| self.folder.take().map_or(Ok(()), TempDir::close));
+    }
 }
 
 impl PrivateCopy {
@@ -59,11 +70,13 @@ impl PrivateCopy {
         if rustix::fs::statvfs(parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
             return Err(io::Error::other(format!("{} is mounted noexec", parent.display())));
         }
-        let folder = TempDir::with_prefix_in("unspool-", parent)?;
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
-        let path = install(folder.path())?;
-        let listener = Listener::at(&path.with_added_extension("socket"))?;
-        Ok((Self { path, _folder: folder }, listener))
+        let copy = as_caller(|| {
+            let folder = TempDir::with_prefix_in("unspool-", parent)?;
+            fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
+            Ok(Self { path: write_into(folder.path())?, folder: Some(folder) })
+        })?;
+        let listener = Listener::at(&copy.path.with_added_extension("socket"))?;
+        Ok((copy, listener))
     }
 
     /// Has `command` load it. Another tool's library is loaded too, and keeps NVTX to itself.

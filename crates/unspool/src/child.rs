@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::signal::*;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -67,6 +67,12 @@ impl Supervised {
     }
 }
 
+/// The signals that ask a program to stop. A shell ignores the first two in a background job, but
+/// whoever sends them to that job means it.
+const STOP: [i32; 3] = [SIGINT, SIGQUIT, SIGTERM];
+/// Others that would end unspool and lose its results, unless it was told to ignore them.
+const ALSO_FATAL: [i32; 5] = [SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+
 /// The signals that ask unspool to stop.
 pub struct Signals(SignalDelivery<UnixStream, WithRawSiginfo>);
 
@@ -75,16 +81,16 @@ impl Signals {
     pub fn catch() -> Result<Self> {
         let ignored = procfs::process::Process::myself()
             .and_then(|own| own.status())
-            .map(|status| status.sigign);
-        let under_nohup = ignored.is_ok_and(|ignored| ignored >> (SIGHUP - 1) & 1 == 1);
-        let signals = [SIGINT, SIGTERM].into_iter().chain((!under_nohup).then_some(SIGHUP));
+            .map_or(0, |status| status.sigign);
+        let others = ALSO_FATAL.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
+        let signals = STOP.into_iter().chain(others);
         let (read, write) = UnixStream::pair()?;
         Ok(Self(SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?))
     }
 
-    /// From now on, Ctrl-C and SIGTERM also set `flag`.
+    /// From now on, Ctrl-C, Ctrl-\ and SIGTERM also set `flag`.
     pub fn also_set(&self, flag: &Arc<AtomicBool>) -> Result<()> {
-        for signal in [SIGINT, SIGTERM] {
+        for signal in STOP {
             signal_hook::flag::register(signal, flag.clone())?;
         }
         Ok(())
@@ -113,9 +119,11 @@ impl Signals {
     fn send_to(&mut self, child: Option<Pid>) -> bool {
         let arrived: Vec<_> = self.0.pending().collect();
         for info in &arrived {
-            // A terminal sends Ctrl-C to the command as well.
+            // A terminal sends its keys to the command as well, and a limit on CPU time is ours.
+            let is_ours_alone = matches!(info.si_signo, SIGINT | SIGQUIT | SIGXCPU)
+                && info.si_code == libc::SI_KERNEL;
             if let (Some(child), Some(signal)) = (child, Signal::from_named_raw(info.si_signo))
-                && !(info.si_signo == SIGINT && info.si_code == libc::SI_KERNEL)
+                && !is_ours_alone
             {
                 let _ = rustix::process::kill_process(child, signal);
             }

@@ -63,7 +63,8 @@ pub struct CountArgs {
 impl CountArgs {
     /// Runs the command, and returns its status.
     pub fn run(self) -> Result<ExitCode> {
-        let outputs = self.output.open(Fallback::File("callgrind.out.%p"))?;
+        unspool_caller::become_caller()?;
+        let outputs = self.output.open(Fallback::File("callgrind.out.%p"))?.irreplaceable();
         outputs.find_metric(&[metric()])?;
         let options = Options {
             outputs: outputs.files,

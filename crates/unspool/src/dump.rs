@@ -66,7 +66,7 @@ impl DumpArgs {
             true => snapshot.write_json(out),
             false => snapshot.write_text(out, wants_colour()),
         };
-        outputs.write_beside_report(report, || snapshot.to_profile(), pid)
+        outputs.write_beside_report(self.json, report, || snapshot.to_profile(), pid)
     }
 }
 

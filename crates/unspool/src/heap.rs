@@ -59,7 +59,7 @@ impl HeapArgs {
             true => snapshot.write_json(out),
             false => snapshot.write_text(out),
         };
-        outputs.write_beside_report(report, || snapshot.to_profile(), pid)
+        outputs.write_beside_report(self.json, report, || snapshot.to_profile(), pid)
     }
 }
 

@@ -14,7 +14,6 @@ mod record;
 mod report;
 mod scope;
 mod stdout;
-mod sudo;
 mod swift;
 mod target;
 mod time_arg;
@@ -51,6 +50,8 @@ enum Command {
 
 fn main() -> ExitCode {
     log::init();
+    unspool_caller::honour_sudo();
+    output::survive_size_limits();
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
         Err(error) => {

@@ -45,7 +45,7 @@ pub struct ManArgs {
 impl ManArgs {
     pub fn run(self, command: Command) -> Result<ExitCode> {
         let failed = || format!("cannot make {}", self.dir.display());
-        std::fs::create_dir_all(&self.dir).with_context(failed)?;
+        unspool_caller::as_caller(|| std::fs::create_dir_all(&self.dir)).with_context(failed)?;
         let mut command = command.disable_help_subcommand(true);
         command.build();
         self.write_pages(&command)?;

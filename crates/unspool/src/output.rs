@@ -4,14 +4,13 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
 use unspool_profile::text::printable;
 use unspool_profile::{Destination, Format, Metric, Output, Profile};
-
-use crate::stdout::print;
 
 /// Add to a command with `#[command(flatten)]`.
 #[derive(Args, Clone, Debug, Default)]
@@ -74,7 +73,7 @@ impl OutputArgs {
         metrics: &[Metric],
         printing: Option<&str>,
     ) -> Result<Outputs> {
-        let outputs = self.open(Fallback::Nothing)?;
+        let outputs = self.open(Fallback::Nothing)?.irreplaceable();
         outputs.spare(inputs)?;
         outputs.find_metric(metrics)?;
         if let Some(flag) = printing.filter(|_| outputs.takes_stdout()) {
@@ -92,6 +91,11 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// For a result that cannot be had again: what cannot be written is saved elsewhere.
+    pub fn irreplaceable(self) -> Self {
+        Self { files: self.files.into_iter().map(Output::irreplaceable).collect(), ..self }
+    }
+
     /// The index of the metric that `--metric` names, if it was given.
     /// A command that knows its metrics calls this before it starts, to refuse a wrong name early.
     pub fn find_metric(&self, metrics: &[Metric]) -> Result<Option<usize>> {
@@ -119,15 +123,20 @@ impl Outputs {
     /// Whichever fails, the other is still written: the moment does not come back.
     pub fn write_beside_report(
         &self,
-        report: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        is_json: bool,
+        report: impl Fn(&mut dyn Write) -> io::Result<()>,
         profile: impl FnOnce() -> Profile,
         pid: u32,
     ) -> Result<()> {
-        let printed = if self.takes_stdout() { Ok(()) } else { print(report) };
-        if !self.files.is_empty() {
-            self.write(&profile(), pid)?;
+        let printed = match self.takes_stdout() {
+            true => Ok(()),
+            false => write_report(&Destination::of("-".as_ref())?, is_json, report),
+        };
+        let written = if self.files.is_empty() { Ok(vec![]) } else { self.write(&profile(), pid) };
+        match (printed, written) {
+            (Err(first), Err(second)) => bail!("{first}\n{second}"),
+            (printed, written) => printed.and(written.map(drop)),
         }
-        printed
     }
 
     /// As [`Self::write`], with contents of the caller's own.
@@ -153,6 +162,22 @@ impl Outputs {
     pub fn takes_stdout(&self) -> bool {
         self.files.iter().any(|file| Destination::of(&file.path(0)).is_ok_and(|to| to.is_stdout()))
     }
+}
+
+/// Writes a report on a moment that does not come back. If that fails, it is saved elsewhere.
+pub fn write_report(
+    destination: &Destination,
+    is_json: bool,
+    report: impl Fn(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let name = if is_json { "report.json" } else { "report.txt" };
+    Ok(destination.write(&report).map_err(|error| error.rescue(name, &report))?)
+}
+
+/// Makes a write past `ulimit -f` fail like any other, where its signal would end unspool.
+pub fn survive_size_limits() {
+    // A handler is not inherited by commands, as ignoring the signal would be.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
 }
 
 /// Refuses an `output` that is one of the `inputs`, under whatever name.

@@ -8,7 +8,7 @@ use unspool_heap::swift::{Backtraces, Report, Request, Spelling};
 use unspool_profile::Destination;
 
 use crate::heap::report_hold;
-use crate::output::spare;
+use crate::output::{spare, write_report};
 use crate::target::TargetArgs;
 
 const EXAMPLES: &str = "\
@@ -122,9 +122,9 @@ impl SwiftArgs {
         let report = Report::take(&mut target, request)
             .with_context(|| format!("cannot inspect process {pid}"))?;
         report_hold(report.held);
-        Ok(destination.write(|out| match common.json {
+        write_report(&destination, common.json, |out| match common.json {
             true => report.write_json(out),
             false => report.write_text(out),
-        })?)
+        })
     }
 }

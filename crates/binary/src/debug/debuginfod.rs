@@ -99,7 +99,7 @@ impl Debuginfod {
             size.filter(|&size| size > 0).unwrap_or(MAX_DOWNLOAD_BYTES),
             number("DEBUGINFOD_TIMEOUT").map_or(MAX_SILENCE, |n| Duration::from_secs(n.into())),
         );
-        match crate::cache_folder() {
+        match unspool_caller::cache_folder() {
             Some(folder) => client.with_cache(folder.join("debuginfod"), MAX_CACHE_BYTES),
             None => client,
         }
@@ -151,11 +151,14 @@ impl Debuginfod {
             _ => Ok(format!("{}/buildid/{id}/{kind}", server.url)),
         };
         let name = format!("{id}.{kind}");
-        let cached = self.cache.as_ref().and_then(|cache| checked(cache.open(&name)?, id));
-        let elf = cached.or_else(|| {
+        let cached = || self.cache.as_ref().and_then(|cache| checked(cache.open(&name)?, id));
+        let download = || {
             let mut alive = servers.iter().filter(|server| !server.dead.load(Relaxed));
             alive.find_map(|server| self.ask(server, id, &name, || locate(server)))
-        })?;
+        };
+        let elf = unspool_caller::as_caller(|| Ok(cached().or_else(download)));
+        let elf =
+            elf.inspect_err(|error| tracing::warn!("cannot fetch {name}: {error}")).ok()??;
         let path = self.cache.as_ref().map_or(name.clone().into(), |c| c.folder.join(&name));
         Some(Binary { elf: Arc::new(elf), path, root: None })
     }

@@ -4,7 +4,7 @@ mod only;
 mod ptrace;
 pub mod server;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
@@ -39,7 +39,11 @@ pub const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { A
 pub fn find_tool() -> Result<PathBuf, Error> {
     let own = std::env::current_exe().map_err(|error| Error::Io("find unspool", error))?;
     let path = own.with_file_name(TOOL);
-    if path.is_file() { Ok(path) } else { Err(Error::NoTool(path)) }
+    match rustix::fs::access(&path, rustix::fs::Access::EXEC_OK) {
+        Err(rustix::io::Errno::ACCESS) => Err(Error::ForbiddenTool(path)),
+        _ if path.is_file() => Ok(path),
+        _ => Err(Error::NoTool(path)),
+    }
 }
 
 /// The second executable, and the options that lead it back to this launcher.
@@ -73,13 +77,19 @@ impl Tool {
     ) -> Result<u32, Error> {
         let refuse = |why: String| Error::Command(command[0].clone().into(), why);
         let program = find_program(Path::new(&command[0])).map_err(|it| refuse(it.to_string()))?;
+        let callers = |program: &OsStr, arguments: &[OsString]| {
+            let mut command = Command::new(program);
+            unspool_caller::run_as_caller(command.args(arguments))
+                .map_err(|error| Error::Io("start the command", error))?;
+            Ok(command)
+        };
         if !only.is_empty() {
-            return only::start(self.clone(), command, only, ended);
+            return only::start(self.clone(), callers(&command[0], &command[1..])?, only, ended);
         }
         if let Some(why) = obstacle(&program) {
             return Err(refuse(why.to_owned()));
         }
-        let child = Command::new(&self.path).args(&self.options).args(command).spawn();
+        let child = callers(self.path.as_ref(), &self.options)?.args(command).spawn();
         let mut child = child.map_err(|error| Error::Io("start the counting tool", error))?;
         let pid = child.id();
         thread::spawn(move || ended(child.wait()));

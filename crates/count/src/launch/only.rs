@@ -21,12 +21,10 @@ use crate::{Error, ProgramPattern};
 
 pub fn start(
     tool: Tool,
-    words: &[OsString],
+    command: Command,
     patterns: Vec<ProgramPattern>,
     ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
 ) -> Result<u32, Error> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
     let (started, start) = mpsc::channel();
     // Only the thread that seizes a process may act on it.
     thread::spawn(move || {

@@ -10,11 +10,12 @@ mod tally;
 use std::mem::take;
 use std::path::PathBuf;
 
-use unspool_profile::{Destination, Format, Output, OutputError, Profile};
+use unspool_profile::{Format, Output, OutputError, Profile};
 
 use self::callgrind::Header;
 pub use self::paths::metric;
 use self::tally::Tally;
+use crate::Error;
 use crate::code::Catalog;
 
 const TERMINATION: &str = "Program termination";
@@ -61,13 +62,13 @@ pub struct Results {
     has_own_files: bool,
     summary: Summary,
     /// A file that cannot be written keeps no other from it.
-    failure: Option<OutputError>,
+    failures: Vec<OutputError>,
 }
 
 impl Results {
     pub fn new(outputs: Vec<Output>, pid: u32, command: String) -> Self {
         let all = Process { command, ..Process::new(pid) };
-        Self { outputs, all, has_own_files: false, summary: Summary::default(), failure: None }
+        Self { outputs, all, has_own_files: false, summary: Summary::default(), failures: vec![] }
     }
 
     pub fn needs_paths(&self) -> bool {
@@ -84,13 +85,10 @@ impl Results {
             let part = if output.is_per_process() { process.dumps } else { self.all.dumps };
             let header =
                 Header { pid: process.pid, command: &process.command, part, trigger: &trigger };
-            let mut path = output.path(process.pid);
-            if !Destination::of(&path).is_ok_and(|whole| whole.is_stream()) {
-                path.as_mut_os_string().push(format!(".{part}"));
-            }
-            let written = Destination::of(&path)
-                .and_then(|file| file.write(|out| callgrind::write(&header, &tally, catalog, out)));
-            self.record(path, written);
+            let (output, pid) = (output.part(part, process.pid), process.pid);
+            let written =
+                output.write_with(pid, |out| callgrind::write(&header, &tally, catalog, out));
+            self.record(output.path(pid), written);
         }
     }
 
@@ -107,11 +105,11 @@ impl Results {
         }
     }
 
-    pub fn finish(mut self, catalog: &mut Catalog) -> Result<Summary, OutputError> {
+    pub fn finish(mut self, catalog: &mut Catalog) -> Result<Summary, Error> {
         let (all, has_own_files) =
             (std::mem::replace(&mut self.all, Process::new(0)), self.has_own_files);
         self.write(all, catalog, |output| !(output.is_per_process() && has_own_files));
-        self.failure.map_or(Ok(self.summary), Err)
+        if self.failures.is_empty() { Ok(self.summary) } else { Err(Error::Output(self.failures)) }
     }
 
     fn add_paths(&mut self, process: &mut Process, catalog: &mut Catalog) {
@@ -146,7 +144,7 @@ impl Results {
     fn record(&mut self, path: PathBuf, written: Result<(), OutputError>) {
         match written {
             Ok(()) => self.summary.files.push(path),
-            Err(error) => drop(self.failure.get_or_insert(error)),
+            Err(error) => self.failures.push(error),
         }
     }
 }

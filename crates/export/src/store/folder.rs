@@ -11,8 +11,30 @@ const DRAFT: &str = ".unspool-draft";
 /// A name, with a zero for each digit. It gives the interval's start in UTC, so names sort by age.
 const PATTERN: &str = "unspool-00000000T000000.000Z.pb.gz";
 
+/// With whose rights a folder is used under `sudo`.
+#[derive(Clone, Copy)]
+pub enum Owner {
+    Caller,
+    /// For a folder in root's home, where `sudo` puts the default spool.
+    Root,
+}
+
+impl Owner {
+    pub fn of(path: &Path) -> Self {
+        if unspool_caller::is_in_roots_home(path) { Self::Root } else { Self::Caller }
+    }
+
+    pub fn does<T>(self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        match self {
+            Self::Caller => unspool_caller::as_caller(work),
+            Self::Root => work(),
+        }
+    }
+}
+
 pub struct Folder {
     pub path: PathBuf,
+    owner: Owner,
     /// The permissions of the folder. Its files have these without the right to execute.
     mode: u32,
     /// The kernel lets go of it when the agent ends, however it ends.
@@ -23,8 +45,9 @@ impl Folder {
     /// Makes the folder if need be. Fails with `ResourceBusy` if another agent has it for longer
     /// than `patience`.
     pub fn claim(path: &Path, mode: u32, patience: Duration) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(mode).create(path)?;
-        let (lock, since) = (File::open(path)?, Instant::now());
+        let make = || DirBuilder::new().recursive(true).mode(mode).create(path);
+        let (owner, since) = (Owner::of(path), Instant::now());
+        let lock = owner.does(|| make().and_then(|()| File::open(path)))?;
         // Some network file systems have no locks, and serve without them.
         while let Err(TryLockError::WouldBlock) = lock.try_lock() {
             if since.elapsed() >= patience {
@@ -32,13 +55,13 @@ impl Folder {
             }
             std::thread::sleep(Duration::from_millis(50));
         }
-        Ok(Self { path: path.to_owned(), mode, _lock: lock })
+        Ok(Self { path: path.to_owned(), owner, mode, _lock: lock })
     }
 
     /// Fails if no file could ever be written. A full disk may pass, so it is no failure.
     pub fn check(&self) -> io::Result<()> {
-        match self.draft() {
-            Ok((path, _)) => fs::remove_file(path),
+        match self.owner.does(|| self.draft()) {
+            Ok(_) => self.remove(DRAFT),
             Err(e) if matches!(e.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
                 Ok(())
             }
@@ -49,7 +72,7 @@ impl Folder {
     /// The names and sizes of its profiles, oldest first.
     pub fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let mut files = Vec::new();
-        for entry in fs::read_dir(&self.path)? {
+        for entry in self.owner.does(|| fs::read_dir(&self.path))? {
             let entry = entry?;
             if let Some(name) = entry.file_name().into_string().ok().filter(|name| is_name(name))
                 && let Some(found) = entry.metadata().ok().filter(fs::Metadata::is_file)
@@ -64,10 +87,20 @@ impl Folder {
     /// Writes a file whole or not at all. It is not synced: that would stall the host's own writes
     /// every interval, and gzip's checksum tells a file that a power cut has damaged.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
-        let (draft, mut file) = self.draft()?;
-        let written =
-            file.write_all(contents).and_then(|()| fs::rename(&draft, self.path.join(name)));
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))
+        self.owner.does(|| {
+            let (draft, mut file) = self.draft()?;
+            let written =
+                file.write_all(contents).and_then(|()| fs::rename(&draft, self.path.join(name)));
+            written.inspect_err(|_| drop(fs::remove_file(&draft)))
+        })
+    }
+
+    pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        self.owner.does(|| fs::read(self.path.join(name)))
+    }
+
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        self.owner.does(|| fs::remove_file(self.path.join(name)))
     }
 
     fn draft(&self) -> io::Result<(PathBuf, File)> {

@@ -1,9 +1,9 @@
 //! A folder's profiles in order of arrival, within a limit. When it is full, the oldest go.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{fs, io};
 
 use unspool_profile::text;
 
@@ -114,7 +114,7 @@ impl Queue {
     /// The contents of the profile that is lent.
     pub fn read(&self) -> io::Result<Arc<[u8]>> {
         let Entry { name, unwritten, .. } = &self.entries[self.lent.expect("one is lent")];
-        unwritten.clone().map_or_else(|| fs::read(self.folder.path.join(name)).map(Arc::from), Ok)
+        unwritten.clone().map_or_else(|| self.folder.read(name).map(Arc::from), Ok)
     }
 
     /// Takes back the profile that was lent.
@@ -148,7 +148,7 @@ impl Queue {
         let Some(entry) = self.entries.remove(index) else { return false };
         self.size -= entry.size;
         self.lent = self.lent.map(|lent| lent - usize::from(index < lent));
-        entry.unwritten.is_some() || fs::remove_file(self.folder.path.join(entry.name)).is_ok()
+        entry.unwritten.is_some() || self.folder.remove(&entry.name).is_ok()
     }
 
     fn publish(&self) {

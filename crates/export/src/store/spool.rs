@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use super::Folder;
+use super::folder::{Folder, Owner};
 
 const VERSION: &str = "v1";
 const PRIVATE: u32 = 0o700;
@@ -19,6 +19,10 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The folder called `server`, which only this user can read.
 pub fn claim(spool: &Path, server: &str) -> io::Result<Folder> {
+    Owner::of(spool).does(|| claim_privately(spool, server))
+}
+
+fn claim_privately(spool: &Path, server: &str) -> io::Result<Folder> {
     let folder = Folder::claim(&spool.join(VERSION).join(server), PRIVATE, PATIENCE)?;
     let found = fs::symlink_metadata(&folder.path)?;
     if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
@@ -39,8 +43,8 @@ pub fn sweep(spool: &Path) {
         let (path, count) = (folder.path.display(), files.len());
         let age = found.modified().ok().and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age > ABANDONED_AFTER) {
-            files.iter().for_each(|(name, _)| drop(fs::remove_file(folder.path.join(name))));
-            let _ = fs::remove_dir(&folder.path);
+            files.iter().for_each(|(name, _)| drop(folder.remove(name)));
+            let _ = Owner::of(spool).does(|| fs::remove_dir(&folder.path));
             if count > 0 {
                 tracing::warn!("dropped the {count} profiles in {path}, unclaimed for a week");
             }

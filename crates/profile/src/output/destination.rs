@@ -1,4 +1,4 @@
-//! Writing a file whole or not at all, and a stream in place.
+//! Writing a file whole or not at all, and a stream in place, with the caller's rights.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, OFlags};
 use tempfile::NamedTempFile;
+use unspool_caller::as_caller;
 
 use super::OutputError;
 
@@ -27,6 +28,8 @@ pub struct Destination {
 #[derive(Debug, PartialEq)]
 enum Target {
     Stdout,
+    /// It is not opened again by its name, which under `sudo` only root may do.
+    Stderr,
     /// A pipe, a device or an open descriptor, which cannot be replaced.
     Stream,
     /// A regular file, after following links. It need not exist.
@@ -36,7 +39,12 @@ enum Target {
 impl Destination {
     /// Finds out what `name` is. `-` is standard output.
     pub fn of(name: &Path) -> Result<Self, OutputError> {
-        let target = resolve(name).map_err(|error| OutputError::Io(name.into(), error))?;
+        let target = match name.to_str() {
+            Some("-" | "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1") => Ok(Target::Stdout),
+            Some("/dev/stderr" | "/dev/fd/2" | "/proc/self/fd/2") => Ok(Target::Stderr),
+            _ => as_caller(|| resolve(name)),
+        };
+        let target = target.map_err(|error| OutputError::Io(name.into(), error))?;
         Ok(Self { name: name.into(), target, keep_old: false })
     }
 
@@ -57,12 +65,16 @@ impl Destination {
                 .map_err(io::Error::from)
         };
         let result = match &self.target {
-            Target::Stdout => Ok(()),
-            Target::Stream => writable(&self.name),
-            Target::File(path) if path.exists() => writable(path).and(temporary(path).map(drop)),
-            Target::File(path) => temporary(path).map(drop),
+            Target::Stdout | Target::Stderr => Ok(()),
+            Target::Stream => as_caller(|| writable(&self.name)),
+            Target::File(path) => as_caller(|| {
+                if path.exists() {
+                    writable(path)?;
+                }
+                temporary(path).map(drop)
+            }),
         };
-        result.map_err(|error| OutputError::Io(self.name.clone(), error))
+        result.map_err(|error| self.failure(error))
     }
 
     /// Writes whatever `contents` does. A reader that has gone, such as `head`, is no error.
@@ -70,17 +82,27 @@ impl Destination {
         &self,
         contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<(), OutputError> {
+        self.write_all(contents).or_else(|error| error.is_broken_pipe().then_some(()).ok_or(error))
+    }
+
+    pub(super) fn write_all(
+        &self,
+        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), OutputError> {
         let result = match &self.target {
             Target::Stdout => buffered(io::stdout().lock(), contents),
-            Target::Stream => File::options()
-                .append(true)
-                .open(&self.name)
+            Target::Stderr => buffered(io::stderr().lock(), contents),
+            Target::Stream => as_caller(|| File::options().append(true).open(&self.name))
                 .and_then(|out| buffered(out, contents)),
-            Target::File(path) => self.replace(path, contents),
+            Target::File(path) => as_caller(|| self.replace(path, contents)),
         };
-        match result {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            result => result.map_err(|error| OutputError::Io(self.name.clone(), error)),
+        result.map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, error: io::Error) -> OutputError {
+        match self.target {
+            Target::Stdout => OutputError::Stdout(error),
+            _ => OutputError::Io(self.name.clone(), error),
         }
     }
 
@@ -110,9 +132,6 @@ impl Destination {
 }
 
 fn resolve(name: &Path) -> io::Result<Target> {
-    if ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|n| name == Path::new(n)) {
-        return Ok(Target::Stdout);
-    }
     let bytes = name.as_os_str().as_bytes();
     match fs::metadata(name) {
         Ok(found) if found.is_dir() => return Err(ErrorKind::IsADirectory.into()),
@@ -124,7 +143,7 @@ fn resolve(name: &Path) -> io::Result<Target> {
     let mut path = name.to_owned();
     for _ in 0..MAX_LINKS {
         let Ok(link) = fs::read_link(&path) else { break };
-        // A link in /proc is an open descriptor, such as a redirected standard error.
+        // A link in /proc is an open descriptor, such as the pipe of `>(command)`.
         if folder(&path).canonicalize()?.starts_with("/proc") {
             return Ok(Target::Stream);
         }

@@ -2,8 +2,10 @@
 
 mod destination;
 mod pattern;
+mod rescue;
 
-use std::io::{self, IsTerminal, Write};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
@@ -34,6 +36,21 @@ pub enum OutputError {
     /// The file cannot be made.
     #[error("cannot write {0:?}: {1}")]
     Io(PathBuf, io::Error),
+    /// Standard output takes no more.
+    #[error("cannot write to standard output: {0}")]
+    Stdout(io::Error),
+    /// It was saved elsewhere.
+    #[error("{0}\nIt was saved as {1} instead.")]
+    Rescued(Box<Self>, PathBuf),
+    /// It could not be saved elsewhere either.
+    #[error("{0}\nIt could not be saved in a temporary folder or in your home either.")]
+    Lost(Box<Self>),
+}
+
+impl OutputError {
+    fn is_broken_pipe(&self) -> bool {
+        matches!(self, Self::Io(_, error) | Self::Stdout(error) if error.kind() == ErrorKind::BrokenPipe)
+    }
 }
 
 /// One `-o`, checked before any work is done.
@@ -43,6 +60,7 @@ pub struct Output {
     format: Format,
     gzip: bool,
     keep_old: bool,
+    is_irreplaceable: bool,
 }
 
 impl Output {
@@ -62,12 +80,25 @@ impl Output {
         }
         destination.check()?;
         let gzip = format != Format::Pprof && file_name.to_ascii_lowercase().ends_with(".gz");
-        Ok(Self { pattern, format, gzip, keep_old: false })
+        Ok(Self { pattern, format, gzip, keep_old: false, is_irreplaceable: false })
     }
 
     /// Keeps the file that this replaces: `unspool.html` becomes `unspool.old.html`.
     pub fn keeping_old(self) -> Self {
         Self { keep_old: true, ..self }
+    }
+
+    /// Saves the contents elsewhere if they cannot be written, since they cannot be had again.
+    pub fn irreplaceable(self) -> Self {
+        Self { is_irreplaceable: true, ..self }
+    }
+
+    /// The output for part `number` of several: `NAME.1`, `NAME.2`, or the same stream for all.
+    pub fn part(&self, number: u32, pid: u32) -> Self {
+        if Destination::of(&self.path(pid)).is_ok_and(|whole| whole.is_stream()) {
+            return self.clone();
+        }
+        Self { pattern: self.pattern.followed_by(&format!(".{number}")), gzip: false, ..*self }
     }
 
     /// The format.
@@ -94,17 +125,50 @@ impl Output {
     pub fn write_with(
         &self,
         pid: u32,
-        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        mut contents: impl FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> Result<(), OutputError> {
-        let mut destination = Destination::of(&self.path(pid))?;
-        destination.keep_old = self.keep_old;
-        if !self.gzip {
-            return destination.write(contents);
+        let mut contents = |out: &mut dyn Write| match self.gzip {
+            true => compressed(out, &mut contents),
+            false => contents(out),
+        };
+        let path = self.path(pid);
+        let written = Destination::of(&path).and_then(|mut destination| {
+            destination.keep_old = self.keep_old;
+            destination.write_all(&mut contents)
+        });
+        let Err(mut error) = written else { return Ok(()) };
+        // A reader that has gone, such as `head`, may have seen enough. So that is no failure.
+        let is_failure = !error.is_broken_pipe();
+        if self.is_irreplaceable {
+            error = error.rescue(self.spare_name(&path), contents);
+            if !is_failure {
+                tracing::warn!("{}", error.to_string().replace('\n', ". "));
+            }
         }
-        destination.write(|out| {
-            let mut gzip = io::BufWriter::new(GzEncoder::new(out, Compression::default()));
-            contents(&mut gzip)?;
-            gzip.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
-        })
+        if is_failure { Err(error) } else { Ok(()) }
     }
+
+    /// The name for a copy of `path` in another folder. It tells the format.
+    fn spare_name(&self, path: &Path) -> OsString {
+        let own = path.file_name().unwrap_or_default();
+        if Format::of_file_name(&own.to_string_lossy()) == Some(self.format) {
+            return own.into();
+        }
+        let ending = match self.format {
+            Format::Pprof => "pb.gz",
+            Format::Firefox => "json",
+            format => format.name(),
+        };
+        let stem = if own == "-" { "unspool".into() } else { own.to_string_lossy() };
+        format!("{stem}.{ending}{}", if self.gzip { ".gz" } else { "" }).into()
+    }
+}
+
+fn compressed(
+    out: &mut dyn Write,
+    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut gzip = io::BufWriter::new(GzEncoder::new(out, Compression::default()));
+    contents(&mut gzip)?;
+    gzip.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
 }

@@ -43,6 +43,12 @@ impl Pattern {
         Ok(Self(pieces))
     }
 
+    pub fn followed_by(&self, ending: &str) -> Self {
+        let mut pieces = self.0.clone();
+        pieces.last_mut().expect("a name has a piece").extend(ending.as_bytes());
+        Self(pieces)
+    }
+
     pub fn has_pid(&self) -> bool {
         self.0.len() > 1
     }

@@ -28,10 +28,11 @@ pub fn plain(input: File) -> Result<(File, Vec<String>), Error> {
     };
     // `/tmp` is often kept in memory, and cores are large.
     let chosen = std::env::var_os("TMPDIR").map(PathBuf::from);
-    let roomy = || Some(PathBuf::from("/var/tmp")).filter(|at| tempfile::tempfile_in(at).is_ok());
+    let file_in = |folder: &PathBuf| unspool_caller::as_caller(|| tempfile::tempfile_in(folder));
+    let roomy = || Some(PathBuf::from("/var/tmp")).filter(|at| file_in(at).is_ok());
     let folder = chosen.or_else(roomy).unwrap_or_else(std::env::temp_dir);
     let cannot_unpack = |cause| Error::Unpack { folder: folder.clone(), cause };
-    let file = tempfile::tempfile_in(&folder).map_err(cannot_unpack)?;
+    let file = file_in(&folder).map_err(cannot_unpack)?;
 
     let mut spool = Spool { file, length: 0, start: Vec::new(), failure: None };
     let input = &mut BufReader::with_capacity(CHUNK, Cursor::new(magic).chain(input));

@@ -22,7 +22,6 @@ use crate::child::{self, Signals, Supervised};
 use crate::debug::{DebugArgs, NvidiaArgs};
 use crate::output::{Fallback, OutputArgs};
 use crate::scope::{self, ScopeArgs};
-use crate::sudo::{Caller, as_caller};
 use crate::time_arg;
 
 const EXAMPLES: &str = "\
@@ -129,8 +128,7 @@ impl RecordArgs {
 pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let scope = args.scope.scope()?;
     let options = args.options(scope.as_ref());
-    let caller = Caller::find()?;
-    let outputs = as_caller(caller.as_ref(), || args.output.open(Fallback::Pair))?;
+    let outputs = args.output.open(Fallback::Pair)?.irreplaceable();
     let mut gpu = args.gpu.recorder();
     outputs.find_metric(&unspool_record::metrics(options.mode, gpu.as_ref()))?;
     let search = Arc::new(args.nvidia.extend(args.debug.search()?));
@@ -141,7 +139,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let mut _shim = None;
     let mut child = match child::command(&args.command) {
         Some(mut command) => {
-            caller.iter().for_each(|caller| caller.run_as(&mut command));
+            unspool_caller::run_as_caller(&mut command)?;
             _shim = gpu.as_mut().map(|gpu| gpu.inject(&mut command, &mut *sampler)).transpose()?;
             Some(Supervised::new(sampler.launch(command, schedule.delay.is_zero())?))
         }
@@ -184,7 +182,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
         _ => child.as_ref().map_or_else(std::process::id, Supervised::pid),
     };
     summary::print(&profile);
-    let written = as_caller(caller.as_ref(), || outputs.write(&profile, pid));
+    let written = outputs.write(&profile, pid);
     written.iter().for_each(|files| summary::print_files(files));
     let status = child.map_or(Ok(ExitCode::SUCCESS), |child| child.wait(&mut signals));
     written.and(status)

@@ -10,6 +10,8 @@ mod lua;
 mod python;
 mod record;
 mod report;
+mod rescue;
+mod sudo;
 mod swift;
 
 const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");

@@ -13,7 +13,7 @@ fn a_full_disk_keeps_the_old_file_and_the_other_outputs() {
         "script",
         format!(
             "mkdir full && mount -t tmpfs -o size=8k none full && echo old >full/out.html
-             {RECORD} -o full/out.html -o out.folded ./shapes plain 200 2>errors
+             TMPDIR=. {RECORD} -o full/out.html -o out.folded ./shapes plain 200 2>errors
              echo $?; ls -A full; cat full/out.html"
         ),
     );

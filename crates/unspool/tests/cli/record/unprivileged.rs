@@ -144,7 +144,7 @@ fn doctor_tries_each_command_and_gives_the_fix() {
 fn under_sudo_a_link_leads_nowhere_that_the_caller_cannot_write() {
     let scratch = open_folder();
     scratch.run("mkdir private && echo kept >private/out.folded");
-    let sudo = "SUDO_UID=65534 SUDO_GID=65534";
+    let sudo = "TMPDIR=. SUDO_UID=65534 SUDO_GID=65534";
     let output =
         scratch.try_run(&format!("{sudo} {RECORD} -o out.folded ln -s private/out.folded ."));
     assert_eq!(output.status.code(), Some(125));
