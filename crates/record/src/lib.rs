@@ -9,6 +9,7 @@ mod intervals;
 mod naming;
 mod recent;
 mod recording;
+mod unsampled;
 mod waits;
 
 pub use naming::{metric, metrics};

@@ -50,6 +50,8 @@ pub struct Recording {
     /// What earlier intervals had.
     earlier: Progress,
     earlier_losses: Losses,
+    /// The nanoseconds on a CPU that the profiles so far hold.
+    counted: u64,
 }
 
 impl Recording {
@@ -69,6 +71,7 @@ impl Recording {
             gpu: None,
             earlier,
             earlier_losses,
+            counted: 0,
         }
     }
 
@@ -146,6 +149,11 @@ impl Recording {
         let losses = self.sampler.losses();
         let earlier = std::mem::replace(&mut self.earlier_losses, losses);
         self.raw.sampling.lost = losses.samples - earlier.samples;
+        if let Some(used) = self.sampler.cpu_time() {
+            self.counted += self.raw.running_time() + self.raw.sampling.lost * self.raw.unit;
+            let missing = (used.as_nanos() as u64).saturating_sub(self.counted);
+            self.counted += self.raw.add_unsampled(missing, start..end);
+        }
         if self.started.is_none() {
             profile.notes.push("the recording ended during its delay".to_owned());
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // USDT probes: a program asks for its own stack, or hands over a message.
 #pragma once
+#include "follow.h"
 #include "take.h"
 
 // libbpf needs it only on kernels without cookies, which cannot run the walker.
@@ -20,6 +21,8 @@ static __noinline u64 argument(void *registers, u64 number) {
 
 // A probe's program can be preempted by another thread's, so it claims its scratch memory.
 static __noinline struct walker *claim_walker(void) {
+    if (!is_followed(bpf_get_current_task_btf()))
+        return 0;
     for (u64 context = CONTEXT_PROBE; context < CONTEXTS; context++) {
         struct walker *w = walker_of(context);
         if (w && __sync_val_compare_and_swap(&w->is_claimed, 0, 1) == 0)

@@ -2,6 +2,7 @@
 // The sampler's programs.
 #include "probes.h"
 #include "take.h"
+#include "ticks.h"
 #include "waits.h"
 
 // The kernel gives the helpers that read memory only to programs with a GPL-compatible licence.
@@ -9,7 +10,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 SEC("perf_event")
 int on_timer(void *registers) {
-    struct walker *w = begin_sample(registers, CONTEXT_TIMER);
+    struct walker *w = tick_is_sampled() ? begin_sample(registers, CONTEXT_TIMER) : 0;
     if (w) {
         if (config.times_running)
             w->sample.value = take_running_time(w->sample.time);

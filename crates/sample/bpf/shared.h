@@ -19,6 +19,7 @@ enum {
     CGROUP_LEVELS = 24,
     CGROUP_NAME_BYTES = 160,
     KERNEL_NAME_BYTES = 384,
+    MAX_CHOSEN = 1024,
 };
 
 // Set before loading.
@@ -26,6 +27,14 @@ struct config {
     struct arch arch;
     // The inode of unspool's PID namespace, or zero in the first one.
     u32 pid_namespace;
+    // unspool's own ID there.
+    u64 own_pid;
+    // Whether the processes that a followed thread starts are followed too.
+    u64 follows_children;
+    // The nanoseconds that a sample stands for, and those between a timer's ticks, which are no
+    // more.
+    u64 period;
+    u64 tick;
     u64 pointer_auth_mask;
     u64 ring_bytes;
     // Shorter waits, in nanoseconds, are only added up.
@@ -40,11 +49,6 @@ struct config {
     char symbol_format[8];
 };
 
-enum phase { PHASE_FOLLOWING, PHASE_TIMING, PHASE_OVER };
-
-// Whose waits are timed: those of the one with `followed_id`, or of all but that process.
-enum follows { FOLLOWS_THREAD, FOLLOWS_PROCESS, FOLLOWS_OTHERS };
-
 enum loss { LOST_SAMPLES, LOST_PROBES, LOSSES };
 
 // The arena holds the tables. User space maps it, and fills it from the bottom up. Rule n lies at
@@ -55,11 +59,11 @@ struct arena_header {
     u64 lost[LOSSES];
     // The sum of the waits below `min_wait`.
     u64 short_waits;
-    // How far the timing of waits has come, and at first whom to follow.
-    u32 phase;
-    u32 followed_id;
-    u64 follows;
-    // If not zero, the others are only those under this cgroup.
+    // Whether waits are being timed.
+    u64 is_timing;
+    // Whether every process but unspool is followed, and not only the marked threads.
+    u64 follows_all;
+    // If not zero, "every process" means those under the cgroup with this ID.
     u64 followed_cgroup;
     u64 padding;
 };

@@ -2,9 +2,11 @@
 // Waiting time. A thread's stack is taken when it leaves a CPU, and its wait is sent when it is
 // back.
 #pragma once
+#include "follow.h"
 #include "take.h"
 
-// A thread is followed if it has one of these. Times are zero where they do not apply.
+// Each followed thread has one of these while waits are timed.
+// Times are zero where they do not apply.
 struct timesheet {
     u64 off_since;
     // When it became runnable, if it is off its CPU.
@@ -34,16 +36,8 @@ INLINE struct timesheet *timesheet_of(struct task_struct *task) {
 }
 
 // Allocates, so it must not be called under the scheduler's locks.
-INLINE struct timesheet *follow(struct task_struct *task) {
+INLINE struct timesheet *new_timesheet(struct task_struct *task) {
     return bpf_task_storage_get(&timesheets, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
-}
-
-INLINE int is_wanted(struct arena_header *header, struct task_struct *task) {
-    u32 id = visible_id(header->follows == FOLLOWS_THREAD ? task : task->group_leader);
-    if (header->follows != FOLLOWS_OTHERS)
-        return id == header->followed_id;
-    return id && id != header->followed_id &&
-           (!header->followed_cgroup || is_under_cgroup(task, header->followed_cgroup));
 }
 
 // A thread that has been reaped has no IDs left, so the last ones are kept.
@@ -125,7 +119,7 @@ INLINE int take_switch(u64 *arguments) {
     struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
     struct timesheet *leaving = timesheet_of(previous), *arriving = timesheet_of(next);
     struct arena_header *header = arena_at(0, sizeof *header);
-    if (!header || header->phase != PHASE_TIMING)
+    if (!header || !header->is_timing)
         return 0;
     if (arriving) {
         u64 now = bpf_ktime_get_ns();
@@ -157,8 +151,10 @@ SEC("tp_btf/sched_process_fork")
 int waits_fork(u64 *arguments) {
     struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
     struct arena_header *header = arena_at(0, sizeof *header);
-    struct timesheet *sheet = timesheet_of(parent) ? follow(child) : 0;
-    if (sheet && header && header->phase == PHASE_TIMING) {
+    if (!header || !header->is_timing || !is_followed(parent) || !inherits(parent, child))
+        return 0;
+    struct timesheet *sheet = new_timesheet(child);
+    if (sheet) {
         note_ids(sheet, child);
         sheet->off_since = sheet->woken = bpf_ktime_get_ns();
         // It has no stack yet, which this sample says.
@@ -179,8 +175,8 @@ SEC("tp_btf/sched_process_exec")
 int waits_exec(void) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct arena_header *header = arena_at(0, sizeof *header);
-    if (header && header->follows == FOLLOWS_OTHERS && is_wanted(header, task))
-        follow(task);
+    if (header && header->follows_all && is_followed(task))
+        new_timesheet(task);
     return 0;
 }
 
@@ -203,21 +199,20 @@ INLINE void open_timesheet(struct timesheet *sheet, struct task_struct *task) {
     send_sample(w, 0);
 }
 
-// Run by user space over all tasks, to do for each what the phase calls for.
+// Run by user space over all tasks, when timing begins and ends, and to catch up with those
+// that have moved into or out of a cgroup.
 SEC("iter/task")
 int waits_survey(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     struct arena_header *header = arena_at(0, sizeof *header);
     if (!task || !header || !task->mm)
         return 0;
-    // Tasks move into and out of a cgroup, so there the choice is made again each time.
-    int is_chosen = header->phase == PHASE_FOLLOWING || header->follows == FOLLOWS_OTHERS;
-    int wanted = is_chosen && is_wanted(header, task);
-    struct timesheet *sheet = wanted ? follow(task) : timesheet_of(task);
-    if (!sheet || header->phase == PHASE_FOLLOWING)
+    int is_timed = header->is_timing && is_followed(task);
+    struct timesheet *sheet = is_timed ? new_timesheet(task) : timesheet_of(task);
+    if (!sheet)
         return 0;
     note_ids(sheet, task);
-    if (header->phase == PHASE_TIMING && wanted == is_chosen) {
+    if (is_timed) {
         open_timesheet(sheet, task);
     } else {
         u64 now = bpf_ktime_get_ns();

@@ -17,6 +17,18 @@ pub(crate) fn own_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
+/// The CPU time that a process has used, with that of its threads that have exited.
+#[allow(unsafe_code, reason = "rustix has no clock for another process")]
+pub(crate) fn cpu_time_of(pid: u32) -> Option<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: each call writes only to the variable that it is given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid.cast_signed(), &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
 fn namespace_offset() -> Option<i64> {
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
     let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;

@@ -5,6 +5,7 @@
 mod bpf;
 mod cgroup;
 mod clock;
+mod descendants;
 mod error;
 mod events;
 mod generated_code;

@@ -15,10 +15,10 @@ pub enum Mode {
     Wall,
 }
 
-/// Which of the running processes to sample, along with whatever they start.
+/// Which of the running processes to sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// Those with these IDs.
+    /// Those with these IDs, and their descendants if [`Options::children`] is set.
     Processes(Vec<u32>),
     /// Whatever is in this cgroup or below it.
     Cgroup(PathBuf),
@@ -46,6 +46,8 @@ pub struct Options {
     pub mode: Mode,
     /// The CPU time from one sample of a thread to the next.
     pub period: Duration,
+    /// Whether the descendants of a command or of a chosen process are sampled too.
+    pub children: bool,
     /// Shorter waits are only added up.
     pub min_wait: Duration,
     /// The kernel memory for rule tables: a multiple of the page size.
@@ -64,6 +66,7 @@ impl Options {
         Self {
             mode: Mode::Cpu,
             period: Duration::from_secs(1) / hertz,
+            children: true,
             min_wait: Duration::ZERO,
             table_bytes: 20 << 20,
             labels: false,

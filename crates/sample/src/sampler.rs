@@ -106,6 +106,12 @@ pub trait Sampler {
         None
     }
 
+    /// All the CPU time that the targets have used while they were sampled, if the samples can
+    /// fall short of it.
+    fn cpu_time(&self) -> Option<Duration> {
+        None
+    }
+
     /// What is missing so far.
     fn losses(&self) -> Losses;
 

@@ -7,10 +7,11 @@ use clap::{Args, ValueHint};
 use unspool_binary::DebugSearch;
 use unspool_sample::{self as sample, Options, Sampler, Scope};
 
-/// `-p`, `--container`, `--cgroup` and `-a`. They are in the group `target`, and exclude each other.
+/// `-p`, `--container`, `--cgroup` and `-a`, which are in the group `target` and exclude each other,
+/// and `--no-children`.
 #[derive(Args)]
 pub struct ScopeArgs {
-    /// Sample these running processes, and whatever they start
+    /// Sample these running processes, and their descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', group = "target")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pids: Vec<u32>,
@@ -26,6 +27,10 @@ pub struct ScopeArgs {
     /// Sample the whole machine
     #[arg(short, long, group = "target")]
     all: bool,
+
+    /// Sample only the named processes or the command itself, and none of their descendants
+    #[arg(long, conflicts_with_all = ["container", "cgroup", "all"])]
+    pub no_children: bool,
 }
 
 impl ScopeArgs {

@@ -62,7 +62,7 @@ reasons! {
     StackLost = 14, "stack-lost",
         "the length of a wait is known, but its stack could not be taken or delivered";
     NotSampled = 15, "not-sampled",
-        "the thread ran for less than one sampling period";
+        "this CPU time is known from the kernel's accounts, and no sample was taken in it";
     ScriptNotRead = 32, "script-not-read",
         "an interpreter was running, and its frames could not be read at that moment";
     BadScriptFrame = 33, "bad-script-frame",

@@ -87,6 +87,11 @@ impl Arena {
         self.memory.u32_at(offset as usize).store(value, Ordering::Release);
     }
 
+    /// Changes a field of `struct arena_header`.
+    pub fn set_header(&mut self, field: usize, value: u64) {
+        self.memory.u64_at(field).store(value, Ordering::Release);
+    }
+
     fn max_rules(&self) -> usize {
         (self.bytes / 8 / size_of::<Rule>()).min(1 << 16)
     }

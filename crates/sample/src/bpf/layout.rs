@@ -7,6 +7,7 @@ pub const ARENA_PAGE_BYTES: usize = 4096;
 pub const CGROUP_SLOTS: u64 = 4096;
 pub const CGROUP_NAME_BYTES: usize = 160;
 pub const KERNEL_NAME_BYTES: usize = 384;
+pub const MAX_CHOSEN: usize = 1024;
 
 /// How much of `enum context` in `bpf/take.h` each kind of recording needs.
 pub const TIMER_CONTEXTS: u32 = 1;
@@ -18,10 +19,9 @@ pub const EPOCH: usize = 0;
 pub const LOST_SAMPLES: usize = 8;
 pub const LOST_PROBES: usize = 16;
 pub const SHORT_WAITS: usize = 24;
-pub const PHASE: u32 = 32;
-pub const FOLLOWED_ID: u32 = 36;
-pub const FOLLOWS: u32 = 40;
-pub const FOLLOWED_CGROUP: u32 = 48;
+pub const IS_TIMING: usize = 32;
+pub const FOLLOWS_ALL: usize = 40;
+pub const FOLLOWED_CGROUP: usize = 48;
 
 pub const RECORD_SAMPLE: u32 = 0;
 pub const RECORD_PAGE: u32 = 1;
@@ -38,6 +38,10 @@ pub const CAUSE_PROBE: u64 = 3;
 pub struct Config {
     pub arch: ArchData,
     pub pid_namespace: u32,
+    pub own_pid: u64,
+    pub follows_children: u64,
+    pub period: u64,
+    pub tick: u64,
     pub pointer_auth_mask: u64,
     pub ring_bytes: u64,
     pub min_wait: u64,

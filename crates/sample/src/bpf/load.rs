@@ -8,6 +8,7 @@ use unspool_unwind::ArchData;
 use zerocopy::IntoBytes;
 
 use super::layout::{ARENA_PAGE_BYTES, Config, PROBE_CONTEXTS, TIMER_CONTEXTS, WAIT_CONTEXTS};
+use super::ticks;
 use crate::{Backend, Error, Machine, Mode, Options, host, perf};
 
 #[repr(C, align(8))]
@@ -35,6 +36,10 @@ pub fn load(options: &Options) -> Result<Object, Error> {
     let config = Config {
         arch: ArchData::of(Arch::HOST),
         pid_namespace: host::inner_pid_namespace().unwrap_or(0),
+        own_pid: std::process::id().into(),
+        follows_children: options.children.into(),
+        period: options.period.as_nanos() as u64,
+        tick: ticks::interval(options.period).as_nanos() as u64,
         pointer_auth_mask: unspool_target::own_pointer_auth_mask(),
         ring_bytes: ring_bytes.into(),
         min_wait: options.min_wait.as_nanos() as u64,

@@ -1,17 +1,16 @@
 //! The BPF back end: stacks are walked in the kernel, at the moment of the sample.
 
 mod arena;
+mod follow;
 mod layout;
 mod load;
 mod records;
 mod tables;
-mod waits;
+mod ticks;
 
 use std::cell::RefCell;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
-use std::time::Duration;
 
 use libbpf_rs::{
     Link, MapCore, MapFlags, MapHandle, Object, ProgramInput, ProgramMut, ProgramType, RingBuffer,
@@ -22,23 +21,23 @@ use unspool_unwind::{AddressSpace, Frame};
 use zerocopy::IntoBytes;
 
 use self::arena::Arena;
-use self::layout::KERNEL_NAME_BYTES;
+use self::follow::{Marker, Survey};
+use self::layout::{FOLLOWED_CGROUP, FOLLOWS_ALL, IS_TIMING, KERNEL_NAME_BYTES};
 use self::records::Assembler;
 use self::tables::Tables;
-use self::waits::{Phase, Survey};
+use self::ticks::Ticks;
 use crate::events::{Raw, Source, Target};
-use crate::perf::{self, Start, Subject, Timers};
-use crate::{Backend, Error, Losses, Machine, Mode, Options, Probe, ProbeKind, host};
+use crate::{Backend, Error, Losses, Machine, Mode, Options, Probe, ProbeKind, host, perf};
 
 /// How many records one round takes from the ring. It bounds the memory for stack copies.
 const RECORDS_PER_ROUND: usize = 4096;
 
 pub struct Bpf {
-    /// That of the timers, if there are any.
-    period: Option<Duration>,
-    timers: Timers,
-    /// Present while waits are followed.
-    survey: Option<Survey>,
+    /// Present while running time is sampled.
+    ticks: Option<Ticks>,
+    marker: Marker,
+    /// Present until the waits have been timed.
+    waits: Option<Survey>,
     tables: Tables,
     assembler: Rc<RefCell<Assembler>>,
     reader: RingBuffer<'static>,
@@ -75,19 +74,29 @@ impl Bpf {
         })?;
         let reader = builder.build()?;
 
-        let (mut links, mut survey) = (Vec::new(), None);
+        let (mut links, mut marking, mut waits) = (Vec::new(), None, None);
         for program in object.progs_mut() {
             if program.autoload() && program.prog_type() == ProgramType::Tracing {
                 match program.attach()? {
-                    link if program.name() == "waits_survey" => survey = Some(Survey(link)),
+                    link if program.name() == "mark_chosen" => marking = Some(Survey(link)),
+                    link if program.name() == "waits_survey" => waits = Some(Survey(link)),
                     link => links.push(link),
                 }
             }
         }
+        let marker = Marker { chosen: map("chosen")?, survey: marking.expect("it is loaded") };
+        let open_ticks = || {
+            let on_timer = program(&object, "on_timer").as_fd().try_clone_to_owned()?;
+            Ticks::new(options.period, on_timer)
+        };
+        let ticks =
+            (options.mode != Mode::OffCpu).then(open_ticks).transpose().map_err(|error| {
+                Error::Unavailable(Backend::Bpf, Machine::read().explain_perf(&error))
+            })?;
         Ok(Self {
-            period: (options.mode != Mode::OffCpu).then_some(options.period),
-            timers: Timers::default(),
-            survey,
+            ticks,
+            marker,
+            waits,
             tables,
             assembler,
             reader,
@@ -99,25 +108,30 @@ impl Bpf {
         })
     }
 
-    fn program(&self, name: &str) -> ProgramMut<'_> {
-        self.object.progs_mut().find(|program| program.name() == name).expect("it is defined")
+    /// Opens the waits of the followed threads, or closes them all.
+    fn time_waits(&mut self, is_timing: bool) -> Result<(), Error> {
+        self.tables.arena.set_header(IS_TIMING, is_timing.into());
+        self.waits.iter().try_for_each(Survey::run)
     }
 }
 
+fn program<'a>(object: &'a Object, name: &str) -> ProgramMut<'a> {
+    object.progs_mut().find(|program| program.name() == name).expect("it is defined")
+}
+
 impl Source for Bpf {
-    fn add_timer(&mut self, subject: Subject<'_>, start: Start) -> io::Result<()> {
-        let Some(period) = self.period else { return Ok(()) };
-        let timer = perf::open_timer(subject, period, start)?;
-        perf::attach_program(&timer, self.program("on_timer").as_fd())?;
-        self.timers.add(subject, timer);
-        Ok(())
+    fn samples_by_cpu(&self) -> bool {
+        true
     }
 
     fn add_probe(&mut self, probe: Probe<'_>) -> Result<(), Error> {
-        let program = self.program(match probe.kind {
-            ProbeKind::Stack => "probes_stack",
-            ProbeKind::Message => "probes_message",
-        });
+        let program = program(
+            &self.object,
+            match probe.kind {
+                ProbeKind::Stack => "probes_stack",
+                ProbeKind::Message => "probes_message",
+            },
+        );
         let link = program.attach_usdt(-1, probe.file, probe.provider, probe.name);
         self.probes
             .push(link.map_err(|error| Error::Probe(probe.name.into(), format!("{error:#}")))?);
@@ -125,30 +139,32 @@ impl Source for Bpf {
     }
 
     fn follow_again(&mut self) {
-        if let Some(survey) = &self.survey {
-            let _ = survey.enter(&mut self.tables.arena, Phase::Timing);
+        let _ = self.time_waits(true);
+    }
+
+    fn follow(&mut self, target: Target<'_>) -> Result<(), Error> {
+        match target {
+            Target::Tasks(ids) => self.marker.mark(ids)?,
+            Target::Others { cgroup } => {
+                self.tables.arena.set_header(FOLLOWED_CGROUP, cgroup.unwrap_or(0));
+                self.tables.arena.set_header(FOLLOWS_ALL, 1);
+            }
         }
+        Ok(())
     }
 
-    fn follow(&mut self, target: Target) -> Result<(), Error> {
-        self.survey.iter().try_for_each(|survey| survey.follow(&mut self.tables.arena, target))
-    }
-
-    fn start(&mut self, with_timers: bool) -> Result<(), Error> {
-        self.survey
-            .iter()
-            .try_for_each(|survey| survey.enter(&mut self.tables.arena, Phase::Timing))?;
-        if with_timers { self.timers.enable().map_err(Error::Perf) } else { Ok(()) }
+    fn start(&mut self, _with_timers: bool) -> Result<(), Error> {
+        self.time_waits(true)?;
+        self.ticks.iter_mut().try_for_each(Ticks::start).map_err(Error::Perf)
     }
 
     fn stop(&mut self) {
-        self.timers = Timers::default();
+        self.ticks = None;
         self.probes.clear();
-        if let Some(survey) = self.survey.take()
-            && let Err(error) = survey.enter(&mut self.tables.arena, Phase::Over)
-        {
+        if let Err(error) = self.time_waits(false) {
             tracing::warn!("the waits that had not ended are missing: {error}");
         }
+        self.waits = None;
         self.links.clear();
     }
 
@@ -157,6 +173,7 @@ impl Source for Bpf {
     }
 
     fn drain(&mut self, records: &mut Vec<Raw>) -> bool {
+        self.ticks.iter_mut().for_each(Ticks::keep_up);
         let count = self.reader.consume_raw_n(RECORDS_PER_ROUND);
         records.append(&mut self.assembler.borrow_mut().records);
         count == RECORDS_PER_ROUND as i32
@@ -208,7 +225,7 @@ impl Source for Bpf {
         let mut query = [0; 8 + KERNEL_NAME_BYTES];
         query[..8].copy_from_slice(address.as_bytes());
         let input = ProgramInput { context_in: Some(&mut query), ..ProgramInput::default() };
-        self.program("name_address").test_run(input).ok()?;
+        program(&self.object, "name_address").test_run(input).ok()?;
         Some(String::from_utf8_lossy(host::until_nul(&query[8..])).into_owned())
     }
 }

@@ -1,5 +1,6 @@
 //! Giving the sampler its targets: a command to start, or a process that is running.
 
+use std::io;
 use std::process::{Child, Command};
 use std::sync::mpsc;
 
@@ -8,9 +9,9 @@ use unspool_target::Process;
 
 use super::{EventSampler, Raw, Target};
 use crate::perf::{Change, Event, Start, Subject};
-use crate::{Error, clock, host};
+use crate::{Error, clock, descendants, host};
 
-/// A process can start threads as fast as they are listed.
+/// A process can start threads and children as fast as they are listed.
 const MAX_LISTINGS: usize = 16;
 
 impl EventSampler {
@@ -37,55 +38,89 @@ impl EventSampler {
         std::thread::Builder::new().spawn(launcher).map_err(&failed)?;
 
         let tid = tid.recv().expect("the launcher is running");
-        self.follow(
-            Subject::Thread(tid),
-            if at_once { Start::AtExec } else { Start::WhenEnabled },
-        )?;
+        let start = if at_once { Start::AtExec } else { Start::WhenEnabled };
+        self.follow(Subject::Thread(tid), start).map_err(Error::Perf)?;
         // Rules that are loaded now need not race the command's first samples.
         self.source.publish(std::process::id(), self.processes.add_launcher(), 0);
         while self.source.work_ahead() {}
-        self.source.follow(Target::Thread(tid))?;
+        self.source.follow(Target::Tasks(&[tid]))?;
         if at_once {
             self.started = Some(clock::now());
             self.source.start(false)?;
         }
         go.send(()).expect("the launcher is waiting");
         let child = child.recv().expect("the launcher answers").map_err(failed)?;
+        self.chosen.iter_mut().for_each(|chosen| chosen.add(child.id()));
         host::make_room();
         Ok(child)
     }
 
-    pub(super) fn follow_process(&mut self, pid: u32) -> Result<(), Error> {
-        let failed = |error| Error::of_process(pid, error);
+    /// Follows running processes and, if children are followed, the descendants that they have.
+    pub(super) fn follow_family(&mut self, pids: &[u32]) -> Result<(), Error> {
         host::make_room();
-        let process = Process::new(pid);
-        process.mappings().map_err(failed)?;
+        self.source.follow(Target::Tasks(pids))?;
+        pids.iter().try_for_each(|&pid| self.follow_process(pid))?;
+        if let Some(chosen) = &mut self.chosen {
+            pids.iter().for_each(|&pid| chosen.add(pid));
+            return Ok(());
+        }
+        let (mut listed, mut refusals) = (FxHashSet::default(), Vec::new());
+        for _ in 0..MAX_LISTINGS {
+            let mut new = descendants::of(pids);
+            listed.extend(self.heirs());
+            new.retain(|&pid| self.processes.get(pid).is_none() && listed.insert(pid));
+            if new.is_empty() {
+                break;
+            }
+            self.source.follow(Target::Tasks(&new))?;
+            for pid in new {
+                match self.follow_process(pid) {
+                    Ok(()) | Err(Error::NoProcess(_)) => {}
+                    Err(error @ Error::Process(..)) => refusals.push(error),
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        descendants::warn_of(&refusals);
+        Ok(())
+    }
+
+    fn follow_process(&mut self, pid: u32) -> Result<(), Error> {
+        let failed = |error| Error::of_process(pid, error);
+        Process::new(pid).mappings().map_err(failed)?;
         if self.processes.get(pid).is_some() {
             return Ok(());
         }
-        let start = if self.started.is_some() { Start::Now } else { Start::WhenEnabled };
+        self.follow_threads(pid)?;
+        self.processes.survey(pid, 0).map_err(failed)
+    }
+
+    fn follow_threads(&mut self, pid: u32) -> Result<(), Error> {
         let mut followed = FxHashSet::default();
         for _ in 0..MAX_LISTINGS {
-            let tids = process.threads().map_err(failed)?;
-            // What a followed thread has started inherited its events, and must not get them twice.
-            self.sideband.drain(&mut self.events);
-            let is_fork = |event: &&Event| matches!(event.change, Change::Fork { .. });
-            followed.extend(self.events.iter().filter(is_fork).map(|event| event.tid));
-            let new: Vec<_> = tids.into_iter().filter(|&tid| followed.insert(tid)).collect();
+            let mut new =
+                Process::new(pid).threads().map_err(|error| Error::of_process(pid, error))?;
+            followed.extend(self.heirs());
+            new.retain(|&tid| followed.insert(tid));
             if new.is_empty() {
                 break;
             }
             for tid in new {
-                match self.follow(Subject::Thread(tid), start) {
-                    Err(Error::Perf(error)) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    result => result?,
+                match self.follow(Subject::Thread(tid), self.timers_start()) {
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                    result => result.map_err(Error::Perf)?,
                 }
             }
         }
-        if self.started.is_none() {
-            self.source.follow(Target::Process(pid))?;
-        }
-        self.processes.survey(pid, 0).map_err(failed)
+        Ok(())
+    }
+
+    /// The threads that followed ones have just started. They have inherited events, and must not
+    /// get them twice.
+    fn heirs(&mut self) -> impl Iterator<Item = u32> {
+        self.sideband.drain(&mut self.events);
+        let is_fork = |event: &&Event| matches!(event.change, Change::Fork { .. });
+        self.events.iter().filter(is_fork).map(|event| event.tid)
     }
 
     /// Follows again the processes that perf has dropped for running a set-user-ID program.
@@ -95,17 +130,17 @@ impl EventSampler {
                 continue;
             }
             self.processes.remove(pid);
-            match self.follow_process(pid) {
+            match self.follow_family(&[pid]) {
                 Ok(()) | Err(Error::NoProcess(_)) => {}
                 Err(error) => {
-                    tracing::warn!("a program has gained privileges, and has no samples: {error}")
+                    tracing::warn!("a program has gained privileges, and has no stacks: {error}")
                 }
             }
         }
     }
 
     /// Learns of the processes that have samples and no history: they have moved into the cgroup,
-    /// or the record of their start was lost.
+    /// or there is no record of their start.
     pub(super) fn discover(&mut self) {
         let pids = self.records.iter().filter(|record| !record.is_from_probe()).map(Raw::pid);
         let mut unknown: FxHashSet<_> =
@@ -122,6 +157,10 @@ impl EventSampler {
             }
         }
         for pid in unknown {
+            // Its parent may have had no events to pass on, and then its exit would go unseen.
+            if self.source.samples_by_cpu() && self.wide.is_none() && !self.has_stopped {
+                let _ = self.follow_threads(pid);
+            }
             self.processes.discover(pid, |mappings| {
                 // What has been mapped since the samples were taken must not be used for them.
                 self.sideband.drain(&mut self.events);
@@ -138,10 +177,13 @@ impl EventSampler {
         }
     }
 
-    pub(super) fn follow(&mut self, subject: Subject<'_>, start: Start) -> Result<(), Error> {
-        self.source
-            .add_timer(subject, start)
-            .and_then(|()| self.sideband.follow(subject))
-            .map_err(Error::Perf)
+    /// When a timer that is opened now should start.
+    pub(super) fn timers_start(&self) -> Start {
+        if self.started.is_some() { Start::Now } else { Start::WhenEnabled }
+    }
+
+    pub(super) fn follow(&mut self, subject: Subject<'_>, start: Start) -> io::Result<()> {
+        self.source.add_timer(subject, start)?;
+        self.sideband.follow(subject)
     }
 }

@@ -93,6 +93,10 @@ impl EventSampler {
         self.source.learn(space, user.frames.get(known..).unwrap_or_default());
         let has_new_descriptors =
             cause != Cause::EarlierWait && self.scripts.add(process, &mut user, &reading);
+        // The kernel's outermost frames are missing, so the user frames would not be their callers.
+        if kernel.len() >= self.kernel_depth {
+            user = Stack::new(Vec::new(), End::Incomplete(Reason::TooDeep));
+        }
         let finished_in_kernel = stale.is_none() && cursor.end().is_some();
         let activity = match cause {
             Cause::Timer(ran) => Activity::Running(ran),

@@ -1,10 +1,12 @@
 //! The sampler that the kernel drives: a source's samples and perf's records, merged in order of time.
 
 mod attach;
+mod chosen;
 mod finish;
 mod source;
 mod wide;
 
+use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -13,9 +15,10 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 use unspool_binary::DebugSearch;
 
+use self::chosen::Chosen;
 pub use self::source::{Cause, Raw, RawMessage, RawSample, RawWait, Source, Target};
 use self::wide::Wide;
-use crate::perf::{Event, Sideband};
+use crate::perf::{self, Event, Sideband};
 use crate::processes::Processes;
 use crate::scripts::Scripts;
 use crate::{
@@ -30,9 +33,13 @@ pub struct EventSampler {
     sideband: Sideband,
     processes: Processes,
     scripts: Scripts,
-    /// Present if CPUs are sampled, and not threads.
+    /// Present if children are left out: the only processes that are sampled.
+    chosen: Option<Chosen>,
+    /// Present if a cgroup or the whole machine is sampled.
     wide: Option<Wide>,
     is_frugal: bool,
+    /// A kernel stack with this many frames has been cut.
+    kernel_depth: usize,
     started: Option<u64>,
     has_stopped: bool,
     /// What has been read, and is too recent to be put in order.
@@ -61,8 +68,10 @@ impl EventSampler {
             sideband: Sideband::new(options.frugal).map_err(refused)?,
             processes: Processes::new(options, search),
             scripts: Scripts::default(),
+            chosen: (!options.children).then(Chosen::default),
             wide: None,
             is_frugal: options.frugal,
+            kernel_depth: perf::kernel_depth(),
             started: None,
             has_stopped: false,
             events: Vec::new(),
@@ -105,7 +114,9 @@ impl Sampler for EventSampler {
     fn attach(&mut self, scope: &Scope) -> Result<(), Error> {
         match scope {
             Scope::Processes(pids) => {
-                pids.iter().try_for_each(|&pid| self.follow_process(host::process_of(pid)?))
+                let pids = pids.iter().map(|&pid| host::process_of(pid));
+                let pids: BTreeSet<_> = pids.collect::<Result<_, _>>()?;
+                self.follow_family(&Vec::from_iter(pids))
             }
             Scope::Cgroup(path) => self.watch(Some(path)),
             Scope::Machine => self.watch(None),
@@ -168,6 +179,12 @@ impl Sampler for EventSampler {
         let mut horizon = clock::now();
         self.is_behind = self.source.drain(&mut self.records);
         self.sideband.drain(&mut self.events);
+        let unspool = std::process::id();
+        self.records.retain(|record| record.pid() != unspool);
+        if let Some(chosen) = &mut self.chosen {
+            chosen.sift(&mut self.records, &mut self.events);
+            chosen.read_clocks(self.started.is_some() && !self.has_stopped);
+        }
         self.discover();
         self.records.sort_by_key(Raw::time);
         self.events.sort_by_key(|event| event.time);
@@ -203,6 +220,12 @@ impl Sampler for EventSampler {
 
     fn kernel_name(&self, address: u64) -> Option<String> {
         self.source.kernel_name(address)
+    }
+
+    fn cpu_time(&self) -> Option<Duration> {
+        // A CPU's timer counts idle time too, but it misses no short life.
+        let counted = self.source.cpu_time().filter(|_| self.wide.is_none())?;
+        Some(self.chosen.as_ref().map_or(counted, |chosen| chosen.cpu_time))
     }
 
     fn losses(&self) -> Losses {

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use unspool_unwind::runtimes::{Descriptors, Reading};
 use unspool_unwind::{AddressSpace, Cursor, Frame};
@@ -99,27 +100,38 @@ pub struct RawMessage {
 
 /// What is followed, along with whatever it starts.
 #[derive(Clone, Copy)]
-pub enum Target {
-    Thread(u32),
-    Process(u32),
+pub enum Target<'a> {
+    /// The threads and the processes with these IDs.
+    Tasks(&'a [u32]),
     /// Every process but unspool, or those of them under the cgroup with this ID.
-    Others {
-        cgroup: Option<u64>,
-    },
+    Others { cgroup: Option<u64> },
 }
 
 /// A source of samples.
 pub trait Source {
+    /// Whether it has a timer on each CPU, and so samples what [`Self::follow`] names and not what
+    /// [`Self::add_timer`] does.
+    fn samples_by_cpu(&self) -> bool {
+        false
+    }
+
     /// Samples `subject` on its CPU clock.
-    fn add_timer(&mut self, subject: Subject<'_>, start: Start) -> io::Result<()>;
+    fn add_timer(&mut self, _subject: Subject<'_>, _start: Start) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// See [`crate::Sampler::cpu_time`].
+    fn cpu_time(&self) -> Option<Duration> {
+        None
+    }
 
     /// See [`crate::Sampler::add_probe`].
     fn add_probe(&mut self, _probe: Probe<'_>) -> Result<(), Error> {
         Err(Error::NeedsBpf("use probes"))
     }
 
-    /// Follows a target in the scheduler, if waits are timed.
-    fn follow(&mut self, _target: Target) -> Result<(), Error> {
+    /// Lets a target through the kernel's filter, if this source has one.
+    fn follow(&mut self, _target: Target<'_>) -> Result<(), Error> {
         Ok(())
     }
 

@@ -1,13 +1,14 @@
 //! Sampling whatever runs on each CPU: the whole machine, or one cgroup.
 
+use std::io;
 use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
 use super::{EventSampler, Target};
 use crate::cgroup::Cgroup;
-use crate::perf::{self, Start, Subject};
-use crate::{Error, clock, host};
+use crate::perf::{self, Subject};
+use crate::{Error, clock, descendants, host};
 
 const SECOND: u64 = 1_000_000_000;
 /// How often processes are listed. No record tells of one that moves to another cgroup.
@@ -29,18 +30,17 @@ impl Wide {
     }
 
     fn processes(&self) -> Vec<u32> {
-        self.cgroup.as_ref().map_or_else(all_processes, Cgroup::processes)
+        self.cgroup.as_ref().map_or_else(descendants::all_processes, Cgroup::processes)
     }
 
-    fn explain(&self, error: Error) -> Error {
-        let Error::Perf(cause) = &error else { return error };
+    fn explain(&self, cause: io::Error) -> Error {
         match (cause.raw_os_error(), &self.cgroup) {
             (Some(libc::EACCES | libc::EPERM), _) => Error::NeedsPerfmon,
             (Some(libc::ENOENT | libc::EINVAL), Some(cgroup)) => Error::Cgroup(
                 cgroup.path.clone(),
                 "its perf_event controller is missing, or is mounted as version 1\nuse -p".into(),
             ),
-            _ => error,
+            _ => Error::Perf(cause),
         }
     }
 }
@@ -84,20 +84,10 @@ impl EventSampler {
     }
 
     /// Opens events on the CPUs that have come online.
-    fn cover_cpus(&mut self, wide: &mut Wide) -> Result<(), Error> {
-        let start = if self.started.is_some() { Start::Now } else { Start::WhenEnabled };
-        let covered = std::mem::replace(&mut wide.cpus, perf::online_cpus());
-        for &cpu in wide.cpus.iter().filter(|cpu| !covered.contains(cpu)) {
-            match self.follow(Subject::Cpu(cpu, wide.cgroup.as_ref().map(Cgroup::fd)), start) {
-                Err(Error::Perf(error)) if error.raw_os_error() == Some(libc::ENODEV) => {}
-                result => result?,
-            }
-        }
-        Ok(())
+    fn cover_cpus(&mut self, wide: &mut Wide) -> io::Result<()> {
+        let cgroup = wide.cgroup.as_ref().map(Cgroup::fd);
+        perf::for_new_cpus(&mut wide.cpus, |cpu| {
+            self.follow(Subject::Cpu(cpu, cgroup), self.timers_start())
+        })
     }
-}
-
-fn all_processes() -> Vec<u32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

@@ -1,7 +1,7 @@
 //! The perf back end: the kernel copies registers and the top of the stack, and user space walks.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
@@ -9,7 +9,7 @@ use rustix::process::Resource;
 use unspool_binary::{Arch, ProcessAddress};
 use unspool_target::{Registers, own_pointer_auth_mask};
 use unspool_unwind::Cursor;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 use super::event::{self, Start, Subject, Timers};
 use super::possible_cpus;
@@ -41,7 +41,8 @@ pub struct StackCopier {
     rings: Vec<Ring>,
     timers: Timers,
     lost: u64,
-    counted_lost: u64,
+    /// What the timers had counted when they were closed. See [`Timers::read`].
+    last_counts: [u64; 2],
 }
 
 impl StackCopier {
@@ -63,7 +64,7 @@ impl StackCopier {
             rings,
             timers: Timers::default(),
             lost: 0,
-            counted_lost: 0,
+            last_counts: [0; 2],
         };
         let try_out = |copier: &Self| {
             event::open(copier.attributes(Start::WhenEnabled), Subject::Thread(0), None)
@@ -83,6 +84,7 @@ impl StackCopier {
         attributes.sample_regs_user = register_bits().iter().map(|(bit, _)| 1 << bit).sum();
         attributes.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
         attributes.sample_stack_user = STACK_BYTES;
+        attributes.set_exclude_idle(1);
         attributes.set_exclude_callchain_user(1);
         attributes.set_exclude_callchain_kernel((!self.sees_kernel).into());
         attributes.set_exclude_kernel((!self.sees_kernel).into());
@@ -103,12 +105,11 @@ impl Source for StackCopier {
     }
 
     fn stop(&mut self) {
-        let lost = |timer: OwnedFd| {
-            let mut counts = [0u64; 2];
-            let _ = rustix::io::read(timer, counts.as_mut_bytes());
-            counts[1]
-        };
-        self.counted_lost += self.timers.take().map(lost).sum::<u64>();
+        self.last_counts = std::mem::take(&mut self.timers).read();
+    }
+
+    fn cpu_time(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.timers.read()[0] + self.last_counts[0]))
     }
 
     fn wakers(&self) -> Vec<BorrowedFd<'_>> {
@@ -136,7 +137,7 @@ impl Source for StackCopier {
     }
 
     fn losses(&self) -> Losses {
-        Losses { samples: self.lost.max(self.counted_lost), ..Losses::default() }
+        Losses { samples: self.lost.max(self.last_counts[1]), ..Losses::default() }
     }
 
     fn limits(&self) -> Option<&'static str> {

@@ -1,13 +1,23 @@
 //! The numbers of this machine's CPUs, which can have gaps.
 
+use std::io;
+
 /// Those that can ever be online.
 pub fn possible_cpus() -> Vec<u32> {
     listed("/sys/devices/system/cpu/possible")
 }
 
-/// Those that are online now.
-pub fn online_cpus() -> Vec<u32> {
-    listed("/sys/devices/system/cpu/online")
+/// Calls `open` for each CPU that is online and is not among those `covered`, which it brings up to date.
+pub fn for_new_cpus(
+    covered: &mut Vec<u32>,
+    mut open: impl FnMut(u32) -> io::Result<()>,
+) -> io::Result<()> {
+    let before = std::mem::replace(covered, listed("/sys/devices/system/cpu/online"));
+    covered.iter().filter(|cpu| !before.contains(cpu)).try_for_each(|&cpu| match open(cpu) {
+        // It has gone offline again.
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(()),
+        result => result,
+    })
 }
 
 fn listed(path: &str) -> Vec<u32> {

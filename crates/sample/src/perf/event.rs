@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use zerocopy::IntoBytes;
 
 use crate::Error;
 
@@ -53,8 +54,14 @@ impl Timers {
         self.0.iter().try_for_each(|(_, event)| enable(event).map(drop))
     }
 
-    pub fn take(&mut self) -> impl Iterator<Item = OwnedFd> {
-        self.0.drain(..).map(|(_, event)| event)
+    /// The sums of the timers' counts, with those of the timers that were inherited from them:
+    /// nanoseconds, and then lost samples if the events count those.
+    pub fn read(&self) -> [u64; 2] {
+        self.0.iter().fold([0; 2], |[time, lost], (_, event)| {
+            let mut counts = [0u64; 2];
+            let _ = rustix::io::read(event, counts.as_mut_bytes());
+            [time + counts[0], lost + counts[1]]
+        })
     }
 }
 
@@ -87,7 +94,6 @@ pub fn open(
     };
     if subject.cpu().is_some() {
         attributes.set_inherit(0);
-        attributes.set_exclude_idle(1);
     }
     let cpu = subject.cpu().or(cpu).map_or(-1, |cpu| cpu as i32);
     let flags = (flags | abi::PERF_FLAG_FD_CLOEXEC).into();
@@ -97,21 +103,11 @@ pub fn open(
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// A timer that fires after each `period` of a thread's CPU time.
+/// A timer that fires after each `period` of its subject's time.
 pub fn timer_attributes(period: Duration, start: Start) -> perf_event_attr {
     let mut attributes = attributes(abi::PERF_COUNT_SW_CPU_CLOCK, start);
     attributes.sample_period = period.as_nanos() as u64;
     attributes
-}
-
-/// Opens a timer for a BPF program.
-pub fn open_timer(subject: Subject<'_>, period: Duration, start: Start) -> io::Result<OwnedFd> {
-    let attributes = timer_attributes(period, start);
-    // At a switch between a parent and its child, perf swaps their events, so a child that exits
-    // takes the parent's progress with it. Reading the count forbids that, from Linux 6.12.
-    let sample_type = (abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_TID).into();
-    open(perf_event_attr { sample_type, ..attributes }, subject, None)
-        .or_else(|_| open(attributes, subject, None))
 }
 
 /// Runs a BPF program each time that `event` fires.
@@ -128,11 +124,21 @@ pub fn redirect(event: &OwnedFd, owner: BorrowedFd<'_>) -> io::Result<()> {
 
 /// Above its limit, the kernel would drop samples without counting them.
 pub fn check_rate(period: Duration) -> Result<(), Error> {
-    let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    match limit.ok().and_then(|limit| limit.trim().parse().ok()) {
+    match setting("perf_event_max_sample_rate") {
         Some(limit @ 1..) if period < Duration::from_secs(1) / limit => Err(Error::TooFast(limit)),
         _ => Ok(()),
     }
+}
+
+/// The most frames that a kernel stack can have.
+pub fn kernel_depth() -> usize {
+    /// `MAX_KERNEL_FRAMES` in `bpf/shared.h`, and the kernel's default.
+    const MOST: u32 = 127;
+    setting("perf_event_max_stack").unwrap_or(MOST).clamp(1, MOST) as usize
+}
+
+fn setting(name: &str) -> Option<u32> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
 fn checked(result: i32) -> io::Result<i32> {

@@ -7,6 +7,8 @@ mod ring;
 mod sideband;
 
 pub use copier::StackCopier;
-pub use cpus::{online_cpus, possible_cpus};
-pub use event::{Start, Subject, Timers, attach_program, check_rate, open_timer};
+pub use cpus::{for_new_cpus, possible_cpus};
+pub use event::{
+    Start, Subject, Timers, attach_program, check_rate, kernel_depth, open, timer_attributes,
+};
 pub use sideband::{Change, Event, Sideband};

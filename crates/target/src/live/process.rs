@@ -82,6 +82,11 @@ impl Process {
         status.field("Uid").and_then(|ids| ids.split('\t').nth(1)?.parse().ok()).ok_or_else(gone)
     }
 
+    /// The ID of its parent.
+    pub fn parent(self) -> Option<u32> {
+        self.stat_field(4)?.try_into().ok()
+    }
+
     /// When it started, to the nearest clock tick.
     pub fn start_time(self) -> io::Result<SystemTime> {
         let ticks = self.stat_field(22).ok_or_else(gone)?;

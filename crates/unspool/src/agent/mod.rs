@@ -36,7 +36,7 @@ Examples:
 
 /// Sample all day, by default the whole machine, and send the profiles to servers or a folder
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("no_children", |flag| flag.requires("pids")))]
 pub struct AgentArgs {
     /// Samples for each second of a thread's CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19)]
@@ -119,6 +119,7 @@ impl AgentArgs {
     fn options(&self) -> Options {
         Options {
             mode: if self.off_cpu { Mode::OffCpu } else { Mode::Cpu },
+            children: !self.scope.no_children,
             min_wait: self.min_block.unwrap_or_default(),
             ..Options::continuous(self.frequency)
         }

@@ -108,6 +108,7 @@ impl RecordArgs {
         Options {
             mode,
             labels: matches!(scope, Some(Scope::Cgroup(_) | Scope::Machine)),
+            children: !self.scope.no_children,
             min_wait: self.min_block.unwrap_or_default(),
             probes: self.gpu.is_on(),
             ..Options::at(self.frequency)

@@ -10,6 +10,8 @@ use unspool_profile::{Profile, label};
 use unspool_unwind::Reason;
 
 const HOTTEST: usize = 10;
+/// A target that has had no sample in this many periods was waiting.
+const IDLE_PERIODS: u32 = 20;
 
 pub fn print(profile: &Profile) {
     say(&text(profile));
@@ -57,9 +59,14 @@ fn text(profile: &Profile) -> String {
     text += &time_by_state(profile);
     text.extend(profile.notes.iter().map(|note| format!("{note}\n")));
     if stacks.total == 0 {
-        let is_too_short =
-            profile.period.is_some() && profile.notes.is_empty() && sampling.lost == 0;
-        let advice = if is_too_short { "; try a longer run or a higher -F" } else { "" };
+        let advice = match profile.period.filter(|_| profile.notes.is_empty() && sampling.lost == 0)
+        {
+            Some(period) if profile.duration > Some(period * IDLE_PERIODS) => {
+                ", since the target hardly ran; --wall shows where it waits"
+            }
+            Some(_) => "; try a longer run or a higher -F",
+            None => "",
+        };
         return format!("{text}the profile is empty{advice}\n");
     }
 

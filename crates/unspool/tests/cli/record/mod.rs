@@ -8,6 +8,7 @@ mod mishaps;
 mod outputs;
 mod processes;
 mod stacks;
+mod totals;
 mod unprivileged;
 mod waits;
 
