@@ -30,6 +30,13 @@ end
 for mode in plain big; do unspool report all.pb.gz --label thread=$mode -o $mode.folded; done
 unspool report all.pb.gz -o all.folded
 
+# The timers belong to the CPUs, so only the filter keeps a neighbour out of a command's profile.
+/tmp/big big 60000 &
+neighbour=$!
+unspool record -o filtered.folded /tmp/plain plain 700
+kill $neighbour
+wait $neighbour || true
+
 begin agent --report-interval 1s --dir profiles
 # The agent's ring is small, and under emulation its first look at the machine takes seconds.
 sleep 3

@@ -2,6 +2,7 @@
 //!
 //! Internal to unspool: this API changes without notice.
 
+mod blend;
 mod bpf;
 mod cgroup;
 mod clock;

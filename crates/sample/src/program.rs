@@ -1,6 +1,7 @@
 //! One program, as one process runs it.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -22,4 +23,14 @@ pub struct Program {
     pub jit: OnceLock<JitProcess>,
     /// The jitdump file that it has announced.
     pub jitdump: OnceLock<File>,
+}
+
+impl Program {
+    pub(crate) fn new(pid: u32, name: Arc<str>, started: SystemTime) -> Arc<Self> {
+        // One recording can have two samplers.
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let (jit, jitdump) = (OnceLock::new(), OnceLock::new());
+        Arc::new(Self { serial, pid, name, started, jit, jitdump })
+    }
 }

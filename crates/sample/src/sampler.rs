@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use unspool_binary::DebugSearch;
 
+use crate::blend::Blend;
 use crate::bpf::Bpf;
 use crate::events::EventSampler;
 use crate::perf::StackCopier;
@@ -131,14 +132,13 @@ pub fn open(
         }
         _ if options.probes => return Err(Error::NeedsBpf("take the stacks of GPU launches")),
         _ if options.mode != Mode::Cpu => return Err(Error::NeedsBpf("time waits")),
-        Backend::Perf => Box::new(EventSampler::new(
-            backend,
-            Box::new(StackCopier::new(options)?),
-            options,
-            search,
-        )?),
+        Backend::Perf => Box::new(open_perf(options, search)?),
         Backend::Ptrace => Box::new(Poller::new(options, search)?),
     })
+}
+
+fn open_perf(options: &Options, search: &DebugSearch) -> Result<EventSampler, Error> {
+    EventSampler::new(Backend::Perf, Box::new(StackCopier::new(options)?), options, search)
 }
 
 /// Gets the best back end that works ready. If that is not BPF, also returns one line that says
@@ -153,17 +153,22 @@ pub fn open_best(
         }
         result => return Ok((result?, None)),
     };
-    for backend in [Backend::Perf, Backend::Ptrace] {
-        let sampler = match open(backend, options, search) {
-            Err(Error::Unavailable(..)) => continue,
-            result => result?,
-        };
-        let (limits, cause, fix) =
-            (sampler.limits().unwrap_or_default(), obstacle.cause, obstacle.fix);
-        return Ok((
-            sampler,
-            Some(format!("{cause}, so sampling with {backend}: {limits}. For BPF, {fix}")),
-        ));
+    let perf = if_available(open_perf(options, search))?;
+    let children = options.children && perf.is_none();
+    let ptrace = if_available(Poller::new(&Options { children, ..options.clone() }, search))?;
+    let (backend, sampler): (_, Box<dyn Sampler>) = match (perf, ptrace) {
+        (Some(perf), Some(ptrace)) => (Backend::Perf, Box::new(Blend::new(perf, ptrace))),
+        (Some(perf), None) => (Backend::Perf, Box::new(perf)),
+        (None, Some(ptrace)) => (Backend::Ptrace, Box::new(ptrace)),
+        (None, None) => return Err(Error::Unavailable(Backend::Bpf, obstacle)),
+    };
+    let (limits, cause, fix) = (sampler.limits().unwrap_or_default(), obstacle.cause, obstacle.fix);
+    Ok((sampler, Some(format!("{cause}, so sampling with {backend}: {limits}. For BPF, {fix}"))))
+}
+
+fn if_available<T>(opened: Result<T, Error>) -> Result<Option<T>, Error> {
+    match opened {
+        Err(Error::Unavailable(..)) => Ok(None),
+        opened => opened.map(Some),
     }
-    Err(Error::Unavailable(Backend::Bpf, obstacle))
 }

@@ -37,6 +37,9 @@ fn run(arch: Arch, folder: &Path) -> Result<String> {
         "{complete} of {seen} kernel threads' stacks are complete"
     );
     ensure!(all.with("do_idle_[k]").total() == 0, "idle time was sampled");
+    let filtered = read("filtered.folded")?;
+    let (own, foreign) = (filtered.with("spin").total(), filtered.with("frame_1m").total());
+    ensure!(own > 0 && foreign == 0, "{own} samples of a command, and {foreign} of its neighbour");
     let waited = read("waits.folded")?.with("^ _start * main long_wait sleeper").total();
     ensure!(waited >= 1_490_000, "a wait of 1.5 s across intervals came to {waited} µs");
     Ok(format!("{stacks}; {seen} samples of kernel threads"))

@@ -48,6 +48,8 @@ pub struct EventSampler {
     /// Those published in the last round. A mapping's record comes a moment before the kernel
     /// notes the change, which can make that table stale, so each is published once more.
     to_confirm: FxHashSet<u32>,
+    /// Those published in the last round that have an interpreter.
+    interpreted: Vec<u32>,
     /// Samples whose process was never seen.
     orphans: u64,
     last_round: Instant,
@@ -77,6 +79,7 @@ impl EventSampler {
             events: Vec::new(),
             records: Vec::new(),
             to_confirm: FxHashSet::default(),
+            interpreted: Vec::new(),
             orphans: 0,
             last_round: Instant::now(),
             horizon: 0,
@@ -84,14 +87,27 @@ impl EventSampler {
         })
     }
 
+    /// The processes that changed in the last round, and have an interpreter.
+    pub fn interpreted(&self) -> &[u32] {
+        &self.interpreted
+    }
+
+    /// Whether samples of this process can still come.
+    pub fn knows(&self, pid: u32) -> bool {
+        self.processes.get(pid).is_some()
+    }
+
     /// Brings the source's tables up to `horizon`.
     fn publish(&mut self, horizon: u64) {
+        self.interpreted.clear();
         let changed = self.processes.take_changed();
         for &pid in changed.union(&self.to_confirm) {
             match self.processes.get(pid).filter(|_| self.processes.is_running(pid)) {
                 Some(process) => {
                     self.source.publish(pid, &process.space, horizon);
-                    self.source.publish_interpreters(pid, self.scripts.descriptors(process));
+                    let descriptors = self.scripts.descriptors(process);
+                    self.interpreted.extend(descriptors.map(|_| pid));
+                    self.source.publish_interpreters(pid, descriptors);
                 }
                 None => self.source.forget(pid),
             }

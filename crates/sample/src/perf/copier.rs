@@ -144,7 +144,7 @@ impl Source for StackCopier {
         Some(match self.sees_kernel {
             true => "stacks end after 64 KiB, and scripts have no frames",
             false => {
-                "stacks end after 64 KiB, scripts have no frames, and time in the kernel is left out"
+                "stacks end after 64 KiB, scripts have no frames, and time in the kernel has no stacks"
             }
         })
     }

@@ -95,6 +95,14 @@ impl Family {
         self.missed = 0;
     }
 
+    /// Has no sample stand for the time that one member has used so far.
+    pub fn restart_clocks_of(&mut self, pid: u32) {
+        if let Some(member) = self.members.get_mut(&pid) {
+            member.find_threads(pid);
+            member.threads.values_mut().for_each(|clock| clock.sampled = clock.used);
+        }
+    }
+
     /// Finds new threads and children, and reads every clock. Returns the processes that have ended.
     pub fn update(&mut self) -> Vec<u32> {
         let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();

@@ -47,6 +47,18 @@ impl Poller {
         })
     }
 
+    /// Samples a process that another back end has sampled until now.
+    pub fn take_over(&mut self, pid: u32) -> Result<(), Error> {
+        self.attach(&Scope::Processes(vec![pid]))?;
+        self.family.restart_clocks_of(pid);
+        Ok(())
+    }
+
+    /// How long it is until the next tick, while it samples.
+    pub fn until_tick(&self) -> Option<Duration> {
+        self.ticking.map(|(_, tick)| tick.saturating_duration_since(Instant::now()))
+    }
+
     /// Samples the threads of one process. Returns how many periods they stand for.
     fn sample(
         &mut self,
@@ -126,9 +138,7 @@ impl Sampler for Poller {
     }
 
     fn wait(&mut self, limit: Duration, others: &[BorrowedFd<'_>]) {
-        let until_tick =
-            self.ticking.map(|(_, tick)| tick.saturating_duration_since(Instant::now()));
-        host::poll(others.iter().copied(), until_tick.unwrap_or(limit).min(limit));
+        host::poll(others.iter().copied(), self.until_tick().unwrap_or(limit).min(limit));
     }
 
     fn collect(&mut self, sink: &mut dyn FnMut(Report<'_>)) -> bool {

@@ -6,7 +6,7 @@ mod roots;
 mod survey;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,7 +33,6 @@ pub struct Processes {
     exits: VecDeque<(u64, u32)>,
     /// Those that perf reports as gone, and that live. It drops a process that gains privileges.
     pub escaped: Vec<u32>,
-    serial: u64,
     needs_identities: bool,
     /// Whether the records come from CPUs, which no process escapes.
     sees_everything: bool,
@@ -48,7 +47,6 @@ impl Processes {
             changed: FxHashSet::default(),
             exits: VecDeque::new(),
             escaped: Vec::new(),
-            serial: 0,
             needs_identities: options.labels,
             sees_everything: false,
         }
@@ -105,7 +103,7 @@ impl Processes {
                 let Some(parent) = self.get(parent_pid) else { return };
                 let name = parent.thread(parent_tid).name.clone();
                 if pid != parent_pid {
-                    let program = self.new_program(pid, name.clone(), wall_time(time));
+                    let program = Program::new(pid, name.clone(), wall_time(time));
                     self.insert(self.by_pid[&parent_pid].fork(program));
                 }
                 self.name(pid, tid, name);
@@ -117,14 +115,14 @@ impl Processes {
                 let started =
                     old.as_ref().map_or_else(|| wall_time(time), |old| old.program.started);
                 let (root, parent) = old.map_or((None, None), |old| (old.root, old.parent));
-                let program = self.new_program(pid, name.clone(), started);
+                let program = Program::new(pid, name.clone(), started);
                 self.insert(Process { root, parent, ..Process::new(program) });
                 self.name(pid, tid, name);
             }
             Change::Rename(name) => self.name(pid, tid, name),
             Change::Exit => {
                 let Some(process) = self.by_pid.get_mut(&pid) else { return };
-                if process.threads.remove(&tid).is_some() && !process.is_running() {
+                if process.end_thread(tid) && !process.is_running() {
                     self.exits.push_back((time, pid));
                     if !self.sees_everything && survey::is_alive(pid) {
                         self.escaped.push(pid);
@@ -184,12 +182,6 @@ impl Processes {
         if let Some(process) = self.by_pid.get_mut(&pid) {
             process.threads.insert(tid, name);
         }
-    }
-
-    fn new_program(&mut self, pid: u32, name: Arc<str>, started: SystemTime) -> Arc<Program> {
-        self.serial += 1;
-        let (jit, jitdump) = (OnceLock::new(), OnceLock::new());
-        Arc::new(Program { serial: self.serial, pid, name, started, jit, jitdump })
     }
 
     fn insert(&mut self, process: Process) {

@@ -1,5 +1,6 @@
 //! One process that is being sampled.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +16,9 @@ use super::survey::is_alive;
 use crate::generated_code::GeneratedCode;
 use crate::{Identity, Program, Thread, identity};
 
+/// How many of a process's exited threads keep their names.
+const MAX_EXITING: usize = 16;
+
 pub struct Process {
     pub program: Arc<Program>,
     pub space: AddressSpace,
@@ -25,6 +29,8 @@ pub struct Process {
     pub generated_code: GeneratedCode,
     /// The name of each thread that has not exited.
     pub(super) threads: FxHashMap<u32, Arc<str>>,
+    /// The last threads to exit. Each runs on in the kernel for a while, and can be sampled there.
+    pub(super) exiting: VecDeque<(u32, Arc<str>)>,
     /// Its root when last seen, or its parent's.
     pub(super) root: Option<Arc<Root>>,
     /// When `/proc` was last read for it.
@@ -45,6 +51,7 @@ impl Process {
             has_frameless_jit: false,
             generated_code: GeneratedCode::default(),
             threads: FxHashMap::default(),
+            exiting: VecDeque::new(),
             root: None,
             surveyed: 0,
             parent: None,
@@ -66,12 +73,21 @@ impl Process {
     }
 
     pub fn thread(&self, tid: u32) -> Thread<'_> {
+        let exiting = || self.exiting.iter().find(|(id, _)| *id == tid).map(|(_, name)| name);
         Thread {
             program: &self.program,
             tid,
-            name: self.threads.get(&tid).unwrap_or(&self.program.name),
+            name: self.threads.get(&tid).or_else(exiting).unwrap_or(&self.program.name),
             identity: self.identity.as_ref().map(|(identity, _)| identity),
         }
+    }
+
+    /// Returns whether the thread was known to run.
+    pub(super) fn end_thread(&mut self, tid: u32) -> bool {
+        let Some(name) = self.threads.remove(&tid) else { return false };
+        self.exiting.push_front((tid, name));
+        self.exiting.truncate(MAX_EXITING);
+        true
     }
 
     pub(super) fn is_running(&self) -> bool {

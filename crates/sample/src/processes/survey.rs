@@ -9,14 +9,14 @@ use unspool_target::{self as target, Backing, Mapping};
 use unspool_unwind::AddressSpace;
 
 use super::{GRACE_NANOSECONDS, Process, Processes};
-use crate::clock;
+use crate::{Program, clock};
 
 impl Processes {
     /// Makes unspool itself known, as the parent of a command. It counts as having no threads, and
     /// as mapping only the C library and the loader, which the command most likely shares.
     pub fn add_launcher(&mut self) -> &AddressSpace {
         let pid = std::process::id();
-        let program = self.new_program(pid, "unspool".into(), SystemTime::now());
+        let program = Program::new(pid, "unspool".into(), SystemTime::now());
         let root = self.roots.of(pid);
         self.insert(Process { root, is_unspool: true, ..Process::new(program) });
         for mapping in target::Process::new(pid).mappings().unwrap_or_default() {
@@ -70,7 +70,7 @@ impl Processes {
         let threads = tids.filter_map(|tid| Some((tid, name(tid).ok()?))).collect();
         if self.get(pid).is_none() {
             let started = live.start_time().unwrap_or(SystemTime::UNIX_EPOCH);
-            let program = self.new_program(pid, name(pid)?, started);
+            let program = Program::new(pid, name(pid)?, started);
             self.insert(Process { executable: executable(tid), ..Process::new(program) });
         }
         self.by_pid.entry(pid).and_modify(|process| {

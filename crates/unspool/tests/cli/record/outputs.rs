@@ -23,7 +23,7 @@ fn the_summary_gives_the_hottest_functions_and_the_reasons() {
     let output = scratch.try_run(&format!("{RECORD} -o out.svg -o out.html ./shapes smashed 200"));
     let said = String::from_utf8(output.stderr).unwrap();
     for part in [
-        " 0 lost",
+        " lost\n",
         "of stacks are complete",
         "% zero-return-address: ",
         "%  spin\n",

@@ -76,6 +76,23 @@ fn auto_falls_back_and_says_in_one_line_what_is_lost() {
 }
 
 #[test]
+fn auto_gives_each_process_the_back_end_that_finds_its_frames() {
+    let scratch = open_folder();
+    let script =
+        "import time\ndef busy():\n while time.process_time() < 0.6: sum(range(9999))\nbusy()";
+    std::fs::write(scratch.path("busy.py"), script).unwrap();
+    let command = "sh -c '/usr/bin/python3 busy.py; ./shapes deep 600; ./shapes plain 300'";
+    let (samples, _) = record_as(AS_NOBODY, &scratch, command);
+    // Each has 300 samples' worth of time, which must not be counted by both back ends.
+    for chain in ["<module>* busy*", "^ _start * main * recurse * spin"] {
+        let complete = samples.complete().with(chain).total();
+        assert!((200..=345).contains(&complete), "{complete} samples in {chain}:\n{samples}");
+    }
+    assert!(samples.total() < 900, "{samples}");
+    samples.assert_chain("outer", PLAIN);
+}
+
+#[test]
 fn bpf_needs_only_two_capabilities() {
     let scratch = open_folder();
     // Debian's level 3 admits only CAP_SYS_ADMIN to perf events.
