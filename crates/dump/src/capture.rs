@@ -1,17 +1,17 @@
 //! Walking every thread, with as few of them stopped as possible, for as short a time.
 //!
-//! A thread that sleeps is still already, and the kernel shows its PC and SP. Where those lead to
-//! its root it is left alone, since a stop would cut short its `epoll_wait` or its `write`. That
-//! first walk also loads the files and rules that the stopped threads are likely to need. While
-//! those are held, each sleeper is checked not to have run, so all stacks are of one moment.
+//! A thread that sleeps is still already, and the kernel shows its PC and SP. Where its stack needs
+//! more, that comes from BPF or else from its code. The first walk also loads the files and rules
+//! that the stopped threads are likely to need. While those are held, each sleeper is checked not
+//! to have run, so all stacks are of one moment.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use unspool_binary::{Binary, DebugSearch};
-use unspool_target::{Error, PageCache, Process, State, Stopped, Target, Thread};
+use unspool_target::{Error, PageCache, Process, State, Target, Thread};
 use unspool_unwind::runtimes::Interpreters;
-use unspool_unwind::{AddressSpace, Contents, End, Module, Stack};
+use unspool_unwind::{AddressSpace, Contents, End, Module, Sleepers, Stack};
 
 use crate::Hold;
 use crate::parked::{Schedulers, Walked};
@@ -32,31 +32,35 @@ pub enum Stopping {
 pub struct Captured {
     /// By thread ID.
     pub stacks: HashMap<u32, Stack>,
+    /// Each thread, as it was when it was last walked.
+    walked: HashMap<u32, Thread>,
     pub parked: Vec<Walked>,
     pub space: AddressSpace,
     pub hold: Hold,
     /// The rules of each file, by its index in the target.
     modules: HashMap<usize, Arc<Module>>,
     interpreters: Interpreters,
+    sleepers: Sleepers,
 }
 
 pub fn capture(target: &mut Target, stopping: Stopping) -> Result<Captured, Error> {
-    let (stacks, parked, modules, hold, interpreters) = Default::default();
+    let (stacks, walked, parked, modules, hold, interpreters, sleepers) = Default::default();
     let mut captured = Captured {
         stacks,
+        walked,
         parked,
         space: AddressSpace::new(target.arch),
         hold,
         modules,
         interpreters,
+        sleepers,
     };
-    captured.walk(target, |_| true);
+    captured.walk(target);
+    captured.examine_sleepers(target);
     let schedulers = Schedulers::of(target, &captured.space);
     match (target.process(), stopping) {
         (None, _) => captured.parked = schedulers.walk(target, &captured.space),
-        (Some(process), Stopping::AsNeeded) => {
-            captured.stop_the_rest(target, process, &schedulers)?;
-        }
+        (Some(_), Stopping::AsNeeded) => captured.stop_the_rest(target, &schedulers)?,
         (Some(process), Stopping::Never) => {
             captured.drop_the_rest(target, process)?;
             captured.parked = schedulers.walk_twice(target, &captured.space);
@@ -66,41 +70,29 @@ pub fn capture(target: &mut Target, stopping: Stopping) -> Result<Captured, Erro
 }
 
 impl Captured {
-    /// Whether a walk from the PC and SP alone has found all that a stop would.
+    /// Whether a walk has found all that a stop would.
     fn is_whole(&self, thread: &Thread) -> bool {
         thread.state == Some(State::Exited)
+            || thread.registers.as_ref().is_some_and(|known| known.is_whole(self.space.arch()))
             || self.stacks.get(&thread.tid).is_some_and(|stack| stack.end == End::Complete)
     }
 
-    fn stop_the_rest(
-        &mut self,
-        target: &mut Target,
-        process: Process,
-        schedulers: &Schedulers,
-    ) -> Result<(), Error> {
-        process.check_untraced()?;
+    /// Looks for more registers of the sleepers whose stacks lack some.
+    fn examine_sleepers(&mut self, target: &mut Target) {
+        target.examine_sleepers(|thread| !self.is_whole(thread));
+        self.walk(target);
+    }
+
+    fn stop_the_rest(&mut self, target: &mut Target, schedulers: &Schedulers) -> Result<(), Error> {
         let whole = target.threads().iter().filter(|thread| self.is_whole(thread));
-        let mut spared: HashSet<u32> = whole.map(|thread| thread.tid).collect();
-        let (mut held, mut stops) = (HashSet::new(), Vec::new());
-        loop {
-            let passed_over = &spared | &held;
-            let stopped = target.stop(move |tid| !passed_over.contains(&tid))?;
-            self.walk(target, |tid| stopped.threads().contains_key(&tid));
-            held.extend(stopped.threads().keys());
-            stops.push(stopped);
-            self.parked = schedulers.walk(target, &self.space);
-            let moved = moved(target, process, &spared);
-            if moved.is_empty() {
-                break;
-            }
-            self.stacks.retain(|tid, _| !moved.contains(tid));
-            // In a process this busy, checking again and again would take longer than a stop.
-            spared = if stops.len() == 1 { &spared - &moved } else { HashSet::new() };
-        }
-        // A process that was killed meanwhile has left stacks that could not be read.
-        process.live_thread().map_err(|error| process.explain(error))?;
-        let time = stops.into_iter().rev().map(Stopped::resume).max().unwrap_or_default();
-        self.hold = Hold { threads: held.len(), time };
+        let spared = whole.map(|thread| thread.tid).collect();
+        let (parked, hold) = target.while_still_sparing(spared, |target| {
+            self.walk(target);
+            schedulers.walk(target, &self.space)
+        })?;
+        let unspool_target::Hold { threads, time, restless } = hold.unwrap_or_default();
+        self.stacks.retain(|tid, _| !restless.contains(tid));
+        (self.parked, self.hold) = (parked, Hold { threads, time });
         Ok(())
     }
 
@@ -111,7 +103,8 @@ impl Captured {
         for _ in 1..GLANCES {
             if !restless.is_empty() {
                 target.refresh(|tid| restless.contains(&tid))?;
-                self.walk(target, |tid| restless.contains(&tid));
+                self.walk(target);
+                self.examine_sleepers(target);
                 restless = moved(target, process, &restless);
             }
         }
@@ -119,16 +112,26 @@ impl Captured {
         Ok(())
     }
 
-    fn walk(&mut self, target: &Target, wanted: impl Fn(u32) -> bool) {
+    /// Walks each thread that has changed since it was last walked.
+    fn walk(&mut self, target: &Target) {
         self.map_code(target);
         let memory = PageCache::new(target);
-        for thread in target.threads().iter().filter(|thread| wanted(thread.tid)) {
-            match &thread.registers {
-                Some(start) => self
-                    .stacks
-                    .insert(thread.tid, self.interpreters.walk(&self.space, start, &memory)),
-                None => self.stacks.remove(&thread.tid),
+        for thread in target.threads() {
+            if self.walked.insert(thread.tid, thread.clone()).as_ref() == Some(thread) {
+                continue;
+            }
+            let Some(known) = &thread.registers else {
+                self.stacks.remove(&thread.tid);
+                continue;
             };
+            let mut stack = self.interpreters.walk(&self.space, known, &memory);
+            if stack.end != End::Complete
+                && !known.is_whole(target.arch)
+                && let Some(more) = self.sleepers.complete(&self.space, known, &memory)
+            {
+                stack = self.interpreters.walk(&self.space, &more, &memory);
+            }
+            self.stacks.insert(thread.tid, stack);
         }
     }
 

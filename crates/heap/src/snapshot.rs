@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use unspool_target::Target;
+use unspool_target::{Hold, Target};
 
 use crate::glibc::{self, Heap, Malloc};
 use crate::leaks::{self, Leak};
@@ -61,15 +61,31 @@ impl Snapshot {
     pub fn take(target: &mut Target, view: View) -> Result<Self, Error> {
         let malloc = locate(target)?;
         let has_swift = swift::is_present(target);
-        let stopped = target.stop(|_| true)?;
-        let target = &*target;
+        let (snapshot, hold) =
+            target.while_still(|target| Self::read(target, &malloc, view, has_swift))?;
+        let (mut snapshot, target) = (snapshot?, &*target);
+        snapshot.held = hold.as_ref().map(|hold| hold.time);
+        let heap = &mut snapshot.heap;
+        heap.problems.extend(other_allocator(target, heap)?);
+        heap.problems.extend(hold.iter().flat_map(restless_threads));
+        heap.problems.extend(glibc::threads_inside(target, &malloc));
+        if view == View::Leaks {
+            heap.problems.extend(leaks::blind_spot(heap));
+            heap.problems.extend(unseen_registers(target));
+        }
+        warn(&heap.problems);
+        Ok(snapshot)
+    }
+
+    /// Reads a process that holds still.
+    fn read(target: &Target, malloc: &Malloc, view: View, has_swift: bool) -> Result<Self, Error> {
         if !malloc.is_current(target) {
             return Err(unspool_target::Error::Exited.into());
         }
 
         let reader = Reader::new(target);
         let mut types = Types::new(&reader, has_swift);
-        let (mut heap, found) = malloc.walk(target, |found: &mut Found, address, size, head| {
+        let (heap, found) = malloc.walk(target, |found: &mut Found, address, size, head| {
             let Found { blocks, by_type, untyped } = found;
             let type_id = types.of(size, head);
             match type_id {
@@ -92,16 +108,10 @@ impl Snapshot {
         if !malloc.is_current(target) {
             return Err(unspool_target::Error::Exited.into());
         }
-        let held = Some(stopped.resume()).filter(|_| target.process().is_some());
-
-        heap.problems.extend(other_allocator(target, &heap)?);
-        heap.problems.extend(glibc::threads_inside(target, &malloc));
-        heap.problems.extend(leaks::blind_spot(&heap).filter(|_| view == View::Leaks));
-        warn(&heap.problems);
         let (pid, command_line) = (target.pid, target.command_line.clone());
         let type_names = types.into_names();
         Ok(Self {
-            held,
+            held: None,
             view,
             pid,
             command_line,
@@ -150,6 +160,27 @@ pub(crate) fn other_allocator(target: &Target, heap: &Heap) -> Result<Option<Pro
             format!("it seems to have {name} too, which is not supported: its blocks are left out");
         ProblemKind::OtherAllocator.anywhere(message)
     }))
+}
+
+/// A warning for each thread that ran during the walk.
+pub(crate) fn restless_threads(hold: &Hold) -> Vec<Problem> {
+    let problem = |tid| {
+        let message =
+            format!("thread {tid} woke while the process was read, so the result may be wrong");
+        ProblemKind::ThreadRan.anywhere(message)
+    };
+    hold.restless.iter().map(problem).collect()
+}
+
+/// A sleeper that was not stopped can have the only pointer to a block in a register.
+fn unseen_registers(target: &Target) -> Option<Problem> {
+    let all = target.threads().iter().filter_map(|thread| thread.registers.as_ref());
+    let count = all.filter(|registers| !registers.is_whole(target.arch)).count();
+    let message = format!(
+        "without BPF, the registers of {count} sleeping threads cannot be read, so a block that \
+         only they point to is shown as leaked; use sudo"
+    );
+    (count > 0).then(|| ProblemKind::NoRegisters.anywhere(message))
 }
 
 pub(crate) fn warn(problems: &[Problem]) {

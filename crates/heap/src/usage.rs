@@ -136,6 +136,7 @@ pub enum ProblemKind {
     InsideMalloc,
     MmappedMismatch,
     NoRegisters,
+    ThreadRan,
     OtherAllocator,
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::thread::CapabilitySet;
-use unspool_target::{Process, Stopped};
+use unspool_target::Process;
 
 /// Why something does not work, and what would make it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,7 +134,7 @@ impl Machine {
         let Ok(mut child) = Command::new("cat").stdin(Stdio::piped()).spawn() else {
             return Ok(());
         };
-        let result = Stopped::new(Process::new(child.id()), |_| true).map(drop);
+        let result = Process::new(child.id()).check_traceable();
         let _ = child.wait();
         result.map_err(|error| match self.has_seccomp_filter {
             true => obstacle(

@@ -25,5 +25,5 @@ pub use memory::Memory;
 pub use page_cache::PageCache;
 pub use registers::{Registers, own_pointer_auth_mask};
 pub use signal::Signal;
-pub use target::Target;
+pub use target::{Hold, Target};
 pub use thread::{State, SystemCall, Thread};

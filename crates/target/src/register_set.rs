@@ -9,6 +9,9 @@ pub const NT_PRSTATUS: u32 = 1;
 pub const NT_ARM_TLS: u32 = 0x401;
 pub const NT_ARM_PAC_MASK: u32 = 0x406;
 
+/// The DWARF number of the register that has a system call's result, on either architecture.
+pub const RESULT: u8 = 0;
+
 /// Where x86-64's `user_regs_struct` keeps each register, in DWARF's order.
 const X86_GENERAL: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
 const X86_ORIG_RAX: usize = 15;
@@ -37,6 +40,23 @@ pub fn general(arch: Arch, bytes: &[u8]) -> Option<(Registers, Option<SystemCall
             Some((registers, None))
         }
     }
+}
+
+/// The `NT_PRSTATUS` in `bytes`, with the PC and the general registers of `registers`.
+pub fn replace(arch: Arch, bytes: &[u8], registers: &Registers) -> Option<Vec<u8>> {
+    let mut words = words(bytes);
+    match arch {
+        Arch::X86_64 => {
+            words.get(X86_FS_BASE)?;
+            words[X86_RIP] = registers.pc.0;
+            X86_GENERAL.into_iter().zip(registers.general).for_each(|(at, word)| words[at] = word);
+        }
+        Arch::Arm64 => {
+            *words.get_mut(ARM64_PC)? = registers.pc.0;
+            words[..ARM64_PC].copy_from_slice(&registers.general);
+        }
+    }
+    Some(words.into_iter().flat_map(u64::to_le_bytes).collect())
 }
 
 /// Adds one of arm64's further sets to `registers`.

@@ -23,6 +23,11 @@ impl Registers {
         self.general.get(usize::from(number)).copied().filter(|_| self.valid >> number & 1 == 1)
     }
 
+    /// Whether every general register is known.
+    pub fn is_whole(&self, arch: Arch) -> bool {
+        self.valid.trailing_ones() as usize >= arch.register_names().len()
+    }
+
     /// The name and value of the PC, and of each general register that is known.
     pub fn named(&self, arch: Arch) -> impl Iterator<Item = (&'static str, u64)> {
         let pc = if arch == Arch::X86_64 { "rip" } else { "pc" };

@@ -15,8 +15,9 @@ pub struct Thread {
     pub name: Option<String>,
     /// What the scheduler was doing with it before any stop of ours. A core does not say.
     pub state: Option<State>,
-    /// All its registers, if it is in a core or was stopped. Otherwise the kernel shows only the
-    /// PC, the SP and the system call's arguments, and none for a thread that is running.
+    /// All its registers, if it is in a core, was stopped, or sleeps and was examined with BPF.
+    /// Otherwise the kernel shows only the PC, the SP and the system call's arguments, and none for
+    /// a thread that is running.
     pub registers: Option<Registers>,
     /// The system call that it is in.
     pub system_call: Option<SystemCall>,
@@ -24,6 +25,8 @@ pub struct Thread {
     pub kernel_stack: Vec<String>,
     /// How often it had left the processor when it was seen.
     pub(crate) switches: u64,
+    /// If it was in `write`, how many writes it had made before that one.
+    pub(crate) write: Option<u64>,
 }
 
 /// A thread's scheduling state.

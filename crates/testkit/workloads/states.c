@@ -130,9 +130,9 @@ static void map_files(void) {
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
     count = argc > 2 ? atoi(argv[2]) : 0;
-    if (strcmp(mode, "epoll") == 0)
-        wait_for_events();
-    else if (strcmp(mode, "epoll-odd-frame") == 0)
+    // Under Yama, this lets a process that is no ancestor trace it.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    if (strcmp(mode, "epoll-odd-frame") == 0)
         wait_in_odd_frame();
     else if (strcmp(mode, "vfork") == 0)
         await_child();

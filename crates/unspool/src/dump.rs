@@ -73,21 +73,19 @@ impl DumpArgs {
 fn summarize(snapshot: &Snapshot, stopping: Stopping) {
     let all = snapshot.threads.len();
     let unseen = snapshot.threads.iter().filter(|stack| stack.needs_a_stop()).count();
-    let summary = match snapshot.hold {
-        Some(_) if stopping == Stopping::Never && unseen > 0 => {
-            format!(
-                "{unseen} of {all} stacks cannot be read in full without stopping their threads"
-            )
-        }
-        Some(Hold { threads, time }) if threads > 0 => {
-            format!(
-                "stopped {threads} of {all} threads for {}",
-                nanoseconds(time.as_nanos() as f64)
-            )
-        }
-        _ => return,
-    };
-    let _ = writeln!(io::stderr(), "unspool: {summary}");
+    let say = |summary: String| drop(writeln!(io::stderr(), "unspool: {summary}"));
+    let Some(Hold { threads, time }) = snapshot.hold else { return };
+    if threads > 0 {
+        let time = nanoseconds(time.as_nanos() as f64);
+        say(format!("stopped {threads} of {all} threads for {time}"));
+    }
+    if unseen > 0 {
+        let obstacle = match stopping {
+            Stopping::Never => "stopping their threads",
+            Stopping::AsNeeded => "cutting their system calls short, unless unspool may use BPF",
+        };
+        say(format!("{unseen} of {all} stacks cannot be read in full without {obstacle}"));
+    }
 }
 
 fn wants_colour() -> bool {

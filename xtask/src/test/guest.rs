@@ -32,6 +32,7 @@ const USUAL: &[Part] = &[
     ("cli", "record::stacks::musls_loader"),
     ("cli", "record::unprivileged::auto_falls_back"),
     ("cli", "record::waits::a_contended_mutex"),
+    ("target", "calls::"),
     ("target", "process::"),
     ("unwind", "single_step::a_new_thread"),
     ("unwind", "single_step::musl_from"),

@@ -6,6 +6,7 @@ use super::context::{self, Context};
 use super::{Error, Names, runtime};
 use crate::reader::Reader;
 use crate::usage::Hex;
+use crate::usage::{Problem, ProblemKind};
 
 const ENTRY_SIZE: u64 = 24;
 
@@ -20,7 +21,7 @@ pub struct Conformance {
 
 /// The cache is a `ConcurrentReadableHashMap`. Its entries are a type, a protocol and a witness
 /// table, in an array that starts with its capacity.
-pub fn read(reader: &Reader) -> Result<Vec<Conformance>, Error> {
+pub fn read(reader: &Reader, problems: &mut Vec<Problem>) -> Result<Vec<Conformance>, Error> {
     let map = reader.pointer(runtime::variable(reader, "protocolConformanceStatePointer")?);
     let (count, elements) = map
         .and_then(|map| Some((reader.u32(map + 4)?, reader.pointer(map + 8).unwrap_or(0))))
@@ -41,7 +42,9 @@ pub fn read(reader: &Reader) -> Result<Vec<Conformance>, Error> {
     let found: Vec<_> = readable.filter_map(&mut conformance).collect();
     runtime::check_records("cached conformances", found.len(), count as usize)?;
     if found.len() < count as usize {
-        tracing::warn!("{} cached conformances cannot be read", count as usize - found.len());
+        let message =
+            format!("{} cached conformances cannot be read", count as usize - found.len());
+        problems.push(ProblemKind::Unreadable.anywhere(message));
     }
     Ok(found)
 }

@@ -18,6 +18,7 @@ use crate::glibc::Malloc;
 use crate::reader::Reader;
 use crate::snapshot;
 use crate::types::Types;
+use crate::usage::Problem;
 
 /// Whether to show where each piece of metadata was allocated, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,13 +99,18 @@ impl Report {
     /// Holds `target` still and reads what `request` asks for.
     pub fn take(target: &mut Target, request: Request) -> Result<Self, Error> {
         runtime::check(target)?;
-        let stopped = target.stop(|_| true).map_err(crate::Error::from)?;
         let backtraces = match request {
             Request::RawMetadata(style) | Request::GenericMetadata(style, _) => style,
             _ => Backtraces::None,
         };
-        let mut body = Body::read(&Reader::new(target), request, backtraces != Backtraces::None)?;
-        let held = Some(stopped.resume()).filter(|_| target.process().is_some());
+        let read = |target: &Target| {
+            let (reader, mut problems) = (Reader::new(target), Vec::new());
+            (Body::read(&reader, request, backtraces != Backtraces::None, &mut problems), problems)
+        };
+        let ((body, mut problems), hold) = target.while_still(read).map_err(crate::Error::from)?;
+        problems.extend(hold.iter().flat_map(snapshot::restless_threads));
+        snapshot::warn(&problems);
+        let (mut body, held) = (body?, hold.map(|hold| hold.time));
         code::name_all(target, body.code().into_iter());
         Ok(Self { held, backtraces, version: 1, pid: target.pid, body })
     }
@@ -116,11 +122,16 @@ impl Report {
 }
 
 impl Body {
-    fn read(reader: &Reader, request: Request, with_backtraces: bool) -> Result<Self, Error> {
+    fn read(
+        reader: &Reader,
+        request: Request,
+        with_backtraces: bool,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Self, Error> {
         let all = || allocations::read(reader, with_backtraces);
         let generics = |spelling| allocations::generics(reader, &all()?, spelling);
         Ok(match request {
-            Request::Conformances => Self::Conformances(conformances::read(reader)?),
+            Request::Conformances => Self::Conformances(conformances::read(reader, problems)?),
             Request::RawMetadata(_) => Self::Allocations(all()?),
             Request::RawSummary => {
                 Self::summary(all()?.iter().map(|a| (a.tag_name.map(str::to_owned), a.size)))
@@ -130,9 +141,9 @@ impl Body {
                 generics(spelling)?.into_iter().filter_map(|g| Some((g.name, g.allocation?.size))),
             ),
             Request::CacheNodes => Self::Nodes(allocations::cache_nodes(reader, all()?)),
-            Request::Arrays => Self::Arrays(arrays::read(reader, &objects(reader)?.1)),
+            Request::Arrays => Self::Arrays(arrays::read(reader, &objects(reader, problems)?.1)),
             Request::Concurrency => {
-                let (malloc, objects) = objects(reader)?;
+                let (malloc, objects) = objects(reader, problems)?;
                 Self::Concurrency(concurrency::read(reader, &malloc, &objects)?)
             }
         })
@@ -170,7 +181,10 @@ impl Body {
 }
 
 /// The blocks of a known type, in order of address.
-fn objects(reader: &Reader) -> Result<(Malloc, Vec<Object>), crate::Error> {
+fn objects(
+    reader: &Reader,
+    problems: &mut Vec<Problem>,
+) -> Result<(Malloc, Vec<Object>), crate::Error> {
     let malloc = snapshot::locate(reader.target)?;
     let mut types = Types::new(reader, true);
     let (mut heap, mut objects) =
@@ -182,7 +196,7 @@ fn objects(reader: &Reader) -> Result<(Malloc, Vec<Object>), crate::Error> {
             }));
         });
     heap.problems.extend(snapshot::other_allocator(reader.target, &heap)?);
-    snapshot::warn(&heap.problems);
+    problems.append(&mut heap.problems);
     objects.sort_by_key(|object| object.address);
     Ok((malloc, objects))
 }

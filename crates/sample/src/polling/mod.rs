@@ -1,9 +1,10 @@
 //! The ptrace back end: each running thread is stopped for a moment, and walked where it stands.
 //!
 //! The ticks follow the wall clock, so each sample counts for the CPU time that its thread has
-//! used since its last one.
+//! used since its last one. A thread that sleeps is never stopped.
 
 mod family;
+mod member;
 
 use std::os::fd::BorrowedFd;
 use std::process::{Child, Command};
@@ -13,12 +14,14 @@ use unspool_binary::DebugSearch;
 use unspool_target::{PageCache, Process, Registers, Stopped};
 use unspool_unwind::Stack;
 
-use self::family::{Due, Family};
+use self::family::Family;
+use self::member::{Due, Member};
 use crate::perf::{Change, Event};
 use crate::processes::Processes;
 use crate::scripts::Scripts;
 use crate::{
-    Activity, Backend, Error, Losses, Machine, Options, Report, Sample, Sampler, Scope, clock, host,
+    Activity, Backend, Error, Losses, Machine, Options, Report, Sample, Sampler, Scope, clock,
+    descendants, host,
 };
 
 pub struct Poller {
@@ -28,7 +31,8 @@ pub struct Poller {
     scripts: Scripts,
     /// When sampling began, and when the next tick is, while it goes on.
     ticking: Option<(u64, Instant)>,
-    lost: u64,
+    /// The family's CPU time when sampling ended.
+    final_cpu_time: Option<Duration>,
 }
 
 impl Poller {
@@ -36,14 +40,14 @@ impl Poller {
         Machine::read()
             .try_ptrace(true)
             .map_err(|obstacle| Error::Unavailable(Backend::Ptrace, obstacle))?;
-        let (family, processes) = (Family::new(options.period), Processes::new(options, search));
+        let (family, processes) = (Family::new(options), Processes::new(options, search));
         Ok(Self {
             period: options.period,
             family,
             processes,
             scripts: Scripts::default(),
             ticking: None,
-            lost: 0,
+            final_cpu_time: None,
         })
     }
 
@@ -59,19 +63,21 @@ impl Poller {
         self.ticking.map(|(_, tick)| tick.saturating_duration_since(Instant::now()))
     }
 
-    /// Samples the threads of one process. Returns how many periods they stand for.
+    /// Samples the threads of one process. Returns those that gave a stack.
     fn sample(
         &mut self,
         pid: u32,
         due: &[Due],
         sink: &mut dyn FnMut(Report<'_>),
-    ) -> Result<u64, Error> {
+    ) -> Result<Vec<u32>, Error> {
         let tids: Vec<_> = due.iter().map(|thread| thread.tid).collect();
         let live = Process::new(pid);
-        let stopped = Stopped::new(live, move |tid| tids.contains(&tid));
-        let stopped = stopped.map_err(|cause| Error::Process(pid, cause))?;
+        let stopped = Stopped::running(live, tids).map_err(|cause| Error::Process(pid, cause))?;
+        if stopped.threads().is_empty() {
+            return Ok(Vec::new());
+        }
         let time = clock::now();
-        if let Some(name) = self.family.new_program(pid) {
+        if let Some(name) = self.family.member(pid).and_then(Member::new_program) {
             self.processes.apply(Event { time, pid, tid: pid, change: Change::Exec(name) });
         }
         let memory = self.processes.survey(pid, 0).and_then(|()| live.memory());
@@ -85,6 +91,9 @@ impl Poller {
         };
         let stacks: Vec<_> =
             due.iter().filter_map(|thread| Some((thread, walk(thread)?))).collect();
+        if !stopped.is_intact() {
+            return Ok(Vec::new());
+        }
         stopped.resume();
 
         for (Due { tid, periods }, user) in &stacks {
@@ -98,14 +107,16 @@ impl Poller {
                 finished_in_kernel: false,
             }));
         }
-        Ok(stacks.iter().map(|(thread, _)| thread.periods).sum())
+        Ok(stacks.iter().map(|(thread, _)| thread.tid).collect())
     }
 }
 
 impl Sampler for Poller {
     fn launch(&mut self, mut command: Command, at_once: bool) -> Result<Child, Error> {
-        // A daemon's parent exits before it is seen, so orphans are made to come to unspool.
-        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        if self.family.follows_children {
+            // A daemon's parent exits before it is seen, so orphans are made to come to unspool.
+            let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        }
         let child = command.spawn().map_err(Error::of_launch(&command))?;
         host::make_room();
         self.family.add_command(child.id());
@@ -116,11 +127,20 @@ impl Sampler for Poller {
     fn attach(&mut self, scope: &Scope) -> Result<(), Error> {
         let Scope::Processes(pids) = scope else { return Err(Error::NeedsPerfmon) };
         host::make_room();
-        for &pid in pids {
-            let (pid, process) = (host::process_of(pid)?, Process::new(pid));
-            process.memory().map_err(|error| Error::of_process(pid, error))?;
-            process.check_untraced().map_err(|cause| Error::Process(pid, cause))?;
+        let pids = pids.iter().map(|&pid| host::process_of(pid)).collect::<Result<Vec<_>, _>>()?;
+        for &pid in &pids {
+            check_access(pid)?;
             self.family.add(pid);
+        }
+        if self.family.follows_children {
+            // One that cannot be stopped is still timed.
+            let refusal = |pid| {
+                let (member, error) = (self.family.add(pid), check_access(pid).err()?);
+                member.has_warned = true;
+                is_refusal(&error).then_some(error)
+            };
+            let refusals: Vec<_> = descendants::of(&pids).into_iter().filter_map(refusal).collect();
+            descendants::warn_of(&refusals);
         }
         Ok(())
     }
@@ -134,6 +154,8 @@ impl Sampler for Poller {
     }
 
     fn stop(&mut self) {
+        self.family.update();
+        self.final_cpu_time = self.cpu_time();
         self.ticking = None;
     }
 
@@ -150,16 +172,19 @@ impl Sampler for Poller {
         let Some((start, _)) = self.ticking.filter(|(_, tick)| *tick <= began) else {
             return false;
         };
-        for (pid, due) in self.family.take_due() {
-            let sampled = self.sample(pid, &due, sink).unwrap_or_else(|error| {
-                if matches!(&error, Error::Process(_, cause) if !matches!(cause, unspool_target::Error::Exited))
-                    && self.family.should_warn(pid)
-                {
-                    tracing::warn!("{error}");
-                }
-                0
-            });
-            self.lost += due.iter().map(|thread| thread.periods).sum::<u64>() - sampled;
+        for (pid, due) in self.family.due() {
+            let sampled = self.sample(pid, &due, sink);
+            let Some(member) = self.family.member(pid) else { continue };
+            if let Err(error) = &sampled
+                && is_refusal(error)
+                && !std::mem::replace(&mut member.has_warned, true)
+            {
+                tracing::warn!("{error}");
+            }
+            for Due { tid, periods } in due {
+                let has_stack = sampled.as_ref().is_ok_and(|tids| tids.contains(&tid));
+                member.settle(tid, has_stack.then(|| periods * self.period.as_nanos() as u64));
+            }
         }
         self.processes.take_changed();
         // With many threads a tick is slow, and then comes less often.
@@ -176,11 +201,26 @@ impl Sampler for Poller {
         self.processes.trim();
     }
 
+    fn cpu_time(&self) -> Option<Duration> {
+        self.final_cpu_time.or_else(|| self.ticking.map(|_| self.family.cpu_time()))
+    }
+
     fn losses(&self) -> Losses {
-        Losses { samples: self.lost + self.family.missed(), ..Losses::default() }
+        Losses::default()
     }
 
     fn limits(&self) -> Option<&'static str> {
         Some("each sample stops its thread for a moment, and there are no kernel frames")
     }
+}
+
+fn check_access(pid: u32) -> Result<(), Error> {
+    let process = Process::new(pid);
+    process.memory().map_err(|error| Error::of_process(pid, error))?;
+    process.check_untraced().map_err(|cause| Error::Process(pid, cause))
+}
+
+/// Whether `error` is about a process that lives on.
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::Process(_, cause) if !matches!(cause, unspool_target::Error::Exited))
 }

@@ -1,11 +1,12 @@
 //! Finding out why the kernel keeps a process from us.
 
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
 
 use rustix::thread::CapabilitySet;
 
-use super::Process;
+use super::{Process, ptrace};
 use crate::{Error, State};
 
 /// `PF_KTHREAD` in the kernel's `linux/sched.h`.
@@ -15,6 +16,24 @@ impl Process {
     /// Fails if a debugger is attached, whose work a stop of ours would disturb.
     pub fn check_untraced(self) -> Result<(), Error> {
         self.live_thread().ok().and_then(|tid| self.tracer_of(tid)).map_or(Ok(()), Err)
+    }
+
+    /// Fails for a 32-bit program, whose registers and system calls unspool does not know.
+    pub(crate) fn check_arch(self) -> Result<(), Error> {
+        let mut start = [0; 5];
+        let program = self.through_live_thread(|tid| File::open(self.thread_file(tid, "exe")));
+        match program.and_then(|mut file| file.read_exact(&mut start)) {
+            Ok(()) if start == *b"\x7fELF\x01" => {
+                Err(Error::UnsupportedArch("a 32-bit processor".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds out whether unspool may trace it, by trying. It is not stopped.
+    pub fn check_traceable(self) -> Result<(), Error> {
+        let seized = std::thread::scope(|scope| scope.spawn(|| ptrace::seize(self.pid)).join());
+        seized.expect("seizing does not panic").map_err(|error| self.explain(error))
     }
 
     /// The cause behind an error from reading or tracing this process.

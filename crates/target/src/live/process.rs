@@ -148,6 +148,22 @@ impl Status {
         self.field(label)?.split_whitespace().next()?.parse().ok()
     }
 
+    /// The set of signals with this label, in which signal 1 is the lowest bit.
+    pub fn signals(&self, label: &str) -> u64 {
+        self.field(label).and_then(|set| u64::from_str_radix(set, 16).ok()).unwrap_or(0)
+    }
+
+    /// The signals that wait for the thread, and that it does not block.
+    pub fn deliverable_signals(&self) -> u64 {
+        (self.signals("SigPnd") | self.signals("ShdPnd")) & !self.signals("SigBlk")
+    }
+
+    /// How often the thread has left the processor to sleep, and how often against its will.
+    pub fn switches(&self) -> [u64; 2] {
+        let labels = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
+        labels.map(|label| self.number(label).unwrap_or(0))
+    }
+
     pub fn state(&self) -> State {
         match self.field("State").and_then(|state| state.chars().next()) {
             Some('R') => State::Running,

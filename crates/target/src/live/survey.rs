@@ -5,9 +5,8 @@ use std::{fs, io};
 use unspool_binary::{Arch, ProcessAddress};
 
 use super::Process;
-use super::process::Status;
 use crate::register_set::argument_registers;
-use crate::{Registers, SystemCall, Thread};
+use crate::{Registers, State, SystemCall, Thread};
 
 impl Process {
     /// Looks at one thread. If [`Self::has_stayed`] holds later, all of this is of one moment.
@@ -21,20 +20,43 @@ impl Process {
             kernel_stack: if registers.is_some() { self.kernel_stack(tid) } else { Vec::new() },
             registers,
             system_call: system_call.flatten(),
-            switches: switches(&status),
+            switches: status.switches().iter().sum(),
+            write: system_call.flatten().and_then(|call| self.unfinished_write(tid, &call)),
         })
     }
 
-    /// Whether `thread` was at rest when it was seen, and has not run since.
+    /// Whether `thread` was at rest when it was seen, and has run none of its own code since.
     pub fn has_stayed(self, thread: &Thread) -> bool {
-        // A thread that is off the processor now has counted every run that it made.
-        thread.registers.is_some()
-            && self.resting_place(thread.tid).is_some()
-            && self.status(thread.tid).is_ok_and(|status| switches(&status) == thread.switches)
+        // A long write wakes each time that its reader makes room.
+        if thread.write.is_some() {
+            return thread.write == self.writes_made(thread.tid);
+        }
+        // A thread that is off the processor now has counted every run that it made. Reading its
+        // resting place waits until it is off, for those who may read that.
+        let is_off = thread.registers.is_none() || self.resting_place(thread.tid).is_some();
+        is_off
+            && thread.state != Some(State::Running)
+            && self.status(thread.tid).is_ok_and(|status| {
+                status.state() != State::Running
+                    && status.switches().iter().sum::<u64>() == thread.switches
+            })
+    }
+
+    /// If `tid` sleeps in `call`, and that is a write, the [`Self::writes_made`] until it returns.
+    pub(super) fn unfinished_write(self, tid: u32, call: &SystemCall) -> Option<u64> {
+        let is_write = matches!(call.name(Arch::HOST), Some("write" | "writev"));
+        let made = is_write.then(|| self.writes_made(tid))??;
+        (self.resting_place(tid)?.1 == Some(*call)).then_some(made)
+    }
+
+    /// How many of its writes have returned.
+    pub(super) fn writes_made(self, tid: u32) -> Option<u64> {
+        let counts = fs::read_to_string(self.thread_file(tid, "io")).ok()?;
+        counts.lines().find_map(|line| line.strip_prefix("syscw: ")?.parse().ok())
     }
 
     /// The file reads `running`, or `-1 SP PC`, or `NUMBER ARGUMENT... SP PC`.
-    fn resting_place(self, tid: u32) -> Option<(Registers, Option<SystemCall>)> {
+    pub(super) fn resting_place(self, tid: u32) -> Option<(Registers, Option<SystemCall>)> {
         let text = fs::read_to_string(self.thread_file(tid, "syscall")).ok()?;
         let (number, rest) = text.split_once(' ')?;
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
@@ -58,9 +80,4 @@ impl Process {
         let names = text.lines().filter_map(|line| line.split('+').next()?.rsplit(' ').next());
         names.filter(|name| !name.starts_with('0')).map(str::to_owned).collect()
     }
-}
-
-fn switches(status: &Status) -> u64 {
-    let labels = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
-    labels.into_iter().filter_map(|label| status.number::<u64>(label)).sum()
 }

@@ -32,6 +32,7 @@ impl Target {
             files: Default::default(),
             auxv: notes.auxv,
             search,
+            disturbance: None,
             source: Source::Core(core),
         };
         target.set_mappings(mappings);

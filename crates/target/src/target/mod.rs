@@ -3,15 +3,21 @@
 mod contents;
 mod from_core;
 mod from_process;
+mod sleepers;
+mod still;
 mod touched;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use unspool_binary::{Arch, DebugSearch, ProcessAddress, Root};
 
+pub use self::still::Hold;
 use crate::auxv::Auxv;
 use crate::core_file::Core;
 use crate::files::Files;
+use crate::live::SavedRegisters;
 use crate::{FileSearch, LiveMemory, Mapping, Memory, Process, Signal, TargetFile, Thread};
 
 /// A process to examine, live or in a core. Its [`Memory`] is read on demand.
@@ -33,11 +39,18 @@ pub struct Target {
     auxv: Auxv,
     search: FileSearch,
     source: Source,
+    /// Once this is set, whatever is being read will be thrown away.
+    disturbance: Option<Arc<AtomicBool>>,
 }
 
 #[derive(Debug)]
 enum Source {
-    Live { process: Process, memory: LiveMemory, root: Option<Arc<Root>> },
+    Live {
+        process: Process,
+        memory: LiveMemory,
+        root: Option<Arc<Root>>,
+        saved_registers: OnceCell<Option<SavedRegisters>>,
+    },
     Core(Core),
 }
 
@@ -113,6 +126,10 @@ impl Target {
         &self.search.debug
     }
 
+    fn is_disturbed(&self) -> bool {
+        self.disturbance.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+
     fn place_of(&self, address: ProcessAddress) -> Option<usize> {
         let place = self.mappings.partition_point(|mapping| mapping.range.end <= address);
         self.mappings.get(place)?.range.contains(&address).then_some(place)
@@ -137,6 +154,7 @@ impl Source {
 impl Memory for Target {
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> Option<()> {
         match &self.source {
+            Source::Live { .. } if self.is_disturbed() => None,
             Source::Live { memory, .. } => memory.read(address, buffer),
             Source::Core(core) => {
                 core.read_with(address, buffer, |address, rest| self.read_file(address, rest))

@@ -1,5 +1,6 @@
 //! Live processes and cores, made by the real kernel.
 
+mod calls;
 mod cores;
 mod process;
 mod stopping;

@@ -15,18 +15,20 @@ fn states(process: Process) -> Vec<State> {
 fn a_stop_gives_registers_and_holds_only_while_it_lives() {
     let scratch = built("states");
     let running = scratch.start("./states busy");
+    let process = Process::new(running.pid());
+    eventually("a sleep", || (states(process)[0] == State::Sleeping).then_some(()));
     let mut target = Target::from_process(running.pid(), FileSearch::default()).unwrap();
-    let process = target.process().unwrap();
-    let stopped = target.stop(|_| true).unwrap();
-    assert_eq!(states(process), [State::Traced; 2]);
-    assert!(matches!(Stopped::new(process, |_| true), Err(Error::AlreadyTraced { .. })));
-    for thread in target.threads() {
-        let registers = thread.registers.as_ref().unwrap();
-        assert_eq!(registers.named(Arch::HOST).count(), Arch::HOST.register_names().len() + 1);
-        assert!(target.mapping_at(registers.pc).unwrap().executable);
-        assert!(target.read_u64(registers.thread_pointer).is_some());
-    }
-    stopped.resume();
+    let check = |target: &Target| {
+        assert_eq!(states(process), [State::Traced; 2]);
+        assert!(matches!(Stopped::new(process, |_| true), Err(Error::AlreadyTraced { .. })));
+        for thread in target.threads() {
+            let registers = thread.registers.as_ref().unwrap();
+            assert_eq!(registers.named(Arch::HOST).count(), Arch::HOST.register_names().len() + 1);
+            assert!(target.mapping_at(registers.pc).unwrap().executable);
+            assert!(target.read_u64(registers.thread_pointer).is_some());
+        }
+    };
+    assert_eq!(target.while_still(check).unwrap().1.unwrap().threads, 2);
     assert!(!states(process).contains(&State::Traced));
     process.check_untraced().unwrap();
 }
@@ -57,12 +59,12 @@ fn a_job_control_stop_stays_until_it_is_continued() {
 }
 
 #[test]
-fn a_thread_that_cannot_stop_is_let_go_all_the_same() {
+fn a_thread_that_cannot_stop_is_left_alone() {
     let scratch = built("states");
     let mut running = scratch.start("./states vfork");
     running.until_asleep();
     let process = Process::new(running.pid());
-    assert_eq!(Stopped::new(process, |_| true).unwrap().threads()[&process.pid], None);
+    assert!(Stopped::new(process, |_| true).unwrap().threads().is_empty());
     scratch.run(&format!("kill $(pgrep -P {})", process.pid));
     assert_eq!(running.line(), "woken");
 }
@@ -99,9 +101,11 @@ fn a_process_that_exits_midway_is_said_to_have_exited() {
     let scratch = built("states");
     let mut running = scratch.start("./states crowd 2");
     let mut target = Target::from_process(running.pid(), FileSearch::default()).unwrap();
-    let stopped = target.stop(|_| true).unwrap();
-    running.child.kill().unwrap();
-    drop(stopped);
+    let result = target.while_still(|_| {
+        running.child.kill().unwrap();
+        running.until_asleep();
+    });
+    assert!(matches!(result, Err(Error::Exited)), "{result:?}");
     running.child.wait().unwrap();
-    assert!(matches!(target.stop(|_| true), Err(Error::Exited)));
+    assert!(matches!(target.while_still(|_| ()), Err(Error::Exited)));
 }

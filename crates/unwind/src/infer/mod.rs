@@ -5,6 +5,7 @@
 
 mod arm64;
 mod departures;
+mod height;
 mod machine;
 mod mend;
 mod stubs;
@@ -15,6 +16,7 @@ use rustc_hash::FxHashSet;
 use unspool_binary::{Arch, Elf, ElfAddress};
 
 pub(crate) use self::departures::{after_clone, jump_to_handler};
+pub(crate) use self::height::frame_pointer_height;
 use self::machine::Machine;
 pub(crate) use self::machine::{Effect, Flow, Instruction};
 pub(crate) use self::mend::mend;

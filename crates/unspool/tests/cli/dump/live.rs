@@ -7,7 +7,7 @@ use unspool_testkit::Scratch;
 use super::{PLAIN, UNSPOOL, assert_complete, built, functions, json, list, printed, refused};
 use crate::AS_NOBODY;
 
-fn open_to_all(scratch: &Scratch) {
+pub(super) fn open_to_all(scratch: &Scratch) {
     scratch.run(&format!("chmod 777 . && rm unspool && (ln {UNSPOOL} . || cp {UNSPOOL} .)"));
 }
 
@@ -68,32 +68,28 @@ fn odd_processes_have_complete_stacks() {
     }
 }
 
-/// On arm64 every thread is stopped, since its link register is not shown otherwise.
-#[cfg(target_arch = "x86_64")]
 #[test]
-fn a_wait_that_a_stop_would_end_goes_on() {
+fn without_bpf_a_wait_with_no_timeout_is_stopped_and_goes_on() {
     let scratch = built("states", "");
-    for (arguments, stops) in [("epoll 600000", 0), ("epoll-odd-frame -1", 1)] {
-        let running = scratch.start(&format!("./states {arguments}"));
-        for _ in 0..2 {
-            running.until_asleep();
-            let dump = json(&scratch, running.pid());
-            assert_complete(&dump["threads"][0], &["wait_for_events"]);
-            assert_eq!(dump["held"]["threads"], stops);
-        }
+    open_to_all(&scratch);
+    let running = scratch.start(&format!("{AS_NOBODY} ./states epoll-odd-frame -1"));
+    for (user, stops) in [("", 0), (AS_NOBODY, 1), (AS_NOBODY, 1)] {
+        running.until_asleep();
+        let dump = scratch.run(&format!("{user} ./unspool dump --json {}", running.pid()));
+        let dump: serde_json::Value = serde_json::from_str(&dump).unwrap();
+        assert_complete(&dump["threads"][0], &["wait_for_events"]);
+        assert_eq!(dump["held"]["threads"], stops);
     }
 }
 
 #[test]
-fn a_thread_in_uninterruptible_sleep_is_shown_as_far_as_it_can_be() {
+fn a_thread_in_uninterruptible_sleep_has_its_stack() {
     let scratch = built("states", "");
     let running = scratch.start("./states vfork");
     running.until_asleep();
     let thread = &json(&scratch, running.pid())["threads"][0];
-    assert_eq!(
-        (&thread["state"], &thread["reason"]),
-        (&"uninterruptible".into(), &"unknown-register".into())
-    );
+    assert_eq!(thread["state"], "uninterruptible");
+    assert_complete(thread, &["await_child", "main"]);
     assert!(
         functions(thread)[0].contains("vfork") && !list(&thread["kernel_stack"]).is_empty(),
         "{thread}"

@@ -3,6 +3,7 @@
 mod cores;
 mod files;
 mod goldens;
+mod harmless;
 mod live;
 mod peers;
 

@@ -58,6 +58,16 @@ fn perf_shows_the_time_of_short_lives_as_not_sampled() {
 }
 
 #[test]
+fn ptrace_shows_the_time_of_short_lives_as_not_sampled() {
+    let scratch = built("gcc", "lives");
+    for work in ["threads 1000 1000", "processes 1000 1000", "processes 20 50000"] {
+        let run = run(&scratch, "ptrace", 99, work);
+        run.assert_accounted(run.samples.total(), 0.05);
+        assert!(run.samples.incomplete("not-sampled").total() > 0, "{}", run.samples);
+    }
+}
+
+#[test]
 fn a_program_that_keeps_step_with_the_rate_gets_its_share() {
     let run = run(&built("gcc", "lives"), "bpf", 100, "beats 400 2500");
     run.assert_accounted(run.samples.total(), 0.35);
@@ -83,7 +93,7 @@ fn a_neighbour_is_not_sampled() {
 fn a_running_process_is_sampled_with_the_descendants_that_it_has() {
     let scratch = built("gcc", "lives");
     let server = scratch.start("./lives family");
-    for backend in ["bpf", "perf"] {
+    for backend in ["bpf", "perf", "ptrace"] {
         let sample = |flags: &str| {
             let target = format!("--backend {backend} {flags} -p {}", server.pid());
             scratch.run(&format!("{RECORD} -F 999 -o out.folded {target}"));
@@ -101,7 +111,7 @@ fn no_children_leaves_a_command_its_threads() {
     let scratch = built("gcc", "lives");
     scratch.build("gcc -O2 -pthread $W/shapes.c -o shapes");
     let command = "sh -c './shapes plain 200; exec ./lives threads 3 100000'";
-    for backend in ["bpf", "perf"] {
+    for backend in ["bpf", "perf", "ptrace"] {
         scratch.run(&format!("{RECORD} --backend {backend} --no-children -o out.folded {command}"));
         let samples = Folded::parse(&scratch.read("out.folded"));
         samples.assert_chain("work", "start_thread work");
