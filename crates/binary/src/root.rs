@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -25,9 +25,27 @@ impl Root {
 
     /// Opens the regular file at `path` below this root, for reading.
     pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let find =
-            || rustix::fs::openat2(&self.0, path.as_ref(), LOOK_ONLY, Mode::empty(), resolve);
+        self.open_with(path.as_ref(), OFlags::empty(), ResolveFlags::NO_MAGICLINKS)
+    }
+
+    /// Like [`Self::open`], but the file itself may not be a symbolic link.
+    pub fn open_unless_link(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        self.open_with(path.as_ref(), OFlags::NOFOLLOW, ResolveFlags::NO_MAGICLINKS)
+    }
+
+    /// Like [`Self::open`], for a path that the kernel gave, and which therefore had no links.
+    pub fn open_resolved(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        self.open_with(path.as_ref(), OFlags::empty(), ResolveFlags::NO_SYMLINKS)
+    }
+
+    /// Where it lies in unspool's own view. The root of another mount namespace gives `/`.
+    pub fn path(&self) -> io::Result<PathBuf> {
+        std::fs::read_link(format!("/proc/self/fd/{}", self.0.as_raw_fd()))
+    }
+
+    fn open_with(&self, path: &Path, flags: OFlags, links: ResolveFlags) -> io::Result<File> {
+        let (flags, resolve) = (LOOK_ONLY | flags, ResolveFlags::IN_ROOT | links);
+        let find = || rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve);
         // The kernel asks for a retry when a rename races with a `..` in the path.
         let found = (0..8).map(|_| find()).find(|result| !matches!(result, Err(Errno::AGAIN)));
         reopen_regular(&found.unwrap_or(Err(Errno::AGAIN))?)

@@ -148,12 +148,12 @@ impl GeneratedNames {
         let announced = target.files().iter().filter(|file| JitDump::is_announced_by(&file.path));
         let mut names = Self { dumps: announced.filter_map(open_dump).collect(), map: open_map() };
         names.dumps.iter_mut().for_each(JitDump::refresh);
-        names.map.iter_mut().for_each(PerfMap::refresh);
+        names.map.iter_mut().for_each(|map| map.refresh(|| 0));
         names
     }
 
     fn lookup(&self, address: ProcessAddress) -> Option<SourceFrame> {
         let dumped = self.dumps.iter().find_map(|dump| dump.lookup(address, u64::MAX));
-        dumped.or_else(|| self.map.as_ref()?.lookup(address))
+        dumped.or_else(|| self.map.as_ref()?.name(address, 0).map(PerfMap::function))
     }
 }

@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_binary::ProcessAddress;
-use unspool_sample::Program;
+use unspool_sample::{Program, now};
 use unspool_symbols::{JitDump, PerfMap, SourceFrame};
 
-/// The files of a busy process are looked at no more often than this.
-const REFRESH_NANOSECONDS: u64 = 1_000_000;
-
 /// A place in one program's generated code.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct GeneratedFrame {
     program: u64,
     pub address: ProcessAddress,
     /// When the code was put there, since a JIT reuses its addresses.
     load_time: Option<u64>,
+    /// What the perf map called it at the time, since a later line can replace that.
+    mapped: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -25,8 +24,8 @@ pub struct GeneratedCode(FxHashMap<u64, Sources>);
 struct Sources {
     program: Arc<Program>,
     map: Option<PerfMap>,
-    holds_map: bool,
     dump: Option<JitDump>,
+    /// The files have been read as far as they were written by this time.
     refreshed: u64,
 }
 
@@ -40,24 +39,20 @@ impl GeneratedCode {
         let sources = self.0.entry(program.serial).or_insert_with(|| Sources {
             program: program.clone(),
             map: None,
-            holds_map: false,
             dump: None,
             refreshed: 0,
         });
-        if time.saturating_sub(sources.refreshed) > REFRESH_NANOSECONDS {
-            sources.refreshed = time;
+        if time > sources.refreshed {
             sources.follow();
         }
         let load_time = sources.dump.as_ref().and_then(|dump| dump.load_time(address, time));
-        GeneratedFrame { program: program.serial, address, load_time }
+        let mapped = sources.map.as_ref().and_then(|map| map.name(address, time)).cloned();
+        GeneratedFrame { program: program.serial, address, load_time, mapped }
     }
 
     /// Reads all that the processes have written. Call it before [`Self::name`].
     pub fn refresh(&mut self) {
-        for sources in self.0.values_mut() {
-            sources.follow();
-            sources.map.iter_mut().for_each(PerfMap::refresh);
-        }
+        self.0.values_mut().for_each(Sources::follow);
     }
 
     /// Forgets the programs that have ended.
@@ -66,20 +61,23 @@ impl GeneratedCode {
     }
 
     /// The name of a frame that was first seen at `time`.
-    pub fn name(&self, frame: GeneratedFrame, time: u64) -> Option<SourceFrame> {
+    pub fn name(&self, frame: &GeneratedFrame, time: u64) -> Option<SourceFrame> {
         let Sources { map, dump, .. } = self.0.get(&frame.program)?;
         let logged = dump.as_ref().and_then(|dump| dump.lookup(frame.address, time));
-        logged.or_else(|| map.as_ref()?.lookup(frame.address))
+        // Some runtimes write their map only when they exit.
+        let mapped = || frame.mapped.as_ref().or_else(|| map.as_ref()?.name(frame.address, time));
+        logged.or_else(|| mapped().map(PerfMap::function))
     }
 }
 
 impl Sources {
-    /// Opens the files while they exist: a container's are gone once it exits.
+    /// Reads the files while they exist: a container's are gone once it exits.
     fn follow(&mut self) {
+        self.refreshed = now();
         if self.map.is_none() {
             self.map = self.program.jit.get().cloned().map(PerfMap::new);
         }
-        self.holds_map = self.holds_map || self.map.as_mut().is_some_and(PerfMap::hold);
+        self.map.iter_mut().for_each(|map| map.refresh(now));
         if self.dump.is_none() {
             let file = self.program.jitdump.get().and_then(|file| file.try_clone().ok());
             self.dump = file.map(JitDump::new);

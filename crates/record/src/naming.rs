@@ -142,7 +142,7 @@ fn name_frames(
             RawFrame::Generated(frame) => Symbolizer::add_generated(
                 profile,
                 frame.address,
-                raw.generated.name(*frame, time).as_ref(),
+                raw.generated.name(frame, time).as_ref(),
             ),
             RawFrame::MissingFile(path, offset) => {
                 let module = Some(profile.add_module(&path.to_string_lossy(), None));

@@ -66,6 +66,10 @@ INLINE int host_read(struct walker *w, u64 address, u64 *word) {
     return bpf_probe_read_user(word, sizeof *word, (void *)address) == 0;
 }
 
+INLINE int host_defer(struct walker *w) {
+    return !finish(w, END_MISS);
+}
+
 INLINE const struct rule *host_find_rule(struct walker *w, u64 address) {
     const struct rule *rule = look_up(&w->lookup, address);
     if (!rule)

@@ -27,10 +27,11 @@ impl Scripts {
         self.of(process).interpreters.descriptors()
     }
 
-    /// Adds script frames to a sample's stack. Returns whether the descriptors have changed.
+    /// Checks a sample's generated frames, and adds its script frames. Returns whether the
+    /// descriptors have changed.
     pub fn add(&mut self, process: &Process, stack: &mut Stack, reading: &Reading) -> bool {
         let Known { interpreters, memory, .. } = self.of(process);
-        if interpreters.add_scripts(stack, reading, memory) {
+        if interpreters.finish(&process.space, stack, reading, memory) {
             return false;
         }
         let before = interpreters.descriptors().cloned();

@@ -123,6 +123,19 @@ FRAME void logs_code(void) {
   }
 }
 
+// The same with a perf map, whose lines have no times.
+FRAME void maps_code(void) {
+  char path[64];
+  snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
+  int map = open(path, O_CREAT | O_WRONLY | O_TRUNC, 0600);
+  bridge code = generate(NULL, framed, sizeof framed);
+  for (int i = 0; i < 2; i++) {
+    dprintf(map, "%lx 20 tier_1%d\n", (unsigned long)code, i);
+    CALL(code(i ? late : early));
+  }
+  unlink(path);
+}
+
 FRAME void through_library(const char *then) {
   bridge code = (bridge)dlsym(dlopen("./plugin.so", RTLD_NOW), "plugin");
   CALL(code(early));
@@ -148,6 +161,7 @@ int main(int argc, char **argv) {
   MODE("knot") ties_knot();
   MODE("frameless") calls_frameless();
   MODE("jitdump") logs_code();
+  MODE("perf-map") maps_code();
   MODE("library") through_library(argv[3]);
   MODE("abyss") recurse(5000);
   MODE("deep") recurse(3000);

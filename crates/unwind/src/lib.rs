@@ -6,6 +6,7 @@ mod arch;
 mod cfi;
 mod cursor;
 mod end;
+mod generated;
 mod infer;
 mod module;
 mod native;

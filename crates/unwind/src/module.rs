@@ -101,6 +101,8 @@ impl Module {
 
     /// A number that changes whenever the chunk's rows do. Compiles the chunk if need be.
     pub fn revision(&self, index: ChunkIndex) -> u64 {
+        // A runtime's corrections come first, since the kernel never asks for a rule twice.
+        self.runtimes();
         self.tables().chunk(self.elf(), index).1
     }
 

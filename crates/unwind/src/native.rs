@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, Registers};
 
+use crate::generated::GeneratedCode;
 use crate::runtimes::{Descriptors, RawScriptFrame, Reading, ReadingHead};
 use crate::{
     AddressSpace, ArchData, Code, CodeAddress, Cursor, End, Frame, Reason, Region, Rule, Stack,
@@ -16,7 +17,13 @@ const MAX_SNAPSHOT_FRAMES: usize = 1 << 20;
 
 /// Walks a thread that is stopped, in a process whose mappings are all known.
 pub fn walk(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    snapshot(space, &Cursor::new(space.arch(), registers), memory, None).0
+    checked(space, &Cursor::new(space.arch(), registers), memory)
+}
+
+fn checked(space: &AddressSpace, cursor: &Cursor, memory: &dyn Memory) -> Stack {
+    let (mut stack, _) = snapshot(space, cursor, memory, None);
+    GeneratedCode::default().cut(&mut stack, space, memory, |_| false);
+    stack
 }
 
 pub(crate) fn snapshot(
@@ -33,11 +40,13 @@ pub(crate) fn snapshot(
 
 /// Walks a goroutine or a fiber from the registers that it saved. Their PC is a return address.
 pub fn walk_suspended(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    snapshot(space, &Cursor::new(space.arch(), registers).in_call(), memory, None).0
+    checked(space, &Cursor::new(space.arch(), registers).in_call(), memory)
 }
 
 /// Carries on a sample's walk, which has `frames` so far, up to `limit` frames in all. Mappings
 /// made after the sample's `time` are not used. The runtimes carry on with their `reading`.
+///
+/// Like the kernel's, its result must go through [`crate::runtimes::Interpreters::finish`].
 pub fn resume(
     space: &AddressSpace,
     cursor: &Cursor,

@@ -1,5 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Steps through code that has no rules, such as a JIT's, and checks on such steps.
+//
+// A function that keeps a frame pointer has it point at a frame record:
+//
+//     FP + 8   the return address
+//     FP       the caller's FP
+//     ...      the function's own data
+//     SP
+//
+// In a function that keeps none, FP still points at the record of some caller. The checks here
+// catch only some of that. ../src/generated checks each step out of generated code afterwards.
 #pragma once
 #include "arm64_frames.h"
 #include "host.h"
@@ -113,12 +123,31 @@ INLINE int resumes_hotspot_interpreter(struct walker *w) {
     return (code & 0xffc7ffff) == 0xf0458b48;     // mov reg, [rbp - 16]
 }
 
+// The smallest page of any kernel.
+enum { PAGE_BYTES = 4096 };
+
+// Reads the eight bytes before the current frame's address. Near the start of a mapping there are
+// fewer, so zeros stand for whatever lies in the page before, if that cannot be read.
+INLINE int read_code_before(struct walker *w, u64 *code) {
+    if (host_read(w, w->cursor.pc - 8, code))
+        return 1;
+    if ((w->cursor.pc - 1) % PAGE_BYTES >= 7 || !host_read(w, w->cursor.pc & -8ULL, code))
+        return 0;
+    *code <<= 64 - w->cursor.pc % 8 * 8;
+    // The call may begin in that page, and then only its host can tell.
+    return call_before(host_arch(w), *code) != NO_CALL;
+}
+
 // Checks a return address that no unwind information vouches for. `rule` is the one found there.
+// An address whose code cannot be read is never accepted.
 INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     u64 code;
-    if (rule->kind == RULE_SIGNAL || rule->end == END_ROOT ||
-        !host_read(w, w->cursor.pc - 8, &code))
+    if (rule->kind == RULE_SIGNAL || rule->end == END_ROOT)
         return 1;
+    if (!read_code_before(w, &code)) {
+        host_defer(w);
+        return 0;
+    }
     enum call call = call_before(host_arch(w), code);
     // A compiler cannot call generated code directly. A frame pointer that leads to such a call
     // belongs to a function in between, which would go missing, unless that made a tail call.
@@ -126,6 +155,13 @@ INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     if (call == DIRECT_CALL && compiled && w->cursor.origin == FROM_FRAME_POINTER)
         return callee_pops_record(w);
     return call != NO_CALL || (rule->kind == RULE_FRAME_POINTER && resumes_hotspot_interpreter(w));
+}
+
+// A step by the frame pointer looks at the frame's next instructions, after the frame is emitted.
+// A miss has to come before that.
+INLINE int is_deferred(struct walker *w, const struct rule *rule) {
+    return rule->kind == RULE_FRAME_POINTER && !host_read(w, w->cursor.pc, w->staged) &&
+           host_defer(w);
 }
 
 enum { NEARBY_CODE = 1 << 20 };

@@ -15,6 +15,9 @@
 INLINE const struct arch *host_arch(struct walker *w);
 // Reads a word of the process's memory. Returns zero if it cannot.
 INLINE int host_read(struct walker *w, u64 address, u64 *word);
+// Says that code which the current frame needs could not be read. The kernel reads only resident
+// pages, so there it ends the walk with a miss and returns nonzero, and user space reads the code.
+INLINE int host_defer(struct walker *w);
 // Finds the mapping and the rule for `address`. Without one, ends the walk and returns null.
 INLINE const struct rule *host_find_rule(struct walker *w, u64 address);
 // Adds a frame. Returns zero if there is no room.

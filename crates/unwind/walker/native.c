@@ -40,6 +40,11 @@ INLINE int host_read(struct walker *w, u64 address, u64 *word) {
     return w->callbacks->read(w->context, address, word);
 }
 
+INLINE int host_defer(struct walker *w) {
+    (void)w;
+    return 0;
+}
+
 INLINE const struct rule *host_find_rule(struct walker *w, u64 address) {
     (void)address;
     w->cursor.end = w->callbacks->find_rule(w->context, &w->cursor, &w->rule);

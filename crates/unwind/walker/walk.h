@@ -126,10 +126,10 @@ INLINE int walk_one_frame(struct walker *w) {
     struct cursor *c = &w->cursor;
     // A call can be its function's last instruction, so a return address is looked up inside it.
     const struct rule *rule = host_find_rule(w, c->pc - c->pc_is_return);
-    if (!rule)
+    if (!rule || is_deferred(w, rule))
         return 0;
     if (c->origin != FROM_RULE && !is_plausible_caller(w, rule))
-        return finish(w, END_NO_UNWIND_INFO);
+        return finish(w, c->end ?: END_NO_UNWIND_INFO);
     if (is_sp_in_doubt(w))
         arm64_recover_sp(w, rule);
 

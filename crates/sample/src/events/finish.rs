@@ -79,22 +79,12 @@ impl EventSampler {
                 user
             }
         };
-        let is_generated = |frame: &Frame| {
-            space
-                .region(frame.address().lookup())
-                .is_some_and(|region| region.code == Code::Generated)
-        };
-        if process.has_frameless_jit
-            && let Some(first) = user.frames.iter().position(is_generated)
-        {
-            user.frames.truncate(first + 1);
-            user.end = End::Incomplete(Reason::NoUnwindInfo);
-        }
         self.source.learn(space, user.frames.get(known..).unwrap_or_default());
         let has_new_descriptors =
             cause != Cause::EarlierWait && self.scripts.add(process, &mut user, &reading);
-        // The kernel's outermost frames are missing, so the user frames would not be their callers.
-        if kernel.len() >= self.kernel_depth {
+        self.kernel_frames.note(&kernel, |address| self.source.kernel_name(address));
+        // The innermost user frame would seem to call a function deep in the kernel.
+        if self.kernel_frames.is_cut(&kernel) {
             user = Stack::new(Vec::new(), End::Incomplete(Reason::TooDeep));
         }
         let finished_in_kernel = stale.is_none() && cursor.end().is_some();

@@ -3,6 +3,7 @@
 mod attach;
 mod chosen;
 mod finish;
+mod kernel_frames;
 mod source;
 mod wide;
 
@@ -16,9 +17,10 @@ use rustc_hash::FxHashSet;
 use unspool_binary::DebugSearch;
 
 use self::chosen::Chosen;
+use self::kernel_frames::KernelFrames;
 pub use self::source::{Cause, Raw, RawMessage, RawSample, RawWait, Source, Target};
 use self::wide::Wide;
-use crate::perf::{self, Event, Sideband};
+use crate::perf::{Event, Sideband};
 use crate::processes::Processes;
 use crate::scripts::Scripts;
 use crate::{
@@ -35,11 +37,10 @@ pub struct EventSampler {
     scripts: Scripts,
     /// Present if children are left out: the only processes that are sampled.
     chosen: Option<Chosen>,
+    kernel_frames: KernelFrames,
     /// Present if a cgroup or the whole machine is sampled.
     wide: Option<Wide>,
     is_frugal: bool,
-    /// A kernel stack with this many frames has been cut.
-    kernel_depth: usize,
     started: Option<u64>,
     has_stopped: bool,
     /// What has been read, and is too recent to be put in order.
@@ -71,9 +72,9 @@ impl EventSampler {
             processes: Processes::new(options, search),
             scripts: Scripts::default(),
             chosen: (!options.children).then(Chosen::default),
+            kernel_frames: KernelFrames::new(),
             wide: None,
             is_frugal: options.frugal,
-            kernel_depth: perf::kernel_depth(),
             started: None,
             has_stopped: false,
             events: Vec::new(),
@@ -232,10 +233,11 @@ impl Sampler for EventSampler {
     fn trim(&mut self) {
         self.processes.trim();
         self.source.trim();
+        self.kernel_frames.forget_names();
     }
 
     fn kernel_name(&self, address: u64) -> Option<String> {
-        self.source.kernel_name(address)
+        self.kernel_frames.name(address, |address| self.source.kernel_name(address))
     }
 
     fn cpu_time(&self) -> Option<Duration> {

@@ -1,5 +1,7 @@
 //! The files that processes map, each opened once and as soon as it is seen.
 
+use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,9 +18,12 @@ const SPARE_TIME: Duration = Duration::from_secs(60);
 const RULE_BYTES: usize = 8 << 20;
 
 pub struct Files {
-    /// An open file keeps its inode, so no other file can take its ID. With each, when it was last
-    /// seen in use.
+    /// By the numbers that `stat` gives. An open file keeps its inode, so no other can take them.
+    /// With each, when it was last seen in use.
     modules: FxHashMap<FileId, (Arc<Module>, Instant)>,
+    /// For a mapping's numbers that are not those of `stat`, the files that have had them. On
+    /// btrfs, a file in each subvolume can.
+    aliases: FxHashMap<FileId, FxHashSet<FileId>>,
     vdso: Option<Arc<Module>>,
     search: Arc<DebugSearch>,
     sweep_at: usize,
@@ -34,6 +39,7 @@ impl Files {
         let vdso = vdso.map(|binary| Arc::new(Module::new(binary, None)));
         Self {
             modules: FxHashMap::default(),
+            aliases: FxHashMap::default(),
             vdso,
             search,
             sweep_at: SPARE_FILES,
@@ -47,7 +53,7 @@ impl Files {
         self.is_quiet = true;
     }
 
-    /// What `mapping` holds. `root` is asked for only if the file is new.
+    /// What `mapping` holds. `root` is asked for only if its numbers do not name a known file.
     pub fn contents(
         &mut self,
         (pid, tid): (u32, u32),
@@ -63,22 +69,16 @@ impl Files {
             Backing::Anonymous => return Contents::Generated,
             _ => return Contents::Missing,
         };
-        if let Some((module, used)) = self.modules.get_mut(&id)
-            && !module.elf().has_changed()
-        {
-            *used = Instant::now();
-            return Contents::Module(module.clone());
+        if let Some(module) = self.known(id) {
+            return Contents::Module(module);
         }
         let root = root();
-        let file = open_mapped_file(pid, tid, mapping, root.as_deref());
-        match file.map_err(Error::from).and_then(Elf::from_file) {
-            Ok(elf) => {
-                let binary = Binary { elf: Arc::new(elf), path: path.clone(), root };
-                let module = Arc::new(Module::new(binary, Some(self.search.clone())));
-                self.sweep();
-                self.modules.insert(id, (module.clone(), Instant::now()));
-                Contents::Module(module)
-            }
+        let module = match open_mapped_file(pid, tid, mapping, root.as_deref()) {
+            Ok(file) => self.add(file, id, (path, root)),
+            Err(error) => root.and_then(|it| self.seen_before(id, path, &it)).ok_or(error.into()),
+        };
+        match module {
+            Ok(module) => Contents::Module(module),
             // Some JITs map their code twice, through a file in memory.
             Err(Error::NotElf) => Contents::Generated,
             Err(_) if path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") => {
@@ -93,6 +93,51 @@ impl Files {
         }
     }
 
+    fn known(&mut self, id: FileId) -> Option<Arc<Module>> {
+        let (module, used) = self.modules.get_mut(&id).filter(|it| !it.0.elf().has_changed())?;
+        *used = Instant::now();
+        Some(module.clone())
+    }
+
+    /// The module for `file`, which a mapping knows as `mapped`.
+    fn add(
+        &mut self,
+        file: File,
+        mapped: FileId,
+        (path, root): (&Path, Option<Arc<Root>>),
+    ) -> Result<Arc<Module>, Error> {
+        let id = FileId::of(&file)?;
+        if let Some(module) = self.known(id) {
+            return Ok(module);
+        }
+        let binary = Binary { elf: Arc::new(Elf::from_file(file)?), path: path.into(), root };
+        let module = Arc::new(Module::new(binary, Some(self.search.clone())));
+        self.sweep();
+        self.modules.insert(id, (module.clone(), Instant::now()));
+        if id != mapped {
+            self.aliases.entry(mapped).or_default().insert(id);
+        }
+        Ok(module)
+    }
+
+    /// A file that can no longer be opened, but was with these numbers, at this path and root.
+    fn seen_before(
+        &mut self,
+        mapped: FileId,
+        path: &Path,
+        root: &Arc<Root>,
+    ) -> Option<Arc<Module>> {
+        let is_same = |id: &&FileId| {
+            let binary = self.modules.get(id).map(|(module, _)| module.binary());
+            binary.is_some_and(|it| {
+                it.path == path && it.root.as_ref().is_some_and(|it| Arc::ptr_eq(it, root))
+            })
+        };
+        let mut same = self.aliases.get(&mapped)?.iter().filter(is_same);
+        let only = *same.next().filter(|_| same.next().is_none())?;
+        self.known(only)
+    }
+
     /// Closes the files that have long been unused, and gives back the others' pages. The
     /// largest tables are dropped if need be: the kernel has its own copy.
     pub fn trim(&mut self) {
@@ -103,6 +148,7 @@ impl Files {
             }
             now - *used < SPARE_TIME
         });
+        self.forget_aliases();
         let mut modules: Vec<_> = self.modules.values().map(|(module, _)| module).collect();
         modules.sort_by_cached_key(|module| module.table_bytes());
         let mut kept = 0;
@@ -115,10 +161,18 @@ impl Files {
         }
     }
 
+    fn forget_aliases(&mut self) {
+        self.aliases.retain(|_, files| {
+            files.retain(|id| self.modules.contains_key(id));
+            !files.is_empty()
+        });
+    }
+
     fn sweep(&mut self) {
         if self.modules.len() >= self.sweep_at {
             self.modules.retain(|_, (module, _)| Arc::strong_count(module) > 1);
             self.sweep_at = self.modules.len() + SPARE_FILES;
+            self.forget_aliases();
         }
     }
 }

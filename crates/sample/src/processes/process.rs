@@ -24,8 +24,6 @@ pub struct Process {
     pub space: AddressSpace,
     /// Whether it is unspool, or a fork of it that has yet to run the command.
     pub is_unspool: bool,
-    /// Whether its generated code is known to keep no frame pointer.
-    pub has_frameless_jit: bool,
     pub generated_code: GeneratedCode,
     /// The name of each thread that has not exited.
     pub(super) threads: FxHashMap<u32, Arc<str>>,
@@ -48,7 +46,6 @@ impl Process {
             program,
             space: AddressSpace::new(Arch::HOST),
             is_unspool: false,
-            has_frameless_jit: false,
             generated_code: GeneratedCode::default(),
             threads: FxHashMap::default(),
             exiting: VecDeque::new(),
@@ -140,15 +137,6 @@ impl Process {
                 program.jitdump.get_or_init(|| file);
             }
         }
-        if path.is_some_and(|path| path.ends_with("libjvm.so"))
-            && !self.has_frameless_jit
-            && jvm_omits_frame_pointers(pid)
-        {
-            self.has_frameless_jit = true;
-            tracing::warn!(
-                "Java's stacks are incomplete: start process {pid} with -XX:+PreserveFramePointer"
-            );
-        }
         // `exec` maps the executable first.
         if self.executable.is_none() {
             self.executable = path.map(|path| path.as_path().into());
@@ -167,13 +155,4 @@ fn jit_process(program: &Program, root: Arc<Root>) -> JitProcess {
     let pid = live.namespace_pid().unwrap_or(program.pid);
     let uid = live.user().unwrap_or_else(|_| rustix::process::geteuid().as_raw());
     JitProcess { root, pid, uid, started: program.started }
-}
-
-/// HotSpot's compiled code leaves an interpreted caller's frame pointer in place, which no check of
-/// a single step can tell from its own.
-fn jvm_omits_frame_pointers(pid: u32) -> bool {
-    ["cmdline", "environ"].into_iter().all(|name| {
-        let text = std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
-        !String::from_utf8_lossy(&text).contains("+PreserveFramePointer")
-    })
 }

@@ -1,4 +1,7 @@
 //! `/tmp/perf-PID.map`: lines of `START SIZE NAME`, of which a later one overrides an earlier one.
+//!
+//! The lines have no times. So where one has replaced another, it names only what was sampled
+//! after it was read. For an earlier sample, either line could be the right one.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
@@ -37,47 +40,75 @@ pub struct PerfMap {
     /// How far the file was read, and the last line before there.
     position: u64,
     last_line: Vec<u8>,
-    /// End and name by start. Ranges do not overlap.
-    code: BTreeMap<u64, (u64, Arc<str>)>,
+    /// Whether the line that was added last lacked its end.
+    is_unfinished: bool,
+    /// By start. Ranges do not overlap.
+    code: BTreeMap<u64, Code>,
     warned: bool,
+}
+
+#[derive(Clone)]
+struct Code {
+    end: u64,
+    name: Arc<str>,
+    /// When its line was read, if that replaced another name. Otherwise zero.
+    since: u64,
 }
 
 impl PerfMap {
     /// Reads nothing yet: call [`Self::refresh`] before a lookup.
     pub fn new(process: JitProcess) -> Self {
         let (last_line, code) = Default::default();
-        Self { process, file: None, position: 0, last_line, code, warned: false }
-    }
-
-    /// Opens the map if it exists by now, and returns whether one is held. Reads nothing.
-    /// Call this while the process lives, and its names outlast its container.
-    pub fn hold(&mut self) -> bool {
-        let identity = |file: &File| file.metadata().ok().map(|it| (it.dev(), it.ino()));
-        if let Ok(file) = self.process.root.open(self.path())
-            && self.file.as_ref().map(identity) != Some(identity(&file))
-            && file.metadata().is_ok_and(|metadata| self.is_trusted(&metadata))
-        {
-            self.file = Some(file);
-            self.forget();
+        Self {
+            process,
+            file: None,
+            position: 0,
+            last_line,
+            is_unfinished: false,
+            code,
+            warned: false,
         }
-        self.file.is_some()
     }
 
-    /// Reads what was written since the last call.
-    pub fn refresh(&mut self) {
-        self.hold();
+    /// Reads what was written since the last call. `now` is on the clock of the samples.
+    /// Call this while the process lives, and its names outlast its container.
+    pub fn refresh(&mut self, now: impl Fn() -> u64) {
+        self.open();
         let Some(file) = self.file.take() else { return };
-        if let Err(error) = self.read(&file) {
+        if let Err(error) = self.read(&file, &now) {
             self.forget();
             self.warn(&error.to_string());
         }
         self.file = Some(file);
     }
 
-    /// The function that `address` lies in, going by the last line that covers it.
-    pub fn lookup(&self, address: ProcessAddress) -> Option<SourceFrame> {
-        let (_, (end, name)) = self.code.range(..=address.0).next_back()?;
-        (address.0 < *end).then(|| super::function(name))
+    /// The name of the code at `address`, unless other code may have been there at `time`.
+    pub fn name(&self, address: ProcessAddress, time: u64) -> Option<&Arc<str>> {
+        let (_, Code { end, name, since }) = self.code.range(..=address.0).next_back()?;
+        (address.0 < *end && time >= *since).then_some(name)
+    }
+
+    /// The function that a [`Self::name`] stands for.
+    pub fn function(name: &Arc<str>) -> SourceFrame {
+        super::function(name)
+    }
+
+    fn open(&mut self) {
+        let identity = |file: &File| file.metadata().ok().map(|it| (it.dev(), it.ino()));
+        match self.process.root.open_unless_link(self.path()) {
+            Ok(file) => {
+                if self.file.as_ref().map(identity) != Some(identity(&file))
+                    && file.metadata().is_ok_and(|metadata| self.is_trusted(&metadata))
+                {
+                    self.file = Some(file);
+                    self.forget();
+                }
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.warn("it is a symbolic link, or not a regular file");
+            }
+            Err(_) => {}
+        }
     }
 
     fn path(&self) -> String {
@@ -88,6 +119,8 @@ impl PerfMap {
         let written = file.modified().ok().and_then(|time| time.checked_add(CLOCK_SLACK));
         if written.is_some_and(|written| written < self.process.started) {
             self.warn("it is left over from an earlier process");
+        } else if file.nlink() > 1 {
+            self.warn("it is a hard link, so it may be some other file");
         } else if ![0, self.process.uid].contains(&file.uid()) {
             self.warn("it belongs neither to the process's user nor to root");
         } else {
@@ -96,8 +129,9 @@ impl PerfMap {
         false
     }
 
-    fn read(&mut self, mut file: &File) -> io::Result<()> {
-        let size = file.metadata()?.len();
+    fn read(&mut self, mut file: &File, now: &dyn Fn() -> u64) -> io::Result<()> {
+        // In this order, all that is read was written before `time`.
+        let (size, time) = (file.metadata()?.len(), now());
         if size > MAX_FILE_BYTES {
             return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
         }
@@ -113,7 +147,7 @@ impl PerfMap {
             line.clear();
             let count = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64;
             if self.last_line.last().is_none_or(|&last| last == b'\n') {
-                self.add(&line);
+                self.add(&line, time);
             }
             // A last line that lacks its end is read again, and then overrides itself.
             if !line.ends_with(b"\n") && count < MAX_LINE_BYTES {
@@ -124,29 +158,32 @@ impl PerfMap {
         }
     }
 
-    fn add(&mut self, line: &[u8]) -> Option<()> {
+    fn add(&mut self, line: &[u8], time: u64) -> Option<()> {
         let (start, rest) = hex_field(line)?;
         let (size, name) = hex_field(rest)?;
         let end = start.checked_add(size).filter(|&end| end > start)?;
-        let name = Some(name.trim_ascii()).filter(|name| !name.is_empty())?;
-        while let Some((&old_start, (old_end, old_name))) = self.code.range(..end).next_back()
-            && *old_end > start
+        let name = super::text(Some(name.trim_ascii()).filter(|name| !name.is_empty())?);
+        let mut since = 0;
+        while let Some((&old_start, old)) = self.code.range(..end).next_back()
+            && old.end > start
         {
-            let (old_end, old_name) = (*old_end, old_name.clone());
-            self.code.remove(&old_start);
+            let old = self.code.remove(&old_start)?;
+            let is_same = old.name == name || std::mem::take(&mut self.is_unfinished);
+            since = since.max(if is_same { old.since } else { time });
             if old_start < start {
-                self.code.insert(old_start, (start, old_name.clone()));
+                self.code.insert(old_start, Code { end: start, ..old.clone() });
             }
-            if old_end > end {
-                self.code.insert(end, (old_end, old_name));
+            if old.end > end {
+                self.code.insert(end, old);
             }
         }
-        self.code.insert(start, (end, super::text(name)));
+        self.code.insert(start, Code { end, name, since });
+        self.is_unfinished = !line.ends_with(b"\n") && line.len() < MAX_LINE_BYTES as usize;
         Some(())
     }
 
     fn forget(&mut self) {
-        (self.position, self.last_line, self.code) = Default::default();
+        (self.position, self.last_line, self.is_unfinished, self.code) = Default::default();
     }
 
     fn warn(&mut self, why: &str) {

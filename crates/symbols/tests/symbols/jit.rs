@@ -20,8 +20,9 @@ pub fn perf_map(scratch: &Scratch) -> PerfMap {
 }
 
 fn names(map: &mut PerfMap, addresses: &[u64]) -> String {
-    map.refresh();
-    let name = |&at| map.lookup(ProcessAddress(at)).map_or("?".into(), |it| it.function.unwrap());
+    map.refresh(|| 0);
+    let function = |at| PerfMap::function(map.name(ProcessAddress(at), 0)?).function;
+    let name = |&at| function(at).unwrap_or("?".into());
     addresses.iter().map(name).collect::<Vec<_>>().join(",")
 }
 
@@ -39,9 +40,25 @@ fn later_lines_override_earlier_ones() {
     scratch.run(&format!("printf 'f\\nf0 70 wide\\n' >>{MAP}"));
     assert_eq!(names(&mut map, &probes), "wide,wide,wide,wide,?,half");
     scratch.write(MAP, format!("{}\n100 1 rewritten\n", "x".repeat(100_000)));
-    assert!(map.hold());
+    map.refresh(|| 0);
     scratch.run("rm -r tmp");
     assert_eq!(names(&mut map, &probes), "?,rewritten,?,?,?,?");
+}
+
+#[test]
+fn a_line_that_replaces_another_names_no_earlier_sample() {
+    let scratch = Scratch::new();
+    let mut map = perf_map(&scratch);
+    scratch.write(MAP, "100 10 old\n200 10 same\n300 10 hal");
+    map.refresh(|| 10);
+    scratch.run(&format!("printf 'f\n100 10 new\n200 10 same\n400 10 late\n' >>{MAP}"));
+    map.refresh(|| 20);
+    let at = |time| {
+        [0x100, 0x200, 0x300, 0x400]
+            .map(|at| map.name(ProcessAddress(at), time).map_or("?", |it| it))
+    };
+    assert_eq!(at(15), ["?", "same", "half", "late"]);
+    assert_eq!(at(20), ["new", "same", "half", "late"]);
 }
 
 #[test]
@@ -50,8 +67,10 @@ fn only_the_process_s_own_map_is_trusted() {
         ("touch -d '1 hour ago' $M", Some("earlier process")),
         ("chown 1001 $M", Some("belongs")),
         ("truncate -s 1T $M", Some("over 256 MiB")),
-        ("rm $M; mkfifo $M", None),
-        ("mv $M real; ln -s $PWD/real $M", None),
+        ("rm $M; mkfifo $M", Some("not a regular file")),
+        ("mv $M real; ln -s $PWD/real $M", Some("symbolic link")),
+        ("mv $M secret; chown 0 secret; ln -s /secret $M", Some("symbolic link")),
+        ("mv $M secret; chown 0 secret; ln secret $M", Some("hard link")),
     ] {
         let scratch = Scratch::new();
         let mut map = perf_map(&scratch);

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use unspool_binary::{Elf, ProcessAddress};
+use unspool_binary::{Elf, ProcessAddress, Root};
 use unspool_target::{Backing, Mapping, Memory, Process, open_mapped_file, own_vdso};
 use unspool_testkit::Running;
 
@@ -62,6 +62,24 @@ fn a_replaced_file_with_an_odd_name_is_read_as_mapped_and_never_as_the_newcomer(
     drop(running);
     assert_eq!(open(name).unwrap_err().to_string(), "replaced since it was mapped");
     Elf::from_file(open("libc.so.6".as_ref()).unwrap()).unwrap();
+}
+
+#[test]
+fn a_file_of_ours_is_not_taken_for_one_with_its_path_and_inode_on_another_device() {
+    let scratch = built("shapes");
+    let running = scratch.start("./shapes plain 0");
+    let pid = running.pid();
+    let mut mapping = first_mapping_of(&Process::new(pid).mappings().unwrap(), "shapes");
+    drop(running);
+    // Under `chroot`, the kernel gives the path from our root.
+    open_mapped_file(pid, pid, &mapping, Some(&Root::new(scratch.path("")).unwrap())).unwrap();
+
+    let Backing::File { id: Some(id), .. } = &mut mapping.backing else { panic!("{mapping:?}") };
+    id.device.1 += 1;
+    std::fs::create_dir(scratch.path("container")).unwrap();
+    for root in [None, Root::new(scratch.path("container")).ok(), Root::new("/").ok()] {
+        open_mapped_file(pid, pid, &mapping, root.as_ref()).unwrap_err();
+    }
 }
 
 #[test]

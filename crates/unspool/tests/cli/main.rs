@@ -1,10 +1,12 @@
 //! Each command, run as a user runs it.
 
 mod agent;
+mod bad_stacks;
 mod count;
 mod dump;
 mod go;
 mod gpu;
+mod greenlets;
 mod heap;
 mod lua;
 mod python;

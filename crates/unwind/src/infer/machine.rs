@@ -35,6 +35,17 @@ pub(crate) struct Instruction {
     pub is_between_functions: bool,
 }
 
+/// How the first instruction's frame gets back to its caller.
+#[derive(Clone, Copy)]
+pub(super) enum Way {
+    /// Through the frame record that its frame pointer points at.
+    ByRecord,
+    /// By raising its stack pointer this far.
+    Above(u64),
+    /// In some way that a frame pointer does not show.
+    Elsewhere,
+}
+
 /// A register's first value, plus a constant. Numbers from [`FRESH`] up stand for the values that
 /// SP takes when it is aligned, or moved by an unknown amount.
 type Sum = (u8, i64);
@@ -166,6 +177,49 @@ impl Machine {
         })
     }
 
+    /// How it gets back, now that a return is next. The address is in `register`, or on the stack.
+    pub fn way_back(&self, register: Option<u8>) -> Option<Way> {
+        let (sp, fp) = (self.arch.stack_pointer(), self.arch.frame_pointer());
+        match (register.map_or_else(|| self.load(self.sum(sp, 0)), |it| self.get(it)), register) {
+            (Value::Word((base, 8), 0), _) if base == fp => Some(Way::ByRecord),
+            (Value::Word((base, at), 0), None) if base == sp => {
+                Some(Way::Above(at.wrapping_add(8) as u64))
+            }
+            (Value::Word(..) | Value::Sum(_), Some(_)) => {
+                self.sum(sp, 0).filter(|sum| sum.0 == sp).map(|sum| Way::Above(sum.1 as u64))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the frame pointer points at a record of its first value and a return address.
+    pub fn has_made_record(&self) -> bool {
+        let (sp, fp) = (self.arch.stack_pointer(), self.arch.frame_pointer());
+        self.sum(fp, 0).is_some_and(|at| at.0 == sp && self.load(Some(at)) == Value::Sum((fp, 0)))
+    }
+
+    /// How it gets back, going by the record that it has made. On arm64 that gives no size.
+    pub fn way_back_by_new_record(&self) -> Way {
+        match self.load(self.sum(self.arch.frame_pointer(), 8)) {
+            Value::Word((base, at), 0)
+                if self.arch == Arch::X86_64 && base == self.arch.stack_pointer() =>
+            {
+                Way::Above(at.wrapping_add(8) as u64)
+            }
+            _ => Way::Elsewhere,
+        }
+    }
+
+    /// Whether SP has come from a general register, as when an interpreter has left its frame.
+    pub fn has_taken_other_stack(&self) -> bool {
+        let own = [self.arch.stack_pointer(), self.arch.frame_pointer()];
+        self.sum(own[0], 0).is_some_and(|(base, _)| base < FRESH && !own.contains(&base))
+    }
+
+    pub fn has_called(&self) -> bool {
+        self.sp_at_call.is_some()
+    }
+
     /// The rule here, if the first instruction was a function's first. Unless that `is_certain`,
     /// a call with an aligned stack has to bear it out.
     pub fn rule_since_entry(&self, is_certain: bool) -> Option<Rule> {
@@ -175,9 +229,7 @@ impl Machine {
             return None;
         }
         // A frame pointer stays put where a loop or `alloca` moves SP.
-        let fp_offset = self.sum(fp, 0).filter(|&(base, _)| base == sp);
-        let has_record = fp_offset.is_some_and(|at| self.load(Some(at)) == Value::Sum((fp, 0)));
-        let base = if has_record { fp } else { sp };
+        let base = if self.has_made_record() { fp } else { sp };
         let (_, depth) = self.sum(base, 0).filter(|&(from, _)| from == sp)?;
 
         // Another path to here may have changed a register that this one has only saved, so a slot

@@ -5,6 +5,7 @@
 
 mod arm64;
 mod departures;
+mod generated;
 mod height;
 mod machine;
 mod mend;
@@ -16,6 +17,7 @@ use rustc_hash::FxHashSet;
 use unspool_binary::{Arch, Elf, ElfAddress};
 
 pub(crate) use self::departures::{after_clone, jump_to_handler};
+pub(crate) use self::generated::{Step, Verdict};
 pub(crate) use self::height::frame_pointer_height;
 use self::machine::Machine;
 pub(crate) use self::machine::{Effect, Flow, Instruction};
@@ -40,11 +42,26 @@ pub(crate) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Ru
 }
 
 pub(crate) fn decode(elf: &Elf, address: ElfAddress) -> Option<Instruction> {
-    let code = elf.bytes_at(address)?;
-    match elf.arch() {
+    decode_bytes(elf.arch(), elf.bytes_at(address)?, address)
+}
+
+fn decode_bytes(arch: Arch, code: &[u8], address: ElfAddress) -> Option<Instruction> {
+    match arch {
         Arch::X86_64 => x86::decode(code, address),
         Arch::Arm64 => arm64::decode(code, address),
     }
+}
+
+/// Where the instruction at `address` leads, if it is a direct call.
+pub(crate) fn call_target(elf: &Elf, address: ElfAddress) -> Option<ElfAddress> {
+    let distance = match (elf.arch(), elf.bytes_at(address)?) {
+        (Arch::X86_64, &[0xe8, a, b, c, d, ..]) => i64::from(i32::from_le_bytes([a, b, c, d])) + 5,
+        (Arch::Arm64, &[a, b, c, d @ 0x94..=0x97, ..]) => {
+            i64::from(i32::from_le_bytes([a, b, c, d]) << 6 >> 4)
+        }
+        _ => return None,
+    };
+    Some(address.plus(distance as u64))
 }
 
 /// Runs every path from `start`, each instruction once, until `visit` has an answer. It sees the
@@ -53,13 +70,23 @@ fn explore<T>(
     elf: &Elf,
     start: ElfAddress,
     machine: Machine,
+    visit: impl FnMut(ElfAddress, &Instruction, &Machine) -> Option<T>,
+) -> Option<T> {
+    explore_with(|address| decode(elf, address), BUDGET, start, machine, visit)
+}
+
+fn explore_with<T>(
+    mut decode: impl FnMut(ElfAddress) -> Option<Instruction>,
+    budget: usize,
+    start: ElfAddress,
+    machine: Machine,
     mut visit: impl FnMut(ElfAddress, &Instruction, &Machine) -> Option<T>,
 ) -> Option<T> {
     let mut seen = FxHashSet::default();
     let mut paths = vec![(start, machine)];
     while let Some((mut address, mut machine)) = paths.pop() {
-        while seen.len() < BUDGET && seen.insert(address) {
-            let Some(instruction) = decode(elf, address) else { break };
+        while seen.len() < budget && seen.insert(address) {
+            let Some(instruction) = decode(address) else { break };
             if let Some(answer) = visit(address, &instruction, &machine) {
                 return Some(answer);
             }

@@ -6,12 +6,14 @@ use unspool_target::{Memory, Registers};
 use zerocopy::FromZeros;
 
 use super::{Descriptors, Interpreter, Reading, Walk};
+use crate::generated::GeneratedCode;
 use crate::{AddressSpace, Code, Cursor, End, ModuleId, Reason, Stack, native};
 
-/// The interpreters of one process, with the names that have been read from it.
+/// The interpreters and JIT compilers of one process, with what has been read from it.
 pub struct Interpreters {
     instances: Vec<Instance>,
     descriptors: Descriptors,
+    generated: GeneratedCode,
     /// That of the address space at the last update.
     revision: u64,
 }
@@ -27,7 +29,8 @@ struct Instance {
 
 impl Default for Interpreters {
     fn default() -> Self {
-        Self { instances: Vec::new(), descriptors: Descriptors::new_zeroed(), revision: 0 }
+        let (instances, generated) = Default::default();
+        Self { instances, descriptors: Descriptors::new_zeroed(), generated, revision: 0 }
     }
 }
 
@@ -115,7 +118,7 @@ impl Interpreters {
         {
             (stack, reading) = snapshot(&Registers { thread_pointer, ..registers.clone() });
         }
-        self.add_scripts(&mut stack, &reading, memory);
+        self.finish(space, &mut stack, &reading, memory);
         stack
     }
 
@@ -129,18 +132,22 @@ impl Interpreters {
         self.update(space, memory);
         let cursor = Cursor::new(space.arch(), registers).in_call();
         let (mut stack, reading) = native::snapshot(space, &cursor, memory, self.descriptors());
-        self.add_scripts(&mut stack, &reading, memory);
+        self.finish(space, &mut stack, &reading, memory);
         stack
     }
 
-    /// Names the frames of `reading` from the process's memory, and adds them to `stack`. If any
-    /// are missing, it marks the stack as incomplete, and returns false.
-    pub fn add_scripts(
+    /// Completes a walk, whichever walker made it. It cuts `stack` where generated code leaves its
+    /// caller in doubt, and adds the frames of `reading`, with names from the process's memory.
+    /// If any of those are missing, it marks the stack as incomplete, and returns false.
+    pub fn finish(
         &mut self,
+        space: &AddressSpace,
         stack: &mut Stack,
         reading: &Reading,
         memory: &dyn Memory,
     ) -> bool {
+        let is_exact = |frame| self.instances.iter().any(|it| it.interpreter.has_made_up(frame));
+        self.generated.cut(stack, space, memory, is_exact);
         let head = &reading.head;
         let present = if head.serial == self.descriptors.serial { head.present } else { 0 };
         let mut missing = End::from_code(head.end).and_then(End::reason).filter(|_| present != 0);
@@ -155,7 +162,7 @@ impl Interpreters {
                 raw: &own.copied().collect::<Vec<_>>(),
                 state: &head.state[*runtime],
                 native: &mut stack.frames,
-                is_complete: stack.end == End::Complete,
+                end: stack.end,
             };
             let mut scripts = Vec::new();
             missing = missing.or(interpreter.resolve(walk, memory, &mut scripts).err());

@@ -23,7 +23,7 @@ pub use self::interpreters::Interpreters;
 pub(crate) use self::layout::ReadingHead;
 pub use self::layout::{Descriptor, Descriptors, RawScriptFrame, Reading, State, mix};
 pub use self::merge::{MixedFrame, Script, ScriptFrame};
-use crate::{AddressSpace, Frame, Module, Reason};
+use crate::{AddressSpace, End, Frame, Module, Reason};
 
 /// Looks for a runtime in a file's contents. It runs once on each file that is mapped.
 type Recognize = fn(&Module) -> Option<Box<dyn Build>>;
@@ -66,6 +66,11 @@ pub trait Interpreter: Send {
         None
     }
 
+    /// Whether its C file has made up this frame, as the caller of its own generated code.
+    fn has_made_up(&self, _frame: Frame) -> bool {
+        false
+    }
+
     /// Whether a thread with these native frames may be running a script.
     fn is_running(&self, native: &[Frame]) -> bool;
 
@@ -86,6 +91,6 @@ pub struct Walk<'a> {
     pub state: &'a State,
     /// The native frames, leaf first. A runtime may remove those that its own frames stand for.
     pub native: &'a mut Vec<Frame>,
-    /// Whether those reach the thread's root.
-    pub is_complete: bool,
+    /// How the native walk ended.
+    pub end: End,
 }

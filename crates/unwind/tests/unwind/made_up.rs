@@ -6,7 +6,10 @@ use std::sync::Arc;
 use unspool_binary::{Elf, ProcessAddress};
 use unspool_target::{Backing, Mapping, Memory, Registers};
 use unspool_unwind::Reason::{Loop, NoUnwindInfo, UnknownRegister, ZeroReturnAddress};
-use unspool_unwind::{AddressSpace, CodeAddress, Contents, End, Reason, Stack, walk};
+use unspool_unwind::runtimes::Reading;
+use unspool_unwind::{
+    AddressSpace, CodeAddress, Contents, Cursor, End, Reason, Stack, resume, walk,
+};
 
 const JIT: u64 = 0x7000_0000;
 const SP: u64 = 0x9000_0000;
@@ -24,8 +27,9 @@ impl Memory for World {
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> Option<()> {
         // The walker finds the program's code in its file.
         (address.0 >= JIT - 8).then_some(())?;
-        let word = self.words.get(&address.0).copied().unwrap_or(0);
-        buffer.copy_from_slice(&word.to_le_bytes());
+        for (part, at) in buffer.chunks_mut(8).zip((address.0..).step_by(8)) {
+            part.copy_from_slice(&self.words.get(&at).copied().unwrap_or(0).to_le_bytes());
+        }
         Some(())
     }
 }
@@ -67,8 +71,22 @@ impl World {
         world
     }
 
+    fn registers_at(&self, pc: u64) -> Registers {
+        Registers { pc: ProcessAddress(pc), ..self.registers.clone() }
+    }
+
+    /// What the walker alone gives, before its steps out of generated code are checked.
     fn stack(&self, pc: u64) -> Stack {
-        walk(&self.space, &Registers { pc: ProcessAddress(pc), ..self.registers.clone() }, self)
+        let cursor = Cursor::new(self.elf.arch(), &self.registers_at(pc));
+        resume(&self.space, &cursor, self, Vec::new(), 100, 0, (None, &mut Reading::default()))
+    }
+
+    /// Whether a snapshot is complete if `code` is generated, and is interrupted `offset` into it.
+    fn is_borne_out(&self, code: &[u8], offset: u64) -> bool {
+        let word = |part: &[u8]| part.iter().rev().fold(0, |word, &it| word << 8 | u64::from(it));
+        let world = self.put(JIT, &code.chunks(8).map(word).collect::<Vec<_>>());
+        assert_eq!(world.stack(JIT + offset).end, End::Complete, "the walker must be tempted");
+        walk(&world.space, &world.registers_at(JIT + offset), &world).end == End::Complete
     }
 
     /// How many frames a walk from `pc` gives, and why it is incomplete.
@@ -159,6 +177,28 @@ fn a_frame_pointer_is_followed_only_where_it_can_be_one() {
     // The address after one of its own calls is only left over.
     let stale = frameless.put(SP + 8, &[JIT + 0x100]).put(JIT + 0xf8, &[0xd0ff << 48]);
     assert_eq!(stale.walk(JIT), (3, None));
+}
+
+#[test]
+fn a_step_out_of_generated_code_counts_only_if_its_instructions_bear_it_out() {
+    let x86 = World::new("x86_64");
+    let record = [0, x86.at("after_indirect_call"), 0, x86.at("in_root")];
+    let world = x86.set(RBP, SP + 32).put(SP + 32, &record);
+    for (code, offset, is_right) in [
+        // nop; leave; ret
+        (&b"\x90\xc9\xc3"[..], 0, true),
+        // add rsp, 32; pop rbp; ret. With 16, the frame pointer is some caller's.
+        (b"\x48\x83\xc4\x20\x5d\xc3", 0, true),
+        (b"\x48\x83\xc4\x10\x5d\xc3", 0, false),
+        // An endless loop after push rbp; mov rbp, rsp. Then after the push alone, and with rbp reused.
+        (b"\x55\x48\x89\xe5\x90\x90\x90\x90\xeb\xfe", 8, true),
+        (b"\x55\x90\x90\x90\x90\x90\x90\x90\xeb\xfe", 8, false),
+        (b"\x55\x48\x89\xe5\x48\x89\xc5\x90\xeb\xfe", 8, false),
+        // The prologue is that of the function before.
+        (b"\x55\x48\x89\xe5\x5d\xc3\x90\x90\xeb\xfe", 8, false),
+    ] {
+        assert_eq!(world.is_borne_out(code, offset), is_right, "{code:x?}");
+    }
 }
 
 #[test]

@@ -116,6 +116,10 @@ fn assert_helpers_have_their_own_callers(host: &str) {
     assert!(sines.complete().total() > 20, "{folded}");
     let callers = ["compares*", "branches*", "clears*"].map(|name| sines.with(name).total());
     assert_eq!(callers, [0; 3], "{sines}");
+    // `wave` leaves no snapshot, so a mark stands where it is missing.
+    let sines = sines.complete();
+    let placed = sines.with("wave*").total() + sines.with("[inlined]").total();
+    assert!(placed * 10 >= sines.total() * 9, "{sines}");
 }
 
 #[test]

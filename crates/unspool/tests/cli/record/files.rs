@@ -69,6 +69,23 @@ fn a_deleted_executable() {
     record(&built("gcc", "shapes"), "./shapes deleted 150").assert_chain("spin", PLAIN);
 }
 
+/// The layers of this overlay repeat inode numbers on one device, as the subvolumes of btrfs do.
+#[test]
+fn files_that_share_a_device_and_an_inode_are_told_apart() {
+    let scratch = built("gcc", "shapes");
+    scratch.build("gcc -O2 -pthread $W/oddities.c -o oddities");
+    scratch.write(
+        "layers.sh",
+        "set -e; mkdir a b both; mount -t tmpfs none a; mount -t tmpfs none b; cp shapes a; cp oddities b
+         mount -t overlay -o lowerdir=a:b,xino=off none both
+         test $(stat -c %i both/shapes) = $(stat -c %i both/oddities)
+         both/shapes plain 150; both/oddities far 150",
+    );
+    let samples = record(&scratch, "unshare --mount sh layers.sh");
+    samples.assert_chain("outer", PLAIN);
+    samples.assert_chain("far_away", "^ _start * main far_away spin");
+}
+
 #[test]
 fn a_library_that_an_upgrade_replaces_is_read_as_it_was_mapped() {
     let scratch = built("gcc", "oddities");

@@ -66,6 +66,18 @@ fn vfork_has_its_caller_and_its_kernel_frames() {
     assert!(samples.with("forker vfork * kernel_clone_[k]").total() > 0, "{samples}");
 }
 
+/// The real setting is the whole machine's, so unspool is shown another.
+#[test]
+fn a_kernel_stack_that_reaches_the_limit_is_marked() {
+    let scratch = built("gcc", "oddities");
+    scratch.run(&format!(
+        "echo 4 >limit && unshare --mount sh -c 'mount --bind limit /proc/sys/kernel/perf_event_max_stack \
+         && {RECORD} --backend bpf -o out.folded ./oddities vfork 200'"
+    ));
+    let cloning = Folded::parse(&scratch.read("out.folded")).with("copy_process_[k]");
+    assert!(cloning.total() > 0 && cloning.complete().total() == 0, "{cloning}");
+}
+
 #[test]
 fn a_fibers_entry_is_a_root() {
     oddity("fiber").assert_chain("spin", "fiber spin");
@@ -101,6 +113,14 @@ fn reused_addresses_are_named_from_the_jitdump_of_their_time() {
     let samples = oddity("jitdump");
     samples.assert_chain("early", "^ _start * main logs_code tier_10 early spin");
     samples.assert_chain("late", "^ _start * main logs_code tier_11 late spin");
+}
+
+#[test]
+fn replaced_code_never_takes_its_successors_name_from_a_perf_map() {
+    let samples = record(&built("gcc", "oddities"), "./oddities perf-map 600");
+    let count = |chain| samples.with(chain).total();
+    assert!(count("tier_10 early") > 20 && count("tier_11 late") > 20, "{samples}");
+    assert_eq!((count("tier_11 early"), count("tier_10 late")), (0, 0), "{samples}");
 }
 
 #[test]

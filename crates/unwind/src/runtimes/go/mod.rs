@@ -13,8 +13,9 @@ use std::ops::Range;
 use unspool_binary::{Arch, Elf, ElfAddress, GoFunction, GoTable};
 
 pub use self::goroutines::{Goroutine, Goroutines};
-use crate::Rule;
 use crate::cfi::Sink;
+use crate::infer::call_target;
+use crate::{End, Reason, Rule};
 
 // Fields of `g` in Go's runtime/runtime2.go that no release has moved. `walker/runtimes/go.h` has
 // their twins.
@@ -73,6 +74,9 @@ impl Runtime {
                 function.frame_sizes().for_each(|(addresses, _)| sink(addresses, Rule::ROOT));
                 continue;
             }
+            if let Some(addresses) = rewrites_signal_frame(&function) {
+                sink(addresses, Rule::ending(End::Incomplete(Reason::UnknownRegister)));
+            }
             if assembly::needs_reading(&function) {
                 assembly::compile(self, elf, &function, sink);
             }
@@ -90,6 +94,24 @@ fn is_root(function: &GoFunction<'_>) -> bool {
     }
 }
 
+/// To stage a panic or a preemption, the signal handler rewrites the interrupted registers one at
+/// a time. Meanwhile they lead to no true caller. These are the addresses at which it does so.
+fn rewrites_signal_frame(function: &GoFunction<'_>) -> Option<Range<ElfAddress>> {
+    const PUSH_CALL: &str = "runtime.(*sigctxt).pushCall";
+    let Range { start, end } = function.addresses();
+    match function.name() {
+        PUSH_CALL | "runtime.(*sigctxt).preparePanic" => Some(start..end),
+        "runtime.doSigPreempt" => {
+            let is_inlined =
+                |&at: &ElfAddress| function.frames_at(at).iter().any(|it| it.function == PUSH_CALL);
+            let mut inlined = (start.0..end.0).take(4096).map(ElfAddress).filter(is_inlined);
+            let first = inlined.next()?;
+            Some(first..inlined.last().unwrap_or(first).plus(1))
+        }
+        _ => None,
+    }
+}
+
 /// Whether a signal handler makes it look as if the interrupted code had called this function.
 fn is_injected(name: &str) -> bool {
     matches!(
@@ -100,12 +122,5 @@ fn is_injected(name: &str) -> bool {
 
 /// The name of the function that the instruction at `address` calls directly.
 fn callee<'a>(elf: &Elf, table: GoTable<'a>, address: ElfAddress) -> Option<&'a str> {
-    let distance = match (elf.arch(), elf.bytes_at(address)?) {
-        (Arch::X86_64, &[0xe8, a, b, c, d, ..]) => i64::from(i32::from_le_bytes([a, b, c, d])) + 5,
-        (Arch::Arm64, &[a, b, c, d @ 0x94..=0x97, ..]) => {
-            i64::from(i32::from_le_bytes([a, b, c, d]) << 6 >> 4)
-        }
-        _ => return None,
-    };
-    Some(table.function_at(address.plus(distance as u64))?.name())
+    Some(table.function_at(call_target(elf, address)?)?.name())
 }

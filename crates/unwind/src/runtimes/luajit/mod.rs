@@ -60,6 +60,8 @@ enum Call {
     Gone,
     /// Whatever calls were inlined in a trace that could not be read. There may be none.
     GoneTrace,
+    /// Whichever of a trace's inlined calls has called a helper. There may be none.
+    Inlined,
 }
 
 impl Call {
@@ -76,8 +78,8 @@ impl Call {
             // Without a name it would add nothing to its native frame.
             Self::C => (name?, "[C]".into(), None),
             // Without it, its caller would seem to call its callee.
-            Self::Gone => {
-                let function = "[unknown]".into();
+            Self::Gone | Self::Inlined => {
+                let function = if let Self::Gone = self { "[unknown]" } else { "[inlined]" }.into();
                 return Some(Script { kind: Kind::Lua, function, file: None, line: None });
             }
             Self::Empty | Self::GoneTrace => return None,
@@ -146,6 +148,10 @@ impl Interpreter for LuaJit {
         let layout = self.vm.layout.as_bytes();
         words.as_mut_bytes()[..layout.len()].copy_from_slice(layout);
         self.vm.is_supported.then_some(words).ok_or(Reason::UnsupportedRuntime)
+    }
+
+    fn has_made_up(&self, frame: Frame) -> bool {
+        frame.address() == place::stand_in(&self.vm.layout)
     }
 
     fn is_running(&self, native: &[Frame]) -> bool {

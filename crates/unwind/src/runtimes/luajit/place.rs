@@ -7,6 +7,11 @@ use super::shared::Layout;
 use crate::runtimes::{RawScriptFrame, Script, ScriptFrame};
 use crate::{CodeAddress, Frame};
 
+/// The walker steps from a trace to a frame that it makes up, at this address.
+pub fn stand_in(layout: &Layout) -> CodeAddress {
+    CodeAddress::Return(ProcessAddress(layout.start + 1))
+}
+
 /// The VM's frames among the native ones.
 pub struct Places<'a> {
     native: &'a [Frame],
@@ -19,8 +24,7 @@ pub struct Places<'a> {
 
 impl<'a> Places<'a> {
     pub fn new(layout: &Layout, native: &'a [Frame]) -> Self {
-        // The walker steps from a trace to a frame that it makes up, at this address.
-        let stand_in = CodeAddress::Return(ProcessAddress(layout.start + 1));
+        let stand_in = stand_in(layout);
         let is_vm = vec![false; native.len()];
         let mut places = Self { native, is_vm, hosts: FxHashMap::default(), trace: None };
         for (index, frame) in native.iter().enumerate() {

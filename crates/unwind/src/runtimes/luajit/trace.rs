@@ -105,8 +105,10 @@ impl Trace {
         // guard's. Only a call that lasts through all of those is sure to have been running.
         let around = self.states[previous.min(number)..=last.min(number + 1)].iter();
         let around = around.chain(self.states.first().filter(|_| self.loops && number == last));
-        let depth = around.map(|state| shared_depth(own, &state.calls)).min()?;
-        Some(own[own.len() - depth.max(1)..].to_vec())
+        let depth = around.clone().map(|state| shared_depth(own, &state.calls)).min()?.max(1);
+        let doubt = around.map(|state| state.calls.len()).any(|calls| calls > depth);
+        let sure = own[own.len() - depth..].iter().cloned();
+        Some(doubt.then_some(Call::Inlined).into_iter().chain(sure).collect())
     }
 
     /// A foreign call is followed by a snapshot of its own, which `later` holds. That names the

@@ -2,6 +2,7 @@
 
 mod code;
 mod eval_loop;
+mod greenlet;
 mod layout;
 mod lines;
 mod place;
@@ -20,7 +21,7 @@ use self::layout::Layout;
 use super::{
     Build, Descriptor, FunctionCache, Interpreter, RawScriptFrame, Script, ScriptFrame, Walk,
 };
-use crate::{AddressSpace, Frame, Module, Reason};
+use crate::{AddressSpace, End, Frame, Module, Reason};
 
 /// The CPython in one file.
 struct PythonBuild {
@@ -31,6 +32,7 @@ struct PythonBuild {
 }
 
 pub fn recognize(module: &Module) -> Option<Box<dyn Build>> {
+    greenlet::correct(module);
     let elf = module.elf();
     // Every file comes here, and the full symbol table of a large one takes long to search.
     let exported = elf.dynamic_symbols();
@@ -139,6 +141,10 @@ impl Interpreter for Python {
         out: &mut Vec<ScriptFrame>,
     ) -> Result<(), Reason> {
         let layout = self.layout.ok_or(Reason::UnsupportedRuntime)?;
+        // In the middle of a switch, the frames that were read can be another greenlet's.
+        if walk.end == End::Incomplete(Reason::BadScriptFrame) {
+            return Ok(());
+        }
         if walk.raw.is_empty() {
             // The loop has no frame yet in its first instructions, and none left in its last.
             let callers = walk.native.get(1..).unwrap_or_default();
@@ -153,7 +159,12 @@ impl Interpreter for Python {
                 let waits = walk.raw.iter().map(|raw| {
                     self.code(raw, &objects).is_some_and(|code| code.waits_at(raw.position))
                 });
-                place::by_count(walk.raw, &waits.collect::<Vec<_>>(), evals, walk.is_complete)
+                place::by_count(
+                    walk.raw,
+                    &waits.collect::<Vec<_>>(),
+                    evals,
+                    walk.end == End::Complete,
+                )
             }
             11 => (walk.raw.to_vec(), Ok(())),
             _ => place::by_entries(walk.raw, evals),

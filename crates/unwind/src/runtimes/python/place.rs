@@ -27,7 +27,7 @@ pub fn by_count(
     evals: Vec<u64>,
     is_complete: bool,
 ) -> Placed {
-    // 3.9 links such a generator to no caller. A greenlet's list ends early too, but not at one.
+    // 3.9 links such a generator to no caller.
     let is_cut = waits.last() == Some(&true);
     let result = if is_cut { Err(Reason::ScriptNotRead) } else { Ok(()) };
     let is_whole = is_complete && !is_cut;
@@ -43,7 +43,6 @@ pub fn by_count(
         ..=-1 if is_complete => return (Vec::new(), Err(Reason::BadScriptFrame)),
         // The innermost call has not linked its frame yet, or has unlinked it.
         1 if is_whole => 1,
-        // Under a greenlet, the outer calls are those of the greenlet that started it.
         _ => 0,
     };
     let mut call: isize = first_call - 1;

@@ -1,0 +1,78 @@
+//! Cuts a stack at generated code that is not known to keep a frame pointer.
+//!
+//! The walker follows the frame pointer out of any generated code. If that code keeps none, the
+//! register still points at the frame of some caller, and every frame in between is skipped.
+//! Nothing in the step itself shows that. So each step out of generated code is checked here,
+//! whether the kernel or the native walker took it. It counts only if the code's own instructions
+//! bear it out, or if the compiler that made the code is known to keep frame pointers.
+
+mod compilers;
+mod copy;
+mod hotspot;
+
+use unspool_binary::ElfAddress;
+use unspool_target::Memory;
+
+use self::compilers::Compilers;
+use self::copy::CodeCopy;
+use crate::infer::{Step, Verdict};
+use crate::runtimes::{FunctionCache, mix};
+use crate::{AddressSpace, Code, CodeAddress, End, Frame, Reason, Stack};
+
+/// What is known of one process's generated code.
+#[derive(Default)]
+pub(crate) struct GeneratedCode {
+    compilers: Compilers,
+    copy: CodeCopy,
+    /// By address, and by a digest of the code there and of the frame's size.
+    verdicts: FunctionCache<Verdict>,
+}
+
+impl GeneratedCode {
+    /// Ends `stack` at the first generated frame whose caller is in doubt. `is_exact` says whether
+    /// a caller was found by a runtime's own means, and not by the frame pointer.
+    pub fn cut(
+        &mut self,
+        stack: &mut Stack,
+        space: &AddressSpace,
+        memory: &dyn Memory,
+        is_exact: impl Fn(Frame) -> bool,
+    ) {
+        self.copy.grow_old();
+        let is_in_doubt = |&[frame, caller]: &[Frame; 2]| {
+            let region = space.region(frame.address().lookup());
+            region.is_some_and(|region| region.code == Code::Generated)
+                && !is_exact(caller)
+                && !self.is_called_by(frame, caller, space, memory)
+        };
+        if let Some(last) = stack.frames.array_windows().position(is_in_doubt) {
+            stack.frames.truncate(last + 1);
+            stack.end = End::Incomplete(Reason::NoUnwindInfo);
+        }
+    }
+
+    fn is_called_by(
+        &mut self,
+        frame: Frame,
+        caller: Frame,
+        space: &AddressSpace,
+        memory: &dyn Memory,
+    ) -> bool {
+        let keeps_frame_pointers = self.compilers.keep_frame_pointers(space, memory);
+        // Interrupted code can be in a prologue, an epilogue or a stub, whatever made it.
+        if keeps_frame_pointers && matches!(frame.address(), CodeAddress::Return(_)) {
+            return true;
+        }
+        let address = frame.address().raw();
+        let size = frame.sp().zip(caller.sp()).map(|(sp, above)| above.0.wrapping_sub(sp.0));
+        let mut code = |at: ElfAddress| self.copy.instruction(at.0, space, memory);
+        let Some(here) = code(ElfAddress(address.0)).map(u128::from_le_bytes) else { return false };
+        let stamp = [here as u64, (here >> 64) as u64, size.unwrap_or(1)].into_iter().fold(0, mix);
+        let step = Step { arch: space.arch(), address: address.0, size, keeps_frame_pointers };
+        match self.verdicts.get_or_read(address.0, stamp, || Some(step.judge(&mut code))) {
+            Some(Verdict::Right) => true,
+            Some(Verdict::Unknown) => self.compilers.is_interpreter(address, memory),
+            _ => false,
+        }
+    }
+}
