@@ -96,7 +96,7 @@ fn link(mut cc: Command, valgrind: &Valgrind, library: &Path, tool: &Path) -> Re
     cc.args([format!("-DVGA_{arch}"), format!("-DVGP_{arch}_linux")]);
     cc.arg(format!("-DVGPV_{arch}_linux_vanilla"));
     let shim = checkout().join("crates/count/tool/shim");
-    cc.args(["core.c", "instrument.c", "main.c", "socket.c"].map(|file| shim.join(file)))
+    cc.args(["core.c", "instrument.c", "log.c", "main.c", "socket.c"].map(|file| shim.join(file)))
         .arg(library);
     cc.args([
         "-static",
@@ -108,6 +108,7 @@ fn link(mut cc: Command, valgrind: &Valgrind, library: &Path, tool: &Path) -> Re
     ]);
     cc.arg(format!("-Wl,-Ttext-segment={load_address}"));
     cc.arg("-Wl,--wrap=vgPlain_getenv,--wrap=vgPlain_di_notify_mmap");
+    cc.arg("-Wl,--wrap=vgPlain_debugLog,--wrap=vgPlain_do_syscall");
     cc.args(["-L", libraries, "-Wl,--start-group", "-lgcc"]);
     cc.args(["coregrind", "vex", "gcc-sup"].map(|name| format!("-l{name}-{arch}-linux")));
     cc.args(["-Wl,--end-group", "-o"]).arg(tool).run()

@@ -25,6 +25,33 @@ pub fn unknown_instruction(arch: Arch, bytes: &[u8]) -> Option<String> {
     })
 }
 
+/// The shim's last line in a process that the core ends for a reason of its own.
+const GIVES_UP: &str = "the core gives up";
+/// The core's messages go to the log only once it has loaded a program.
+const UNKNOWN_CAUSE: &str = "it could not load a program, or failed in a way that is new to unspool";
+
+/// What the core says when it meets one of its limits, and what that means.
+const LIMITS: [(&str, &str); 5] = [
+    (
+        "VG_N_SEGMENTS is too low",
+        "the program has more than the 30,000 memory mappings that it can keep track of",
+    ),
+    ("Use --max-threads", "the program has more than 2,000 threads"),
+    ("out of memory", "it ran out of memory"),
+    ("general clone()", "the program calls clone with flags that it does not support"),
+    ("EXEC FAILED", "an exec failed in a way that it cannot recover from"),
+];
+/// Parts of the lines that report a fault of its own.
+const FAULTS: [&str; 6] =
+    ["Assertion '", "'impossible' happened", "INTERNAL ERROR", "FATAL", "fatal", "exhausted"];
+
+/// The reason for giving up that `line` gives, if it gives one.
+fn cause_in(line: &str) -> Option<&str> {
+    let limit = LIMITS.iter().find(|(sign, _)| line.contains(sign)).map(|&(_, cause)| cause);
+    let without_pid = line.trim_start_matches(|c: char| c.is_ascii_digit() || "=- ".contains(c));
+    limit.or(FAULTS.iter().any(|sign| line.contains(sign)).then_some(without_pid))
+}
+
 /// What matters in the messages of Valgrind's core.
 #[derive(Debug, Default, PartialEq)]
 pub struct Log<'a> {
@@ -32,22 +59,13 @@ pub struct Log<'a> {
     pub unhandled_system_calls: Vec<&'a str>,
     /// Whether a child of `fork` could not connect to the launcher.
     pub has_strays: bool,
-    /// The first sign that it gave up.
+    /// Why it first gave up, if it did.
     pub failure: Option<&'a str>,
 }
 
 impl<'a> Log<'a> {
     pub fn parse(text: &'a str) -> Self {
-        const FAILURES: [&str; 7] = [
-            "Assertion '",
-            "'impossible' happened",
-            "INTERNAL ERROR",
-            "out of memory",
-            "Valgrind does not support",
-            "Use --max-threads",
-            "EXEC FAILED",
-        ];
-        let mut log = Self::default();
+        let (mut log, mut cause) = (Self::default(), None);
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             tracing::debug!("{line}");
             if let Some((_, number)) = line.split_once("-linux syscall: ") {
@@ -57,9 +75,9 @@ impl<'a> Log<'a> {
                 }
             }
             log.has_strays |= line.ends_with("cannot reach unspool");
-            if log.failure.is_none() && FAILURES.iter().any(|sign| line.contains(sign)) {
-                let without_pid = |c: char| c.is_ascii_digit() || "=- ".contains(c);
-                log.failure = Some(line.trim_start_matches(without_pid));
+            cause = cause.or_else(|| cause_in(line));
+            if line == GIVES_UP {
+                log.failure = log.failure.or(cause).or(Some(UNKNOWN_CAUSE));
             }
         }
         log
@@ -94,10 +112,12 @@ mod tests {
         let log = Log::parse(
             "--7-- WARNING: unhandled amd64-linux syscall: 434\n\
              --8-- WARNING: unhandled amd64-linux syscall: 434\n\
-             ==7== Valgrind does not support general clone().\n\
-             valgrind: the 'impossible' happened:\n",
+             ==7== Assertion 'n > 0' failed.\n\
+             valgrind: the 'impossible' happened:\n\
+             the core gives up\n",
         );
         assert_eq!(log.unhandled_system_calls, ["pidfd_open"]);
-        assert_eq!(log.failure, Some("Valgrind does not support general clone()."));
+        assert_eq!(log.failure, Some("Assertion 'n > 0' failed."));
+        assert_eq!(Log::parse("==7== out of memory\n").failure, None);
     }
 }

@@ -56,8 +56,7 @@ impl Session {
         let tool = Tool::find(&server.socket(), &server.log())?;
         let title = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
         let is_selective = !options.only.is_empty();
-        let ended = move |status| drop(sender.send(Event::Ended(status)));
-        let pid = tool.start(command, options.only, ended)?;
+        let pid = tool.start(command, options.only, sender)?;
         // Each file of code stays open. The command has started, so it keeps its own limit.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -111,41 +110,46 @@ impl Session {
         if self.is_wrong_tool {
             return Err(Error::WrongTool(self.tool.path));
         }
+        let log = std::fs::read(self.server.log()).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let log = Log::parse(&log);
         match (self.has_started, self.is_selective) {
-            (false, false) => return Err(Error::NotStarted(self.title)),
-            (false, true) => tracing::warn!("no program matched --only"),
+            (false, _) if !self.is_selective || log.failure.is_some() => {
+                return Err(Error::NotStarted(self.title));
+            }
+            (false, _) => tracing::warn!("no program matched --only"),
             (true, _) => self.catalog.unmatched_toggles().for_each(|pattern| {
                 tracing::warn!("no function matched {pattern}; one that is inlined cannot");
             }),
         }
-        let log = std::fs::read(self.server.log()).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        let log = Log::parse(&log);
         if !log.unhandled_system_calls.is_empty() {
             let names = log.unhandled_system_calls.join(", ");
-            tracing::warn!(
+            self.catalog.note(format!(
                 "Valgrind lacks these system calls, so they failed with ENOSYS: {names}"
-            );
+            ));
         }
         if log.has_strays {
-            self.catalog
-                .note("some processes are not counted: they could not reach unspool".to_owned());
+            let note = "some processes are not counted: they could not reach unspool";
+            self.catalog.note_missing(note.to_owned());
         }
-        let is_cut_short = !self.live.is_empty();
+        // The error says this, so it needs no warning.
+        let gave_up = log.failure.iter().map(|cause| format!("Valgrind gave up: {cause}"));
+        self.catalog.notes.extend(gave_up);
         for (pid, Live { process, connections, exec }) in self.live {
-            let fate = if connections > 0 { "is still running" } else { "was killed" };
+            let fate = match connections {
+                0 if log.failure.is_some() => "has ended early",
+                0 => "was killed",
+                _ => "is still running",
+            };
             if exec.is_none() {
                 let name = process.name();
-                self.catalog
-                    .note(format!("process {pid} ({name}) {fate}: its last counts are missing"));
+                let note = format!("process {pid} ({name}) {fate}: its last counts are missing");
+                self.catalog.note_missing(note);
             }
             self.results.add_process(process, &mut self.catalog);
         }
         let summary = self.results.finish(&mut self.catalog)?;
-        match log.failure.filter(|_| is_cut_short) {
-            Some(failure) => Err(Error::Valgrind(failure.to_owned())),
-            None => Ok(summary),
-        }
+        log.failure.map_or(Ok(summary), |cause| Err(Error::Valgrind(cause.to_owned())))
     }
 
     fn handle(&mut self, event: Event) {
@@ -156,6 +160,7 @@ impl Session {
                     live.connections = live.connections.saturating_sub(1);
                 }
             }
+            Event::Uncounted(why) => self.catalog.note_missing(why),
             Event::Ended(_) => {}
         }
     }
@@ -188,13 +193,21 @@ impl Session {
                 self.results.add_dump(&mut live.process, &label, &mut self.catalog);
             }
             Request::Exec(path) => {
-                let follow = !self.is_selective
-                    && launch::can_follow(pid, &path_from(path), &self.server.socket());
+                let (path, mut follow) = (path_from(path), !self.is_selective);
+                let socket = self.server.socket();
+                if follow && let Some(why) = launch::obstacle_to_following(pid, &path, &socket) {
+                    self.catalog.note_missing(format!("{} is not counted: {why}", path.display()));
+                    follow = false;
+                }
                 live.exec = Some(follow);
                 return Reply::Follow(follow);
             }
             Request::ExecFailed => live.exec = None,
             Request::UnknownInstruction { at, bytes } => self.unknown_instruction(at, &bytes),
+            Request::Crashed => self.catalog.note_missing(format!(
+                "{} crashed: up to 100 instructions before the fault are not counted",
+                live.process.name()
+            )),
             Request::Exit => {
                 if let Some(live) = self.live.remove(&pid) {
                     self.results.add_process(live.process, &mut self.catalog);

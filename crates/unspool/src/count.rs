@@ -93,7 +93,9 @@ fn describe(summary: &Summary) -> String {
         1 => String::new(),
         count => format!(" in {count} processes"),
     };
-    format!("{} instructions{processes}; wrote {files}", grouped(&summary.instructions.to_string()))
+    let bound = if summary.is_partial { "at least " } else { "" };
+    let total = grouped(&summary.instructions.to_string());
+    format!("{bound}{total} instructions{processes}; wrote {files}")
 }
 
 fn yes_or_no() -> impl TypedValueParser<Value = bool> {

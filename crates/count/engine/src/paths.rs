@@ -1,4 +1,7 @@
 //! The tree of call paths. A call to a function that is already on the path goes back to it.
+//!
+//! That keeps the tree small, but it drops the calls in between. So the first place where a path has
+//! lost some is marked: `m;a;b;a;c` becomes `m;RECURSION;a;c`.
 
 use alloc::boxed::Box;
 use alloc::vec;
@@ -15,6 +18,13 @@ pub struct PathNode {
     parent: Option<&'static PathNode>,
     function: FunctionId,
     index: u32,
+}
+
+impl PathNode {
+    /// The part of the path that ends with `function`.
+    fn find(&'static self, function: FunctionId) -> Option<&'static Self> {
+        core::iter::successors(Some(self), |node| node.parent).find(|it| it.function == function)
+    }
 }
 
 pub struct Paths {
@@ -46,9 +56,15 @@ impl Paths {
             return next;
         }
         let overflow = self.nodes[1];
-        let mut ancestors = core::iter::successors(Some(path), |node| node.parent);
-        let next = match ancestors.find(|node| node.function == function) {
-            Some(ancestor) => ancestor,
+        let next = match path.find(function) {
+            Some(same) if same.index == path.index => same,
+            Some(ancestor) => match ancestor.parent {
+                Some(caller) if caller.find(FunctionId::RECURSION).is_none() => {
+                    let mark = self.extend(caller, FunctionId::RECURSION);
+                    self.extend(mark, function)
+                }
+                _ => ancestor,
+            },
             None if self.nodes.len() < self.limit as usize || path.index == overflow.index => {
                 self.add(Some(path), function)
             }

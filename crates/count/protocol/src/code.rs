@@ -53,6 +53,8 @@ impl FunctionId {
     pub const ANONYMOUS: Self = Self(0);
     /// Not code: the root of the paths that came after the limit on their number was reached.
     pub const OVERFLOW: Self = Self(1);
+    /// Not code: the calls that were left out of a path, from a function until it was called again.
+    pub const RECURSION: Self = Self(2);
 }
 
 /// The ways in which a function departs from plain calls and returns.

@@ -21,7 +21,7 @@ pub use code::{Function, FunctionId, Layout, Location, ObjectId, Role, Span};
 pub use counts::{Call, Counts, Path};
 
 /// Raised with each change to a message.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A message from the tool.
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ pub enum Request {
         /// Its first bytes.
         bytes: Vec<u8>,
     },
+    /// A fault ends the process, at an instruction that is known only roughly.
+    Crashed,
     /// The process ends, and has reported everything.
     Exit,
 }

@@ -53,6 +53,8 @@ type FileIdentity = (u64, u64, i64, i64);
 pub struct Catalog {
     /// Remarks that belong in each profile.
     pub notes: Vec<String>,
+    /// Whether one of them says that instructions have run and are not counted.
+    pub is_partial: bool,
     objects: Vec<Object>,
     functions: Vec<NamedFunction>,
     by_identity: FxHashMap<FileIdentity, ObjectId>,
@@ -63,12 +65,14 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(search: Arc<DebugSearch>, toggles: Vec<FunctionPattern>) -> Self {
-        let (notes, objects, functions, by_identity) = Default::default();
+        let (notes, is_partial, objects, functions, by_identity) = Default::default();
         let toggles = toggles.into_iter().map(|pattern| (pattern, false)).collect();
-        let mut catalog = Self { notes, objects, functions, by_identity, search, toggles };
+        let mut catalog = Self { notes, is_partial, objects, functions, by_identity, search, toggles };
         catalog.add_opaque(ObjectId::ANONYMOUS, "???", "[anonymous code]".to_owned());
         let overflow = catalog.add_function("[too many paths]".to_owned(), ObjectId::ANONYMOUS, 0);
         debug_assert_eq!(overflow.id, FunctionId::OVERFLOW);
+        let recursion = catalog.add_function("[recursion]".to_owned(), ObjectId::ANONYMOUS, 0);
+        debug_assert_eq!(recursion.id, FunctionId::RECURSION);
         catalog
     }
 
@@ -91,6 +95,12 @@ impl Catalog {
             tracing::warn!("{note}");
             self.notes.push(note);
         }
+    }
+
+    /// Like [`Self::note`], for instructions that the total lacks.
+    pub fn note_missing(&mut self, note: String) {
+        self.is_partial = true;
+        self.note(note);
     }
 
     /// The patterns that no function has matched.

@@ -9,12 +9,14 @@ use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::Command;
+use std::sync::mpsc::Sender;
 use std::thread;
 
 use rustix::process::{Resource, getrlimit};
 use unspool_binary::{Arch, Root};
 
+use self::server::Event;
 use crate::{Error, ProgramPattern};
 
 const TOOL: &str = "unspool-count";
@@ -68,12 +70,12 @@ impl Tool {
         Ok(Self { path, options })
     }
 
-    /// Starts `command`, and returns its process ID. Another thread calls `ended` with its status.
+    /// Starts `command`, and returns its process ID. Another thread sends its end to `events`.
     pub fn start(
         &self,
         command: &[OsString],
         only: Vec<ProgramPattern>,
-        ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
+        events: Sender<Event>,
     ) -> Result<u32, Error> {
         let refuse = |why: String| Error::Command(command[0].clone().into(), why);
         let program = find_program(Path::new(&command[0])).map_err(|it| refuse(it.to_string()))?;
@@ -84,7 +86,7 @@ impl Tool {
             Ok(command)
         };
         if !only.is_empty() {
-            return only::start(self.clone(), callers(&command[0], &command[1..])?, only, ended);
+            return only::start(self.clone(), callers(&command[0], &command[1..])?, only, events);
         }
         if let Some(why) = obstacle(&program) {
             return Err(refuse(why.to_owned()));
@@ -92,7 +94,7 @@ impl Tool {
         let child = callers(self.path.as_ref(), &self.options)?.args(command).spawn();
         let mut child = child.map_err(|error| Error::Io("start the counting tool", error))?;
         let pid = child.id();
-        thread::spawn(move || ended(child.wait()));
+        thread::spawn(move || events.send(Event::Ended(child.wait())).is_ok());
         Ok(pid)
     }
 }
@@ -111,22 +113,21 @@ fn find_program(name: &Path) -> io::Result<PathBuf> {
     found.ok_or_else(|| io::Error::other("it is not on the PATH"))
 }
 
-/// Whether the tool can run what process `pid` is about to execute, and reach `socket` from there.
-pub fn can_follow(pid: u32, path: &Path, socket: &Path) -> bool {
+/// Why the tool cannot run what process `pid` is about to execute, or reach `socket` from there.
+pub fn obstacle_to_following(pid: u32, path: &Path, socket: &Path) -> Option<&'static str> {
     let thread = live_thread(pid);
     let status = std::fs::read_to_string(thread.join("status")).unwrap_or_default();
     let users = status.lines().find_map(|line| line.strip_prefix("Uid:"));
     let user = users.and_then(|users| users.split_whitespace().nth(1)?.parse::<u32>().ok());
     let seen_there =
         thread.join("root").join(socket.strip_prefix("/").unwrap_or(socket)).try_exists();
-    let why = if user.is_some_and(|user| user != 0 && user != rustix::process::geteuid().as_raw()) {
+    if user.is_some_and(|user| user != 0 && user != rustix::process::geteuid().as_raw()) {
         Some("it runs as another user")
     } else if matches!(seen_there, Ok(false)) {
         Some("it does not see unspool's temporary folder")
     } else {
         obstacle(&thread.join("cwd").join(path))
-    };
-    why.inspect(|why| tracing::warn!("{} is not counted: {why}", path.display())).is_none()
+    }
 }
 
 /// The folder in `/proc` of a thread of `pid`. The main one's is of no use once that has ended.

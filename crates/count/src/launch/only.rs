@@ -10,12 +10,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use unspool_binary::Arch;
 
 use super::ptrace::{self, Stop};
+use super::server::Event;
 use super::{HOST, Tool, obstacle};
 use crate::{Error, ProgramPattern};
 
@@ -23,7 +24,7 @@ pub fn start(
     tool: Tool,
     command: Command,
     patterns: Vec<ProgramPattern>,
-    ended: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
+    events: Sender<Event>,
 ) -> Result<u32, Error> {
     let (started, start) = mpsc::channel();
     // Only the thread that seizes a process may act on it.
@@ -31,7 +32,7 @@ pub fn start(
         let seized = spawn_seized(command);
         let pid = seized.as_ref().ok().copied();
         if let (Ok(()), Some(pid)) = (started.send(seized), pid) {
-            ended(watch(pid, &tool, &patterns));
+            let _ = events.send(Event::Ended(watch(pid, &tool, &patterns, &events)));
         }
     });
     start.recv().expect("the thread reports before it ends")
@@ -53,14 +54,17 @@ fn spawn_seized(mut command: Command) -> Result<u32, Error> {
     }
 }
 
-fn watch(command: u32, tool: &Tool, patterns: &[ProgramPattern]) -> io::Result<ExitStatus> {
+fn watch(command: u32, tool: &Tool, patterns: &[ProgramPattern], events: &Sender<Event>) -> io::Result<ExitStatus> {
     loop {
         let (pid, stop) = ptrace::wait()?;
         match stop {
             Stop::Ended(status) if pid == command => return Ok(status),
             Stop::Exec => {
-                if let Err(error) = consider(pid, tool, patterns) {
-                    tracing::warn!("cannot tell whether to count process {pid}: {error}");
+                let why = consider(pid, tool, patterns).unwrap_or_else(|error| {
+                    Some(format!("cannot tell whether to count process {pid}: {error}"))
+                });
+                if let Some(why) = why {
+                    let _ = events.send(Event::Uncounted(why));
                 }
             }
             _ => {}
@@ -69,12 +73,13 @@ fn watch(command: u32, tool: &Tool, patterns: &[ProgramPattern]) -> io::Result<E
     }
 }
 
-/// Puts the program that `pid` has just loaded under the tool, if it matches.
-fn consider(pid: u32, tool: &Tool, patterns: &[ProgramPattern]) -> io::Result<()> {
+/// Puts the program that `pid` has just loaded under the tool, if it matches. Says why, if it
+/// matches and cannot be counted.
+fn consider(pid: u32, tool: &Tool, patterns: &[ProgramPattern]) -> io::Result<Option<String>> {
     let process = PathBuf::from(format!("/proc/{pid}"));
     let (exe, folder) = (process.join("exe"), process.join("cwd"));
     if is_same_file(&exe, &tool.path) {
-        return Ok(());
+        return Ok(None);
     }
     let memory = File::options().read(true).write(true).open(process.join("mem"))?;
     let real = fs::read_link(&exe)?;
@@ -82,11 +87,10 @@ fn consider(pid: u32, tool: &Tool, patterns: &[ProgramPattern]) -> io::Result<()
     let executed = executed_path(&process, &memory).unwrap_or_else(|| real.clone());
     let whole: PathBuf = fs::read_link(&folder)?.join(&executed).components().collect();
     if !patterns.iter().any(|pattern| pattern.matches(&real) || pattern.matches(&whole)) {
-        return Ok(());
+        return Ok(None);
     }
     if let Some(why) = obstacle(&exe) {
-        tracing::warn!("{} is not counted: {why}", real.display());
-        return Ok(());
+        return Ok(Some(format!("{} is not counted: {why}", real.display())));
     }
     // Valgrind takes one word for both the program's path and its first argument.
     let (pc, sp) = ptrace::pc_and_sp(pid)?;
@@ -98,7 +102,7 @@ fn consider(pid: u32, tool: &Tool, patterns: &[ProgramPattern]) -> io::Result<()
 
     let options = tool.options.iter().map(OsString::as_os_str);
     let words = [tool.path.as_os_str()].into_iter().chain(options).chain([program.as_os_str()]);
-    execute_instead(&memory, pc, sp, &words.collect::<Vec<_>>())
+    execute_instead(&memory, pc, sp, &words.collect::<Vec<_>>()).map(|()| None)
 }
 
 /// Makes a process that is about to start at `pc` execute `words` and its own arguments after the

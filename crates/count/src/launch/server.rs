@@ -21,6 +21,8 @@ pub enum Event {
     Request { pid: u32, request: Request, reply: Sender<Reply> },
     /// A connection has closed.
     Closed { pid: u32 },
+    /// A program that `--only` may have matched runs natively, for the reason given.
+    Uncounted(String),
     /// The command has ended.
     Ended(io::Result<ExitStatus>),
 }

@@ -25,6 +25,8 @@ const TERMINATION: &str = "Program termination";
 pub struct Summary {
     /// The instructions in all the profiles.
     pub instructions: u64,
+    /// Whether more ran than that, for a reason that the profiles give.
+    pub is_partial: bool,
     /// The processes that ran under the tool.
     pub processes: u64,
     /// The files that were written, in order.
@@ -109,6 +111,7 @@ impl Results {
         let (all, has_own_files) =
             (std::mem::replace(&mut self.all, Process::new(0)), self.has_own_files);
         self.write(all, catalog, |output| !(output.is_per_process() && has_own_files));
+        self.summary.is_partial = catalog.is_partial;
         if self.failures.is_empty() { Ok(self.summary) } else { Err(Error::Output(self.failures)) }
     }
 

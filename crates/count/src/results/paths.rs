@@ -39,6 +39,7 @@ fn add_frame(profile: &mut Profile, catalog: &Catalog, id: FunctionId) -> FrameI
     let file = catalog.sources(function.entry).outer.file;
     let is_go = |file: &str| object.layout.is_go && (file.ends_with(".go") || file.ends_with(".s"));
     let (kind, module) = match function.entry.object() {
+        _ if id == FunctionId::RECURSION => (Kind::default(), None),
         ObjectId::ANONYMOUS => (Kind::Jit, None),
         _ => (
             if file.as_deref().is_some_and(is_go) { Kind::Go } else { Kind::Native },

@@ -7,7 +7,6 @@
 #include "pub_tool_guest.h"
 #include "pub_tool_libcassert.h"
 #include "pub_tool_libcbase.h"
-#include "pub_tool_libcfile.h"
 #include "pub_tool_libcproc.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_mallocfree.h"
@@ -20,7 +19,6 @@ extern Bool VG_(is_exiting)(ThreadId thread);
 extern Bool VG_(extend_stack)(ThreadId thread, Addr address);
 extern void VG_(env_remove_valgrind_env_stuff)(HChar **environment, Bool copy, void (*)(void *));
 extern Bool VG_(clo_trace_children);
-extern struct { Int fd; } VG_(log_output_sink);
 
 #if defined(VGA_amd64)
 #define G_REGISTER offsetof(VexGuestArchState, guest_R14)
@@ -43,16 +41,9 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own_files, Int fd) 
     return 0;
 }
 
-void shim_set_up_core(const HChar *log) {
+void shim_set_up_core(void) {
     // The program needs no vgpreload library, and so the tool needs no installed Valgrind.
     VG_(env_remove_valgrind_env_stuff)(VG_(client_envp), False, NULL);
-
-    // The core's messages stay out of the program's standard error.
-    Int fd = VG_(fd_open)(log, VKI_O_WRONLY | VKI_O_APPEND, 0);
-    if (fd >= 0) {
-        VG_(close)(VG_(log_output_sink).fd);
-        VG_(log_output_sink).fd = VG_(safe_fd)(fd);
-    }
 }
 
 bool shim_is_exiting(ThreadId thread) {
@@ -62,10 +53,14 @@ bool shim_is_exiting(ThreadId thread) {
 // A program that catches faults, as Go does for a nil pointer, goes on with the registers that it
 // had at the fault. Writing them all back before each memory access is too slow for every program.
 void shim_keep_registers_exact(void) {
-    if (VG_(clo_px_file_backed) != VexRegUpdAllregsAtMemAccess) {
+    if (!shim_has_exact_registers()) {
         VG_(clo_px_file_backed) = VexRegUpdAllregsAtMemAccess;
         VG_(discard_translations)(0x1000, ~0xfffULL, "unspool");
     }
+}
+
+bool shim_has_exact_registers(void) {
+    return VG_(clo_px_file_backed) == VexRegUpdAllregsAtMemAccess;
 }
 
 void shim_follow_exec(bool follow) {

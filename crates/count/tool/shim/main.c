@@ -32,12 +32,14 @@ static void print_usage(void) {
 static void start(void) {
     if (!socket_path || !log_path)
         VG_(fmsg_bad_option)("", "Run `unspool count`, which starts this tool.\n");
-    shim_set_up_core(log_path);
+    shim_set_up_core();
+    shim_start_log();
     count_start(socket_path);
 }
 
 static void finish(Int status) {
     count_exit();
+    shim_end_well();
 }
 
 static void before_blocks(ThreadId thread, ULong blocks) {
@@ -51,8 +53,11 @@ static void before_blocks(ThreadId thread, ULong blocks) {
 
 static void after_blocks(ThreadId thread, ULong blocks) {
     // Only a fault without a handler ends a thread from within generated code.
-    if (shim_is_exiting(thread))
+    if (shim_is_exiting(thread)) {
         count_fault(VG_(get_IP)(thread));
+        if (!shim_has_exact_registers())
+            count_crashed();
+    }
     in_block = false;
 }
 

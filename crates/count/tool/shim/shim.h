@@ -37,6 +37,7 @@ void count_start(const HChar *socket);
 void count_run(ThreadId thread, Addr pc, Addr sp);
 void count_thread_exit(ThreadId thread);
 void count_fault(Addr pc);
+void count_crashed(void);
 void count_signal(ThreadId thread, Addr pc, Addr sp);
 void count_signal_return(ThreadId thread, Addr pc, Addr sp);
 void count_unmapped(Addr start, SizeT size);
@@ -60,8 +61,11 @@ extern Int VG_(safe_fd)(Int fd);
 // Within the shim.
 IRSB *shim_instrument(VgCallbackClosure *, IRSB *, const VexGuestLayout *, const VexGuestExtents *,
                       const VexArchInfo *, IRType, IRType);
-void shim_set_up_core(const HChar *log);
+void shim_set_up_core(void);
+void shim_start_log(void);
+void shim_end_well(void);
 bool shim_is_readable(Addr address, SizeT size);
 bool shim_is_exiting(ThreadId thread);
 void shim_keep_registers_exact(void);
+bool shim_has_exact_registers(void);
 void shim_follow_exec(bool follow);

@@ -133,6 +133,11 @@ extern "C" fn count_fault(pc: u64) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn count_crashed() {
+    with(|tool| drop(tool.code.launcher.ask(&Request::Crashed)));
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn count_signal(thread: u32, pc: u64, sp: u64) {
     on_thread(thread, |tool| tool.engine.interrupt(Target { pc, sp }));
 }

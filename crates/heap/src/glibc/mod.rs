@@ -52,6 +52,8 @@ pub struct Heap {
     pub arenas: Vec<ArenaUsage>,
     /// The blocks that have mappings of their own.
     pub mmapped: Tally,
+    /// Freed ones that are kept in a tcache.
+    pub mmapped_cached: Tally,
     pub sizes: Sizes,
     pub problems: Vec<Problem>,
     /// The memory of the arenas, as far as it was understood.
@@ -71,7 +73,7 @@ impl Heap {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.mmapped.blocks == 0 && self.arenas.iter().all(|arena| arena.system == 0)
+        self.mmapped_spans.is_empty() && self.arenas.iter().all(|arena| arena.system == 0)
     }
 
     fn spans(&self) -> Ranges {
@@ -101,9 +103,9 @@ impl Malloc {
         let reader = Reader::new(target);
         let mut problems = Vec::new();
         let (known, mut lists) = tcache::of_threads(&reader, self, &mut problems);
-        let (mut gathered, mut lost) = (T::default(), Vec::new());
+        let (mut gathered, mut lost, page) = (T::default(), Vec::new(), target.page_size());
         let mut heap = self.walk_with(&reader, lists.clone(), &mut |address, size, head| {
-            if tcache::has_size(size) && !known.contains(&address) {
+            if tcache::has_size(size, page) && !known.contains(&address) {
                 lost.extend(tcache::without_thread(&reader, address).map(|own| (address, own)));
             }
             visit(&mut gathered, address, size, head);
@@ -148,7 +150,7 @@ impl Malloc {
             }
             heap.arenas[index] = walker.finish(reader);
         }
-        mmapped::walk(reader, parameters.as_ref(), &mut heap, visit);
+        mmapped::walk(reader, self, parameters.as_ref(), &tcaches, &mut heap, visit);
         heap
     }
 }

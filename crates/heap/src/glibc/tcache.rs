@@ -1,12 +1,14 @@
 //! Each thread's `tcache_perthread_struct`, found through its thread-local storage or by its
 //! contents.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashSet;
 use unspool_binary::{Arch, ProcessAddress};
 use unspool_target::State;
 
 use super::lists::{Cached, Kind, List};
-use super::{FLAGS, HEADER, MIN_CHUNK, Malloc};
+use super::{FLAGS, HEADER, IS_MMAPPED, MIN_CHUNK, Malloc};
 use crate::ranges::{Ranges, Span, span};
 use crate::reader::{ADDRESS_BITS, Reader};
 use crate::usage::{Problem, ProblemKind};
@@ -85,8 +87,15 @@ pub fn of_threads(
 
 /// Whether a block with this usable size can be a cache.
 #[inline]
-pub fn has_size(usable: u64) -> bool {
-    SHAPES.iter().any(|shape| shape.fits(usable + 8))
+pub fn has_size(usable: u64, page: u64) -> bool {
+    SHAPES.iter().any(|shape| shape.fits(usable + 8)) || fills(usable, page)
+}
+
+/// Whether this is the size of a chunk or a block that has one page to itself. A cache gets one if
+/// the threshold for `mmap` is low, or if there is no room in an arena.
+#[inline]
+fn fills(size: u64, page: u64) -> bool {
+    (page - 2 * HEADER..=page).contains(&size)
 }
 
 /// The lists of the block at `address`, if it is beyond doubt a cache that has some. The other
@@ -113,8 +122,16 @@ impl Malloc {
 
 /// The block at `address` as a cache, unless more than `tolerated` of its bins make no sense.
 fn read(reader: &Reader, address: u64, tolerated: usize) -> Option<Tcache> {
-    let size = reader.word(address - 8).filter(|_| address.is_multiple_of(16))? & !FLAGS;
-    let shape = SHAPES.iter().find(|shape| shape.fits(size))?;
+    let field = reader.word(address - 8).filter(|_| address.is_multiple_of(16))?;
+    let size = field & !FLAGS;
+    // A whole page does not tell the shape.
+    let is_page = field & IS_MMAPPED != 0 && fills(size, reader.target.page_size());
+    let shapes = SHAPES.iter().filter(|shape| is_page || shape.fits(size));
+    let readings = shapes.filter_map(|shape| read_as(reader, address, shape, tolerated));
+    readings.min_by_key(|own| (own.faults, Reverse(own.lists.len())))
+}
+
+fn read_as(reader: &Reader, address: u64, shape: &Shape, tolerated: usize) -> Option<Tcache> {
     let mut bytes = vec![0; (shape.bins * (shape.count_size + 8)) as usize];
     reader.memory().read(ProcessAddress(address), &mut bytes)?;
     let (counts, heads) = bytes.split_at((shape.bins * shape.count_size) as usize);

@@ -100,10 +100,10 @@ impl Snapshot {
         let types = self.types().into_iter();
         let types =
             types.map(|(name, t)| json!({"name": name, "blocks": t.blocks, "bytes": t.bytes}));
-        let mmapped = self.heap.mmapped;
+        let mmapped = self.with_mmapped(self.heap.mmapped);
         json!({
             "in_use": self.heap.in_use(),
-            "tcache": totals.tcache,
+            "tcache": self.with_mmapped(totals.tcache),
             "fastbins": totals.fastbins,
             "free": totals.free,
             "trimmable": totals.trimmable,

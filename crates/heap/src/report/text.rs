@@ -86,7 +86,7 @@ impl Snapshot {
             tally("in use", self.heap.in_use(), own),
             tally(
                 "cached",
-                totals.cached(),
+                self.with_mmapped(totals.cached()),
                 format!("{tcache} in tcaches, {fastbins} in fastbins"),
             ),
             tally("free, pinned", totals.free, format!("malloc_trim can release {trimmable}")),
@@ -160,6 +160,11 @@ impl Snapshot {
     }
 
     /// All the arenas as one.
+    /// Adds the mmapped chunks that wait in a tcache, which belong to no arena.
+    pub(super) fn with_mmapped(&self, tally: Tally) -> Tally {
+        [tally, self.heap.mmapped_cached].into_iter().sum()
+    }
+
     pub(super) fn totals(&self) -> ArenaUsage {
         let arenas = || self.heap.arenas.iter();
         ArenaUsage {

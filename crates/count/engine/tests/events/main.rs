@@ -25,7 +25,11 @@ fn middle(function: char) -> u64 {
 }
 
 fn letter(function: FunctionId) -> char {
-    if function == FunctionId::OVERFLOW { '!' } else { char::from_u32(function.0).unwrap() }
+    match function {
+        FunctionId::OVERFLOW => '!',
+        FunctionId::RECURSION => '~',
+        FunctionId(letter) => char::from_u32(letter).unwrap(),
+    }
 }
 
 /// Capital letters have roles, and `T` toggles collection.

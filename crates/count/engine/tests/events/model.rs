@@ -42,7 +42,11 @@ impl Model {
             if seen.insert(callee) {
                 self.edges.entry(format!("{caller}{callee}")).or_default().1 += 1;
             }
+            let drops_calls = callee != caller && path.contains(callee);
             path.truncate(path.find(callee).unwrap_or(path.len()));
+            if drops_calls && !path.contains('~') {
+                path.push('~');
+            }
             path.push(callee);
         }
         *self.paths.entry(path).or_default() += 1;

@@ -66,7 +66,9 @@ fn a_crash_leaves_its_profile() {
     let counted = count(&flow(), "./flow crash");
     assert_eq!((counted.status, counted.graph.own["work"]), (128 + libc::SIGSEGV, 10001));
     assert!(counted.graph.own.get("poke").is_none_or(|&ran| ran <= 3));
-    assert_eq!(counted.messages.lines().count(), 1, "{}", counted.messages);
+    let lines = Vec::from_iter(counted.messages.lines());
+    assert!(lines.len() == 2 && lines[0].contains("flow crashed: up to 100"), "{lines:?}");
+    assert!(lines[1].starts_with("unspool: at least "), "{lines:?}");
 }
 
 #[test]
@@ -123,7 +125,7 @@ fn the_limits_are_the_programs() {
     scratch.run("for n in {1..24}; do cp flow flow$n; done");
     let script = "for program in ./flow?*; do $program recursion; done; ulimit -n > limit";
     scratch.run(&format!("ulimit -Sn 24; ./unspool count -o a.folded sh -c '{script}'"));
-    assert!(scratch.read("a.folded").contains(&format!("main;ping;work {}\n", 24 * 10001)));
+    assert!(scratch.read("a.folded").contains(&format!("main;[recursion];ping;work {}\n", 24 * 10001)));
     assert_eq!(scratch.read("limit"), "24\n");
 }
 
@@ -133,7 +135,26 @@ fn a_program_that_cannot_be_counted_still_runs() {
     let script = "./unspool count --instr-atstart=no setpriv --reuid 65534 id -u 2>&1";
     let printed = scratch.run(script);
     assert!(printed.contains("is not counted: it runs as another user"), "{printed}");
-    assert!(printed.contains("\n65534\n"), "{printed}");
+    assert!(printed.contains("\n65534\n") && printed.contains(": at least "), "{printed}");
+    assert!(scratch.run("cat callgrind.out.*").contains("is not counted"));
+}
+
+#[test]
+fn when_valgrind_gives_up_the_cause_is_named() {
+    let scratch = built(
+        "gcc -static $W/count/excess.c -o excess && gcc -static -DHUGE $W/count/excess.c -o huge",
+    );
+    for (command, cause) in [
+        ("./excess mappings", "more than the 30,000 memory mappings"),
+        ("sh -c './excess clone; true'", "calls clone with flags"),
+        ("sh -c './huge nothing; true'", "could not load a program"),
+    ] {
+        let output = scratch.try_run(&format!("./unspool count -o callgrind.out {command}"));
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(125) && said.contains(cause), "{command}: {said}");
+        assert!(!said.contains("FATAL") && !said.contains(" instructions"), "{said}");
+        assert!(scratch.read("callgrind.out").contains("Warning: Valgrind gave up"), "{command}");
+    }
 }
 
 #[test]

@@ -60,8 +60,9 @@ impl Counted {
         let mut own = BTreeMap::<&str, u64>::new();
         for (path, cost) in &self.paths {
             *own.entry(path.last().unwrap()).or_default() += cost;
+            let path = Vec::from_iter(path.iter().filter(|frame| *frame != "[recursion]"));
             for pair in path.windows(2) {
-                assert!(self.graph.calls(&pair[0], &pair[1]) > 0, "no call {pair:?} in {path:?}");
+                assert!(self.graph.calls(pair[0], pair[1]) > 0, "no call {pair:?} in {path:?}");
             }
         }
         for (function, cost) in &self.graph.own {

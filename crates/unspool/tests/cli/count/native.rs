@@ -27,7 +27,7 @@ fn recursion_counts_once_in_inclusive_costs() {
 #[test]
 fn tail_calls_are_calls() {
     let (counted, work) = run(&flow(), "tail");
-    assert_eq!(work, ["main;even;work 10001"]);
+    assert_eq!(work, ["main;[recursion];even;work 10001"]);
     assert_eq!(counted.graph.callers("even"), [("main", 1), ("odd", 500_000)]);
 }
 
