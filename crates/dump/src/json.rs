@@ -63,6 +63,7 @@ struct FrameView<'a> {
     address: Option<String>,
     module: Option<&'a str>,
     module_address: Option<String>,
+    function_address: Option<String>,
 }
 
 impl Snapshot {
@@ -155,6 +156,7 @@ fn frames<S: Serializer>(frames: &[Arc<Frame>], serializer: S) -> Result<S::Ok, 
         address: (!frame.kind.is_script()).then(|| hex(frame.address.0)),
         module: frame.module.as_ref().map(|module| module.path.as_str()),
         module_address: frame.module_address.map(hex),
+        function_address: frame.function_address.map(hex),
     }))
 }
 

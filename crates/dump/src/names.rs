@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use unspool_binary::ProcessAddress;
+use unspool_binary::{ElfAddress, ProcessAddress};
 use unspool_profile::Kind;
 use unspool_symbols::{FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
 use unspool_target::{Target, TargetFile, open_mapped_file};
@@ -86,7 +86,12 @@ impl<'a> Names<'a> {
         if sources.is_empty() {
             sources.push(SourceFrame::default());
         }
-        let frame = |(depth, source)| Frame {
+        let is_named = sources.last().is_some_and(|outer| outer.function.is_some());
+        let unnamed = file.zip(module_address).filter(|_| !is_named);
+        let start =
+            unnamed.and_then(|(file, at)| self.symbols(file)?.function_start(ElfAddress(at)));
+        let frame = |(depth, source): (usize, SourceFrame)| Frame {
+            function_address: start.filter(|_| source.function.is_none()).map(|start| start.0),
             address: place.address.raw(),
             kind,
             source,
@@ -105,13 +110,21 @@ impl<'a> Names<'a> {
 }
 
 fn script_frame(script: &Script) -> Frame {
-    let Script { kind, function, file, line } = script.clone();
+    let Script { kind, function, file, line, first_line } = script.clone();
     Frame {
         address: ProcessAddress(0),
         kind,
-        source: SourceFrame { function: Some(function), file, line, inlined: false, kind },
+        source: SourceFrame {
+            function: Some(function),
+            file,
+            line,
+            first_line,
+            kind,
+            ..SourceFrame::default()
+        },
         module: None,
         module_address: None,
+        function_address: None,
         interrupted: false,
     }
 }

@@ -63,15 +63,16 @@ fn add_module(profile: &mut Profile, module: &Module) -> ModuleId {
 fn add_frames(profile: &mut Profile, frames: &[Arc<Frame>]) -> Vec<FrameId> {
     let add = |frame: &Arc<Frame>| {
         let module = frame.module.as_ref().map(|module| add_module(profile, module));
+        let start = module.zip(frame.function_address);
+        let stand_in =
+            start.map(|(id, at)| profile::Module::stand_in(&profile.module(id).path, at));
         profile.add_frame(profile::Frame {
-            function: frame.source.function.as_deref(),
-            file: frame.source.file.as_deref(),
-            line: frame.source.line,
-            inlined: frame.source.inlined,
+            function: frame.source.function.as_deref().or(stand_in.as_deref()),
             kind: frame.kind,
             module,
             address: Some(frame.module_address.unwrap_or(frame.address.0))
                 .filter(|_| !frame.kind.is_script()),
+            ..frame.source.to_frame()
         })
     };
     frames.iter().rev().map(add).collect()

@@ -70,6 +70,8 @@ pub struct Frame {
     pub module: Option<Arc<Module>>,
     /// The ELF address that was looked up; or the file offset, if the module was not found.
     pub module_address: Option<u64>,
+    /// If the function has no name, the ELF address at which it starts.
+    pub function_address: Option<u64>,
     /// Whether a signal arrived here, so that the frames before it are the handler's.
     pub interrupted: bool,
 }

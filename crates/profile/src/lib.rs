@@ -34,8 +34,8 @@ pub use analysis::{Completeness, FunctionCost, Top, Tree, TreeRow};
 pub use diff::{Basis, Change, Diff, DiffError, FunctionChange};
 pub use format::Format;
 pub use model::{
-    Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, Sample, Sampling, StackId,
-    Thread, Timeline, Unit, label,
+    Definition, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, Sample,
+    Sampling, StackId, Thread, Timeline, Unit, label,
 };
 pub use output::{Destination, Output, OutputError};
 pub use read::{DEFAULT_INPUT_LIMIT, ReadError, read};

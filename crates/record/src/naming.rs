@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use unspool_binary::{Binary, ElfAddress};
 use unspool_gpu::Gpu;
-use unspool_profile::{Frame, FrameId, Kind, LabelsId, Metric, Profile, Thread, Unit, label};
+use unspool_profile::{
+    Definition, Frame, FrameId, Kind, LabelsId, Metric, Profile, Thread, Unit, label,
+};
 use unspool_sample::{Identity, Mode, Sampler};
 use unspool_symbols::Symbolizer;
 use unspool_unwind::{ModuleId, Reason};
@@ -152,6 +154,7 @@ fn name_frames(
                 function: Some(&script.function),
                 file: script.file.as_deref(),
                 line: script.line,
+                definition: Definition { file: None, line: script.first_line },
                 kind: script.kind,
                 ..Frame::default()
             }),

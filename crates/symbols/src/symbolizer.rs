@@ -45,19 +45,16 @@ impl Symbolizer {
         addresses: &[ElfAddress],
     ) -> Vec<Vec<FrameId>> {
         let module = Some(Self::add_module(profile, binary));
+        let symbols = self.files.take_out(binary);
+        let mut found = symbols.lookup_all(addresses);
+        symbols.add_stand_ins(addresses, &mut found);
         let add = |(frames, address): (Vec<SourceFrame>, &ElfAddress)| {
             let nameless = frames.is_empty().then(Frame::default);
             let frames = frames.iter().rev().map(SourceFrame::to_frame).chain(nameless);
             let address = Some(address.0);
             frames.map(|frame| profile.add_frame(Frame { module, address, ..frame })).collect()
         };
-        self.files
-            .take_out(binary)
-            .lookup_all(addresses)
-            .into_iter()
-            .zip(addresses)
-            .map(add)
-            .collect()
+        found.into_iter().zip(addresses).map(add).collect()
     }
 
     /// Adds the kernel's frame at `address`, given what the kernel has `printed` for it, if it

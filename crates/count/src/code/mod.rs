@@ -32,6 +32,8 @@ pub struct Sources {
     pub inner: Source,
     /// In the function that the instruction belongs to.
     pub outer: Source,
+    /// Where that function is defined.
+    pub definition: Source,
 }
 
 pub struct Object {
@@ -129,7 +131,11 @@ impl Catalog {
                     file: frame.and_then(|frame| frame.file.clone()),
                     line: frame.and_then(|frame| frame.line).unwrap_or(0),
                 });
-                sources.insert(offset, Sources { inner, outer });
+                let definition = frames.last().map_or(Source::default(), |frame| Source {
+                    file: frame.defined_in.clone(),
+                    line: frame.first_line.unwrap_or(0),
+                });
+                sources.insert(offset, Sources { inner, outer, definition });
             }
         }
     }

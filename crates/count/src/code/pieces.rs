@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 use object::{Object, ObjectSection, SectionKind};
 use rustc_hash::FxHashMap;
 use unspool_binary::{Arch, Elf, ElfAddress};
 use unspool_count_protocol::Role;
+use unspool_profile::Module;
 use unspool_symbols::FileSymbols;
 
 /// Fewer bytes than this between two functions are taken for padding.
@@ -33,8 +33,8 @@ pub fn of(symbols: &mut FileSymbols, file_name: &str) -> Vec<Piece> {
     let named = symbols.functions().into_iter();
     let named =
         named.map(|function| (function.range.start.0..function.range.end.0, Some(function.name)));
-    let mut ranges: Vec<_> =
-        named.chain(frame_entries(&elf).into_iter().map(|r| (r, None))).collect();
+    let entries = symbols.unwind_entries().into_iter().map(|it| (it.start.0..it.end.0, None));
+    let mut ranges: Vec<_> = named.chain(entries).collect();
     ranges.retain(|(range, _)| !stubs.iter().any(|(_, stubs)| stubs.contains(&range.start)));
     ranges.sort_by_key(|(range, name)| (range.start, name.is_none()));
 
@@ -61,8 +61,8 @@ pub fn of(symbols: &mut FileSymbols, file_name: &str) -> Vec<Piece> {
         starts.insert(range.start.saturating_add(binding), (None, Role::Stub));
     }
 
-    let piece = |address, offset, name: Option<String>, role| {
-        let name = name.unwrap_or_else(|| format!("{file_name}+{address}"));
+    let piece = |address: ElfAddress, offset, name: Option<String>, role| {
+        let name = name.unwrap_or_else(|| Module::stand_in(file_name, address.0));
         Piece { address, offset, name, scope: None, role }
     };
     let mut pieces: Vec<_> = (starts.into_iter())
@@ -77,16 +77,17 @@ pub fn of(symbols: &mut FileSymbols, file_name: &str) -> Vec<Piece> {
     pieces
 }
 
-/// Static functions in C share names freely. A name from any other language holds its scope.
+/// Static functions in C and C++ share names freely. Any other name holds its scope.
 fn scope_namesakes(pieces: &mut [Piece], symbols: &mut FileSymbols) {
+    let may_be_static = |name: &str| !name.contains(':') || name.contains("(anonymous namespace)");
     let mut by_name = FxHashMap::<_, Vec<_>>::default();
-    for (index, piece) in pieces.iter().enumerate().filter(|(_, it)| !it.name.contains([':', '(']))
-    {
+    for (index, piece) in pieces.iter().enumerate().filter(|(_, it)| may_be_static(&it.name)) {
         by_name.entry(&piece.name).or_default().push(index);
     }
     let namesakes: Vec<_> = by_name.into_values().filter(|all| all.len() > 1).flatten().collect();
     for index in namesakes {
-        pieces[index].scope = symbols.lookup(pieces[index].address).pop().and_then(|it| it.file);
+        let outer = symbols.lookup(pieces[index].address).pop();
+        pieces[index].scope = outer.and_then(|it| it.defined_in.or(it.file));
     }
 }
 
@@ -122,20 +123,4 @@ fn binding_stub_size(elf: &Elf, start: ElfAddress) -> Option<u64> {
         (Arch::Arm64, [0xf0, 0x7b, 0xbf, 0xa9, ..] | [.., 0xf0, 0x7b, 0xbf, 0xa9]) => Some(32),
         _ => None,
     }
-}
-
-/// The code that each entry of `.eh_frame` covers. Stripping leaves those.
-fn frame_entries(elf: &Elf) -> Vec<Range<u64>> {
-    let Some(section) = elf.section(".eh_frame") else { return Vec::new() };
-    let frames = EhFrame::new(&section.data, LittleEndian);
-    let bases = BaseAddresses::default().set_eh_frame(section.address.0);
-    let (mut entries, mut ranges) = (frames.entries(&bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
-        {
-            ranges.push(entry.initial_address()..entry.end_address());
-        }
-    }
-    ranges
 }

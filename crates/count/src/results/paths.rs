@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use unspool_count_protocol::{FunctionId, ObjectId};
-use unspool_profile::{Frame, FrameId, Kind, Metric, Profile, Unit, label};
+use unspool_profile::{Definition, Frame, FrameId, Kind, Metric, Profile, Unit, label};
 
 use super::Process;
 use crate::code::Catalog;
@@ -36,7 +36,9 @@ pub fn add(profile: &mut Profile, process: &Process, catalog: &mut Catalog) {
 fn add_frame(profile: &mut Profile, catalog: &Catalog, id: FunctionId) -> FrameId {
     let function = catalog.function(id);
     let object = catalog.object(function.entry.object());
-    let file = catalog.sources(function.entry).outer.file;
+    let sources = catalog.sources(function.entry);
+    let (file, defined) = (sources.outer.file, sources.definition);
+    let definition = Definition { file: defined.file.as_deref(), line: Some(defined.line) };
     let is_go = |file: &str| object.layout.is_go && (file.ends_with(".go") || file.ends_with(".s"));
     let (kind, module) = match function.entry.object() {
         _ if id == FunctionId::RECURSION => (Kind::default(), None),
@@ -46,5 +48,11 @@ fn add_frame(profile: &mut Profile, catalog: &Catalog, id: FunctionId) -> FrameI
             Some(profile.add_module(&object.path, object.build_id.as_deref())),
         ),
     };
-    profile.add_frame(Frame { file: file.as_deref(), kind, module, ..Frame::named(&function.name) })
+    profile.add_frame(Frame {
+        file: file.as_deref(),
+        definition,
+        kind,
+        module,
+        ..Frame::named(&function.name)
+    })
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::Message;
+use unspool_profile::label;
 use unspool_profile::text::shortened;
-use unspool_profile::{Format, label};
 
 use super::Part;
 use crate::copy::Extract;
@@ -67,7 +67,7 @@ pub fn split(part: &Part<'_>) -> (Vec<Series>, usize) {
             .collect();
         labels.sort();
         let mut raw_profile = Vec::new();
-        Format::Pprof.write(&extract.profile, 0, &mut raw_profile).expect("memory takes any write");
+        extract.profile.write_pprof_to_merge(&mut raw_profile).expect("memory takes any write");
         Series { labels, sample: RawSample { raw_profile } }
     });
     let series: Vec<_> = series.collect();

@@ -135,6 +135,7 @@ impl Lines {
             line: row.line,
             inlined: row.inlined.is_some(),
             kind: Kind::Gpu,
+            ..SourceFrame::default()
         };
         let mut frames: Vec<_> = rows.take(MAX_DEPTH + 1).map(frame).collect();
         frames.reverse();

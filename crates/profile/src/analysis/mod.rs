@@ -2,6 +2,7 @@
 
 mod completeness;
 mod functions;
+pub(crate) mod namesakes;
 mod top;
 mod tree;
 

@@ -1,6 +1,7 @@
 //! What grew and what shrank between two profiles.
 
 mod identity;
+mod namesakes;
 mod scale;
 mod write;
 
@@ -91,6 +92,10 @@ impl Diff {
         let mut profile = Profile::new(["before", "after", "change"].map(named));
         profile.default_metric = AFTER;
         profile.notes = notes;
+        let functions = [before.0, after.0].map(Functions::of);
+        let names = namesakes::names(
+            &[(before.0, &functions[0]), (after.0, &functions[1])].map(stable_functions),
+        );
         for (side, source) in [(BEFORE, before.0), (AFTER, after.0)] {
             let values = |values: &[i64]| {
                 let value = sides[side].apply(values);
@@ -100,7 +105,7 @@ impl Diff {
                     vec![0, value, value]
                 }
             };
-            profile.absorb(source, stable_frames(source), values);
+            profile.absorb(source, stable_frames(&functions[side], &names[side]), values);
             let new_notes: Vec<_> =
                 source.notes.iter().filter(|n| !profile.notes.contains(n)).cloned().collect();
             profile.notes.extend(new_notes);
@@ -159,10 +164,22 @@ impl Diff {
     }
 }
 
+fn stable_functions<'a>(
+    (source, functions): (&Profile, &Functions<'a>),
+) -> Vec<namesakes::Function<'a>> {
+    let function = |(index, (_, frame))| namesakes::Function {
+        name: stable_name(&functions.plain_name(index)),
+        origin: functions.origin(index),
+        is_script: source.frame(frame).kind.is_script(),
+    };
+    functions.iter().enumerate().map(function).collect()
+}
+
 /// Replaces each frame by one that has only its function's stable name.
-fn stable_frames(source: &Profile) -> impl FnMut(&mut Profile, FrameId, Frame<'_>) -> Vec<FrameId> {
-    let functions = Functions::of(source);
-    let names: Vec<_> = functions.iter().map(|(name, _)| stable_name(name)).collect();
+fn stable_frames(
+    functions: &Functions,
+    names: &[String],
+) -> impl FnMut(&mut Profile, FrameId, Frame<'_>) -> Vec<FrameId> {
     move |profile, id, frame| {
         let name = &*names[functions.of_frame(id)];
         let name = name.strip_suffix("_[k]").filter(|_| frame.kind == Kind::Kernel).unwrap_or(name);

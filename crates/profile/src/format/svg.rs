@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::folded;
 use crate::text::{printable, shortened};
-use crate::{Frame, FrameId, Kind, Profile};
+use crate::{Frame, Kind, Profile};
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
 <text x="20" y="35" font-family="monospace">This profile has no samples.</text>
@@ -18,7 +18,7 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" heigh
 
 /// Draws the last of `metrics`. Given two, it colours each frame by the change in its own cost.
 pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::Result<()> {
-    let texts: Vec<_> = profile.frame_ids().map(|id| frame_text(profile, id)).collect();
+    let texts: Vec<_> = folded::frame_texts(profile).into_iter().map(frame_text).collect();
     let stacks = folded::lines(profile, metrics, &texts);
     if !stacks.values().any(|weights| weights.last() > Some(&0)) {
         return out.write_all(EMPTY.as_bytes());
@@ -55,8 +55,7 @@ pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::R
 }
 
 /// inferno takes a number at the end of a name for a second weight, so a no-break space joins it on.
-fn frame_text(profile: &Profile, id: FrameId) -> String {
-    let text = folded::frame_text(profile, id);
+fn frame_text(text: String) -> String {
     match text.rsplit_once(' ') {
         Some((name, number)) if number.bytes().all(|b| b.is_ascii_digit() || b == b'.') => {
             format!("{name}\u{a0}{number}")

@@ -72,6 +72,8 @@ pub struct Frame<'a> {
     pub file: Option<&'a str>,
     /// The line that is running, or calling the next frame.
     pub line: Option<u32>,
+    /// Where the function is defined.
+    pub definition: Definition<'a>,
     /// Whether this function was inlined into the frame before it.
     pub inlined: bool,
     /// What sort of code it is.
@@ -81,6 +83,16 @@ pub struct Frame<'a> {
     /// The ELF address to look up in `module`, so a return address less one.
     /// Without a module, an address in the process.
     pub address: Option<u64>,
+}
+
+/// Where a function is defined, which tells it from others of the same name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Definition<'a> {
+    /// The source file. A frame's own can be another, which the function's body includes. A script
+    /// has no such thing, and leaves this out.
+    pub file: Option<&'a str>,
+    /// The function's first line.
+    pub line: Option<u32>,
 }
 
 impl<'a> Frame<'a> {
@@ -100,6 +112,7 @@ pub(super) struct StoredFrame {
     pub function: Option<StringId>,
     pub file: Option<StringId>,
     pub line: Option<u32>,
+    pub definition: (Option<StringId>, Option<u32>),
     pub inlined: bool,
     pub kind: Kind,
     pub module: Option<ModuleId>,
@@ -122,12 +135,23 @@ impl Module {
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
+
+    /// What to call the function that starts at `address` in the file at `path`, for want of a name.
+    pub fn stand_in(path: &str, address: u64) -> String {
+        format!("{}+{address:#x}", path.rsplit('/').next().unwrap_or_default())
+    }
+
+    /// Whether `name` is what [`Self::stand_in`] gives for some address in this file.
+    pub(crate) fn has_stand_in(&self, name: &str) -> bool {
+        let digits = name.strip_prefix(self.file_name()).and_then(|rest| rest.strip_prefix("+0x"));
+        digits.is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
+    }
 }
 
 /// What stands for the name of a frame that has none.
 pub(crate) fn placeholder(module: Option<&Module>, address: Option<u64>) -> String {
     match (module, address) {
-        (Some(module), Some(address)) => format!("{}+{address:#x}", module.file_name()),
+        (Some(module), Some(address)) => Module::stand_in(&module.path, address),
         (Some(module), None) => format!("[{}]", module.file_name()),
         (None, Some(address)) => format!("[unknown]+{address:#x}"),
         (None, None) => "[unknown]".to_owned(),

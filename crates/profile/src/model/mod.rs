@@ -12,7 +12,7 @@ use rustc_hash::FxBuildHasher;
 
 use frame::StoredFrame;
 pub(crate) use frame::placeholder;
-pub use frame::{Frame, Kind, Module};
+pub use frame::{Definition, Frame, Kind, Module};
 pub use label::Thread;
 pub use metric::{Metric, Unit};
 pub use timeline::Timeline;
@@ -149,12 +149,14 @@ impl Profile {
 
     /// Adds a frame.
     pub fn add_frame(&mut self, frame: Frame<'_>) -> FrameId {
-        let Frame { function, file, line, inlined, kind, module, address } = frame;
+        let Frame { function, file, line, definition, inlined, kind, module, address } = frame;
         let mut intern =
             |text: Option<&str>| text.filter(|t| !t.is_empty()).map(|t| self.intern(t));
         let (function, file) = (intern(function), intern(file));
         let line = line.filter(|&line| line != 0);
-        let stored = StoredFrame { function, file, line, inlined, kind, module, address };
+        let definition = (intern(definition.file), definition.line.filter(|&line| line != 0));
+        let stored =
+            StoredFrame { function, file, line, definition, inlined, kind, module, address };
         FrameId(self.frames.insert_full(stored).0 as u32)
     }
 
@@ -228,10 +230,12 @@ impl Profile {
 
     /// A frame.
     pub fn frame(&self, id: FrameId) -> Frame<'_> {
-        let StoredFrame { function, file, line, inlined, kind, module, address } =
+        let StoredFrame { function, file, line, definition, inlined, kind, module, address } =
             self.frames[id.index()];
         let (function, file) = (function.map(|s| self.string(s)), file.map(|s| self.string(s)));
-        Frame { function, file, line, inlined, kind, module, address }
+        let definition =
+            Definition { file: definition.0.map(|s| self.string(s)), line: definition.1 };
+        Frame { function, file, line, definition, inlined, kind, module, address }
     }
 
     /// Every frame, in the order they were added.

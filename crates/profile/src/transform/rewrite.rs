@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Frame, FrameId, Module, Profile};
+use crate::{Definition, Frame, FrameId, Module, Profile};
 
 /// A name for an address.
 #[derive(Clone, Debug, Default)]
@@ -13,10 +13,12 @@ pub struct SourceFrame {
     pub file: Option<String>,
     /// The line in it.
     pub line: Option<u32>,
+    /// The file and line at which the function is defined.
+    pub definition: (Option<String>, Option<u32>),
 }
 
 impl Profile {
-    /// Names the frames that have a module and an address but no name, and says how many it named.
+    /// Names the frames that have a module and an address but no real name, and says how many it named.
     /// `lookup` gives a function and those inlined into it, outermost first, or nothing.
     pub fn name_frames(
         &mut self,
@@ -26,7 +28,9 @@ impl Profile {
         let mut result = self.without_samples();
         let rewrite = |result: &mut Self, _, frame: Frame<'_>| {
             let found = match frame {
-                Frame { function: None, module: Some(module), address: Some(address), .. } => {
+                Frame { function, module: Some(module), address: Some(address), .. }
+                    if function.is_none_or(|name| result.module(module).has_stand_in(name)) =>
+                {
                     lookup(result.module(module), address)
                 }
                 _ => Vec::new(),
@@ -41,6 +45,10 @@ impl Profile {
                     function,
                     file,
                     line: found.line,
+                    definition: Definition {
+                        file: found.definition.0.as_deref(),
+                        line: found.definition.1,
+                    },
                     inlined: depth > 0,
                     ..frame
                 })

@@ -53,7 +53,7 @@ pub(crate) fn function_name(symbol: &[u8]) -> String {
     demangle(without_clone_suffixes(&String::from_utf8_lossy(symbol))).into_owned()
 }
 
-fn without_clone_suffixes(mut symbol: &str) -> &str {
+pub(crate) fn without_clone_suffixes(mut symbol: &str) -> &str {
     loop {
         let is_number = |text: &str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_digit());
         let numbered = symbol.rsplit_once('.').filter(|(_, last)| is_number(last));

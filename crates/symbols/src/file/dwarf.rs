@@ -7,9 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{DwarfPackage, DwarfSections, EndianSlice, LittleEndian, SectionId, UnitOffset};
+use gimli::{
+    DwarfPackage, DwarfSections, EndianSlice, LittleEndian, SectionId, UnitOffset, UnitRef,
+};
 use unspool_binary::{Elf, ElfAddress};
 
+use super::definitions::Definitions;
 use super::store::Store;
 use super::units::{Reader, Units};
 
@@ -17,6 +20,7 @@ pub(super) struct Dwarf<'a> {
     store: &'a Store,
     path: &'a Path,
     units: Units<'a>,
+    definitions: Definitions<'a>,
     packages: OnceCell<Vec<DwarfPackage<Reader<'a>>>>,
     warned: Cell<bool>,
 }
@@ -27,6 +31,8 @@ pub(super) struct Scope<'a, 'dwarf> {
     pub name: Option<&'a [u8]>,
     pub file: Option<&'dwarf str>,
     pub line: Option<u32>,
+    pub defined_in: Option<Arc<str>>,
+    pub first_line: Option<u32>,
 }
 
 impl<'a> Dwarf<'a> {
@@ -43,6 +49,7 @@ impl<'a> Dwarf<'a> {
         Some(Self {
             store,
             path: &file.path,
+            definitions: Definitions::new(units.dwarf()),
             units,
             packages: OnceCell::new(),
             warned: false.into(),
@@ -93,16 +100,22 @@ impl<'a> Dwarf<'a> {
             }
         };
         let (mut scopes, mut function) = (Vec::new(), None);
+        let unit = context.find_dwarf_and_unit(address).skip_all_loads();
         while let Some(frame) = frames.next()? {
             function = frame.dw_die_offset;
             let location = frame.location.as_ref();
+            let definition =
+                unit.zip(function).and_then(|(unit, at)| self.definitions.of(unit, at));
+            let (defined_in, first_line) = definition.unzip();
             scopes.push(Scope {
+                defined_in: defined_in.map(Arc::from),
+                first_line,
                 name: frame.function.map(|it| it.name.slice()).filter(|name| !name.is_empty()),
                 file: location.and_then(|location| location.file),
                 line: location.and_then(|location| location.line).filter(|&line| line > 0),
             });
         }
-        if function.is_some_and(|function| was_discarded(context, address, function)) {
+        if unit.zip(function).is_some_and(|(unit, function)| was_discarded(unit, function)) {
             scopes.clear();
         }
         Ok(scopes)
@@ -152,9 +165,8 @@ impl<'a> Dwarf<'a> {
 
 /// Linkers move the DWARF of a function that they drop to address zero, where it can cover
 /// the first real functions of a position-independent file.
-fn was_discarded(context: &Context<Reader<'_>>, address: u64, function: UnitOffset) -> bool {
+fn was_discarded(unit: UnitRef<Reader<'_>>, function: UnitOffset) -> bool {
     let starts_at_zero = || {
-        let unit = context.find_dwarf_and_unit(address).skip_all_loads()?;
         let first = unit.die_ranges(&unit.entry(function).ok()?).ok()?.next().ok()??;
         Some(first.begin == 0)
     };

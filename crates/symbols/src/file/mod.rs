@@ -1,9 +1,12 @@
 //! Names for the addresses of one ELF file, from whichever sources it has.
 
+mod definitions;
 mod dwarf;
+mod entries;
 mod index;
 mod plt;
 mod sources;
+mod statics;
 mod store;
 mod units;
 
@@ -11,6 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use unspool_binary::{Binary, DebugSearch, ElfAddress};
+use unspool_profile::Module;
 
 use self::sources::Sources;
 use self::store::Store;
@@ -78,6 +82,38 @@ impl FileSymbols {
         let mut frames: Vec<_> = self.read(each);
         frames.resize(addresses.len(), Vec::new());
         frames
+    }
+
+    /// Where the function around `address` starts, by its unwind entry. A stripped file has those.
+    pub fn function_start(&mut self, address: ElfAddress) -> Option<ElfAddress> {
+        self.read(|sources| sources.entries()?.start_of(address))
+    }
+
+    /// The code that each unwind entry covers, in order of address.
+    pub fn unwind_entries(&mut self) -> Vec<Range<ElfAddress>> {
+        self.read(|sources| sources.entries().map(|entries| entries.all()).unwrap_or_default())
+    }
+
+    /// Given what [`Self::lookup_all`] has found, calls each function that has no name after the
+    /// address at which it starts, so that all of its addresses count together.
+    pub(crate) fn add_stand_ins(
+        &mut self,
+        addresses: &[ElfAddress],
+        found: &mut [Vec<SourceFrame>],
+    ) {
+        let start = |sources: &Sources, (&address, frames): (&ElfAddress, &Vec<SourceFrame>)| {
+            let is_named = frames.last().is_some_and(|outer| outer.function.is_some());
+            if is_named { None } else { sources.entries()?.start_of(address) }
+        };
+        let starts: Vec<_> = self
+            .read(|sources| addresses.iter().zip(&*found).map(|it| start(sources, it)).collect());
+        let path = self.binary().path.to_string_lossy();
+        for (frames, start) in found.iter_mut().zip(starts) {
+            let Some(start) = start else { continue };
+            let function = Some(Module::stand_in(&path, start.0).into());
+            let outer = frames.pop().unwrap_or_default();
+            frames.push(SourceFrame { function, ..outer });
+        }
     }
 
     /// The address and size of the function or variable whose mangled name is `name`. The debug

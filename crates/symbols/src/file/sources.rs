@@ -4,13 +4,15 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_binary::{Elf, ElfAddress, GoFunction};
+use unspool_binary::{Elf, ElfAddress, GoFunction, Symbol};
 use unspool_profile::Kind;
 
 use super::FunctionRange;
 use super::dwarf::Dwarf;
+use super::entries::UnwindEntries;
 use super::index::SymbolIndex;
 use super::plt::{Plt, Target};
+use super::statics::Statics;
 use super::store::Store;
 use crate::SourceFrame;
 use crate::demangle::{demangle, function_name, is_mangled};
@@ -20,6 +22,8 @@ pub(super) struct Sources<'a> {
     index: OnceCell<SymbolIndex<'a>>,
     plt: OnceCell<Plt<'a>>,
     dwarf: OnceCell<Option<Dwarf<'a>>>,
+    entries: OnceCell<Option<UnwindEntries<'a>>>,
+    statics: OnceCell<Statics<'a>>,
     /// Demangling costs more than the rest of a lookup, so each symbol is demangled once.
     names: FxHashMap<&'a [u8], Arc<str>>,
     texts: FxHashSet<Arc<str>>,
@@ -40,15 +44,22 @@ impl Footprint {
 
 impl<'a> Sources<'a> {
     pub fn new(store: &'a Store) -> Self {
-        let (index, plt, dwarf) = Default::default();
-        Self { store, index, plt, dwarf, names: Default::default(), texts: Default::default() }
+        let (index, plt, dwarf, entries, statics, names, texts) = Default::default();
+        Self { store, index, plt, dwarf, entries, statics, names, texts }
     }
 
     pub fn footprint(&self) -> Footprint {
         const BYTES_PER_NAME: usize = 160;
         let names = (self.names.len() + self.texts.len()) * BYTES_PER_NAME;
         let dwarf = self.dwarf.get().and_then(Option::as_ref).map_or(0, Dwarf::heap_bytes);
-        Footprint { symbols: names + self.index.get().map_or(0, SymbolIndex::heap_bytes), dwarf }
+        let tables = self.index.get().map_or(0, SymbolIndex::heap_bytes)
+            + self.statics.get().map_or(0, Statics::heap_bytes)
+            + self.entries.get().and_then(Option::as_ref).map_or(0, UnwindEntries::heap_bytes);
+        Footprint { symbols: names + tables, dwarf }
+    }
+
+    pub fn entries(&self) -> Option<&UnwindEntries<'a>> {
+        self.entries.get_or_init(|| UnwindEntries::new(self.elf())).as_ref()
     }
 
     pub fn frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
@@ -76,12 +87,13 @@ impl<'a> Sources<'a> {
             line: frame.line,
             inlined: depth + 1 < count,
             kind,
+            ..SourceFrame::default()
         });
         frames.collect()
     }
 
     fn native_frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
-        let symbol = self.index().covering(address).map(|symbol| symbol.name());
+        let symbol = self.index().covering(address).or_else(|| self.sizeless_symbol(address));
         if symbol.is_none()
             && let Some(name) = self.plt().entry_at(address).and_then(|to| self.plt_name(to))
         {
@@ -94,7 +106,11 @@ impl<'a> Sources<'a> {
         }
         // A mangled name in DWARF is exact. A plain one may be unqualified, or a private alias.
         if let Some(outer) = scopes.last_mut().filter(|outer| !outer.name.is_some_and(is_mangled)) {
-            outer.name = symbol.or(outer.name);
+            outer.name = symbol.map(|symbol| symbol.name()).or(outer.name);
+        }
+        if let Some(outer) = scopes.last_mut().filter(|outer| outer.defined_in.is_none()) {
+            let statics = || Statics::new(self.store.symbol_file().symbols());
+            outer.defined_in = symbol.and_then(|it| self.statics.get_or_init(statics).file_of(it));
         }
         let count = scopes.len();
         let frames = scopes.into_iter().enumerate().map(|(depth, scope)| SourceFrame {
@@ -103,10 +119,20 @@ impl<'a> Sources<'a> {
             }),
             file: scope.file.map(|path| intern(&mut self.texts, path)),
             line: scope.line,
+            defined_in: scope.defined_in,
+            first_line: scope.first_line,
             inlined: depth + 1 < count,
             kind: Kind::Native,
         });
         frames.collect()
+    }
+
+    /// The symbol without a size at which the unwind entry around `address` starts.
+    fn sizeless_symbol(&self, address: ElfAddress) -> Option<Symbol<'a>> {
+        let start = self.entries()?.start_of(address)?;
+        self.index()
+            .covering(start)
+            .filter(|symbol| symbol.address() == start && symbol.size() == 0)
     }
 
     pub fn find(&self, name: &str) -> Option<(ElfAddress, u64)> {

@@ -57,11 +57,14 @@ impl<'a> Units<'a> {
 
     /// The context of all the units.
     pub fn whole(&self) -> &gimli::Result<Context<Reader<'a>>> {
-        self.whole.get_or_init(|| {
-            let mut dwarf = self.sections.borrow(|&bytes| bytes);
-            self.supplement.iter().for_each(|it| dwarf.set_sup(it.borrow(|&bytes| bytes)));
-            self.parse(dwarf)
-        })
+        self.whole.get_or_init(|| self.parse(self.dwarf()))
+    }
+
+    /// All the sections, with nothing parsed.
+    pub fn dwarf(&self) -> Dwarf<Reader<'a>> {
+        let mut dwarf = self.sections.borrow(|&bytes| bytes);
+        self.supplement.iter().for_each(|it| dwarf.set_sup(it.borrow(|&bytes| bytes)));
+        dwarf
     }
 
     /// An estimate of the memory that has gone into contexts.

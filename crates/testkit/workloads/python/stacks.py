@@ -1,6 +1,6 @@
 """Reaches a leaf by many routes. Usage: stacks.py wait|spin.
 
-Each route's stack, as `traceback` gives it, goes to expected.txt in folded form. With `wait`, each
+Each route's stack, as Python itself sees it, goes to expected.txt in folded form. With `wait`, each
 route stays at its leaf in a thread of its own. With `spin`, they take turns to use the CPU.
 """
 
@@ -23,8 +23,12 @@ def leaf():
 
 
 def note():
-    frames = traceback.extract_stack()[:-1]
-    expected.append(";".join(f"{f.name} ({f.filename}:{f.lineno})" for f in frames))
+    calls = []
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        name = getattr(code, "co_qualname", code.co_name)
+        calls.insert(0, f"{name} ({code.co_filename}:{line})")
+    expected.append(";".join(calls))
     arrived.release()
     return 0 if WAITS else 20
 

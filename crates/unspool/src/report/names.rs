@@ -29,16 +29,25 @@ impl Names {
     fn lookup(&mut self, module: &Module, address: u64) -> Option<Vec<SourceFrame>> {
         let file = self.files.entry(module.clone()).or_insert_with(|| open(module, &self.search));
         let file = file.as_mut()?;
-        let address = match module.by_file_offset {
+        let elf_address = match module.by_file_offset {
             true => file.binary().elf.address_of(FileOffset(address))?,
             false => ElfAddress(address),
         };
-        let frames = file.lookup(address).into_iter().rev().map(|frame| SourceFrame {
+        let frames = file.lookup(elf_address).into_iter().rev().map(|frame| SourceFrame {
             function: frame.function.as_deref().map(str::to_owned),
             file: frame.file.as_deref().map(str::to_owned),
             line: frame.line,
+            definition: (frame.defined_in.as_deref().map(str::to_owned), frame.first_line),
         });
-        Some(frames.collect())
+        let mut frames: Vec<_> = frames.collect();
+        frames.resize(frames.len().max(1), SourceFrame::default());
+        if frames[0].function.is_none()
+            && let Some(start) = file.function_start(elf_address)
+        {
+            let start = address.wrapping_sub(elf_address.offset_from(start)?);
+            frames[0].function = Some(Module::stand_in(&module.path, start));
+        }
+        Some(frames)
     }
 }
 

@@ -9,6 +9,7 @@ mod gpu;
 mod greenlets;
 mod heap;
 mod lua;
+mod names;
 mod python;
 mod record;
 mod report;

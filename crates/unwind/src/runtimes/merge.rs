@@ -18,6 +18,8 @@ pub struct Script {
     pub file: Option<Arc<str>>,
     /// The line that is running.
     pub line: Option<u32>,
+    /// The line at which the function starts, which tells it from others of its name in the file.
+    pub first_line: Option<u32>,
 }
 
 /// A call of an interpreted function.
@@ -90,7 +92,8 @@ mod tests {
             Stack::new(native.iter().map(|&sp| Frame { address: 1, sp }).collect(), end);
         let frame = |&sp: &u64| {
             let function = format!("s{sp}").into();
-            let script = Script { kind: Kind::Lua, function, file: None, line: None };
+            let script =
+                Script { kind: Kind::Lua, function, file: None, line: None, first_line: None };
             ScriptFrame { script, sp: ProcessAddress(sp) }
         };
         let placed = stack.merge(scripts.iter().map(frame).collect());

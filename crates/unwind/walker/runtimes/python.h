@@ -75,6 +75,9 @@ INLINE int python_stamp(struct walker *w, u64 code) {
         return 0;
     PY_STATE->code = code;
     PY_STATE->stamp = mix(mix(name, hash), first_line);
+    // From 3.11 the qualified name follows the plain one.
+    if (PY->minor_version >= 11 && !python_stamp_tail(w, code + PY->code_name + 8, PY->string_data))
+        return 0;
     return python_stamp_tail(w, code + PY->code_file, PY->string_data) &&
            python_stamp_tail(w, code + PY->code_lines, PY->object_header + 16);
 }

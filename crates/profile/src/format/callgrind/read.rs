@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::flow::{self, Outflow};
 use super::parse::{Graph, Site, parse};
 use crate::read::{Budget, lines};
-use crate::{Frame, FrameId, Kind, LabelsId, Metric, Profile, ReadError, Unit};
+use crate::{Definition, Frame, FrameId, Kind, LabelsId, Metric, Profile, ReadError, Unit};
 
 const NOTE: &str = "From a call graph: own costs are exact, as are totals outside recursion. Longer paths are estimates.";
 
@@ -81,15 +81,28 @@ fn add_frame(profile: &mut Profile, graph: &Graph<'_>, site: &Site<'_>) -> Frame
     let function = graph.functions[site.function];
     let known = |name: &&str| !["", "???"].contains(name);
     let module = Some(function.object).filter(known).map(|path| profile.add_module(path, None));
-    let (name, kind) = match (function.name.strip_suffix("_[k]"), Kind::of_source(function.file)) {
-        (Some(name), _) => (name, Kind::Kernel),
-        (None, kind) => {
-            let file = format!(" ({})", function.file);
-            (function.name.strip_suffix(&file).unwrap_or(function.name), kind)
-        }
-    };
+    let (name, kind, first_line) =
+        match (function.name.strip_suffix("_[k]"), Kind::of_source(function.file)) {
+            (Some(name), _) => (name, Kind::Kernel, None),
+            (None, kind) => {
+                let (name, line) = without_file(function.name, function.file).unzip();
+                (name.unwrap_or(function.name), kind, line.flatten())
+            }
+        };
     let file = Some(site.file).filter(known);
-    profile.add_frame(Frame { file, line: Some(site.line), kind, module, ..Frame::named(name) })
+    let defined_in = Some(function.file).filter(|file| known(file) && !kind.is_script());
+    let definition = Definition { file: defined_in, line: first_line };
+    let line = Some(site.line);
+    profile.add_frame(Frame { file, line, definition, kind, module, ..Frame::named(name) })
+}
+
+/// Takes apart `NAME (FILE)` or `NAME (FILE:LINE)`, as unspool writes a script's function.
+fn without_file<'a>(name: &'a str, file: &str) -> Option<(&'a str, Option<u32>)> {
+    let (name, rest) = name.strip_suffix(')')?.rsplit_once(&format!(" ({file}"))?;
+    match rest {
+        "" => Some((name, None)),
+        _ => Some((name, Some(rest.strip_prefix(':')?.parse().ok()?))),
+    }
 }
 
 /// Where each function's costs are. Not every tool gives a callee's file and object.

@@ -9,8 +9,8 @@ use super::schema::{EXTENSION_VERSION, Extension, Lib, PROCESSED_VERSION, Tables
 use crate::model::placeholder;
 use crate::read::Budget;
 use crate::{
-    Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, ReadError, Sampling,
-    StackId, Timeline, Unit,
+    Definition, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, ReadError,
+    Sampling, StackId, Timeline, Unit,
 };
 
 #[derive(Deserialize)]
@@ -139,7 +139,13 @@ impl Reader {
         let address = (*row(&frames.address, index)?).try_into().ok();
         let unnamed = placeholder(module.map(|id| self.profile.module(id)), address);
         let file = row(&funcs.file_name, func)?.map(|file| row(strings, file)).transpose()?;
+        let defined_in = funcs.unspool_defined_in.get(func).copied().flatten();
+        let definition = Definition {
+            file: defined_in.map(|file| row(strings, file)).transpose()?.map(String::as_str),
+            line: *row(&funcs.line_number, func)?,
+        };
         Ok(self.profile.add_frame(Frame {
+            definition,
             function: Some(&**row(strings, *row(&funcs.name, func)?)?)
                 .filter(|&name| name != unnamed),
             file: file.map(String::as_str),

@@ -104,8 +104,11 @@ pub struct Funcs {
     /// -1 where there is none.
     pub resource: Vec<i64>,
     pub file_name: Vec<Option<usize>>,
-    pub line_number: Vec<()>,
+    pub line_number: Vec<Option<u32>>,
     pub column_number: Vec<()>,
+    /// A column of unspool's own: the file that defines the function.
+    #[serde(default)]
+    pub unspool_defined_in: Vec<Option<usize>>,
 }
 
 #[derive(Default, Deserialize, Serialize)]

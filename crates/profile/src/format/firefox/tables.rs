@@ -50,7 +50,8 @@ impl<'a> TableBuilder<'a> {
         let mut strings = IndexSet::<Cow<'_, str>>::default();
         let mut string = |text| strings.insert_full(text).0;
         let mut modules = IndexSet::<ModuleId>::default();
-        let mut funcs = IndexSet::<(usize, Option<usize>, i64, Kind)>::default();
+        let mut funcs =
+            IndexSet::<(usize, Option<usize>, i64, Kind, Option<usize>, Option<u32>)>::default();
 
         let length = self.frames.len();
         let mut frame_table = Frames {
@@ -66,7 +67,9 @@ impl<'a> TableBuilder<'a> {
             let (name, file) =
                 (string(profile.name(id)), frame.file.map(|file| string(file.into())));
             let resource = frame.module.map_or(-1, |module| modules.insert_full(module).0 as i64);
-            frame_table.func.push(funcs.insert_full((name, file, resource, frame.kind)).0);
+            let defined_in = frame.definition.file.map(|file| string(file.into()));
+            let func = (name, file, resource, frame.kind, defined_in, frame.definition.line);
+            frame_table.func.push(funcs.insert_full(func).0);
             frame_table.address.push(frame.address.and_then(|a| a.try_into().ok()).unwrap_or(-1));
             frame_table.inline_depth.push(depth);
             frame_table.category.push(frame.kind as usize);
@@ -87,7 +90,8 @@ impl<'a> TableBuilder<'a> {
                 // The "script" filter then shows Python and Lua alone.
                 is_js: funcs.iter().map(|func| func.3.is_script()).collect(),
                 relevant_for_js: vec![false; funcs.len()],
-                line_number: vec![(); funcs.len()],
+                unspool_defined_in: funcs.iter().map(|func| func.4).collect(),
+                line_number: funcs.iter().map(|func| func.5).collect(),
                 column_number: vec![(); funcs.len()],
             },
             resource_table: Resources {

@@ -4,4 +4,4 @@ mod read;
 mod write;
 
 pub(crate) use read::read;
-pub(crate) use write::{frame_text, lines, write};
+pub(crate) use write::{frame_texts, lines, write};

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::read::first_weights;
+use crate::analysis::Functions;
 use crate::text::printable;
 use crate::{FrameId, Kind, Profile};
 
 /// Writes a weight for each of `metrics`: one, or two for a comparison.
 pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::Result<()> {
-    let texts: Vec<_> = profile.frame_ids().map(|id| frame_text(profile, id)).collect();
+    let texts = frame_texts(profile);
     let lines = lines(profile, metrics, &texts);
     // If every name ends in a number, the file would pass for a comparison.
     let is_ambiguous =
@@ -40,14 +41,19 @@ pub fn lines(profile: &Profile, metrics: &[usize], texts: &[String]) -> BTreeMap
     lines
 }
 
-/// A frame as it stands in a line.
-pub fn frame_text(profile: &Profile, id: FrameId) -> String {
+/// Each frame as it stands in a line.
+pub fn frame_texts(profile: &Profile) -> Vec<String> {
+    let functions = Functions::of(profile);
+    profile.frame_ids().map(|id| frame_text(profile, &functions, id)).collect()
+}
+
+fn frame_text(profile: &Profile, functions: &Functions, id: FrameId) -> String {
     let (frame, name) = (profile.frame(id), profile.name(id));
     let text = match (frame.file, frame.line) {
         (Some(file), Some(line)) if frame.kind.is_script() => format!("{name} ({file}:{line})"),
         (Some(file), None) if frame.kind.is_script() => format!("{name} ({file}:0)"),
         _ if frame.kind == Kind::Kernel => format!("{name}_[k]"),
-        _ => name.into_owned(),
+        _ => functions.distinct_name(id).into_owned(),
     };
     // The format has no quoting. Readers trim spaces, and take a line after `# ` for a comment.
     let text = printable(&text).trim().replace(';', ":");

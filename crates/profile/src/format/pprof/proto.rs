@@ -124,6 +124,8 @@ pub struct Function {
     pub system_name: i64,
     #[prost(int64, tag = "4")]
     pub filename: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }
 
 /// What the model holds and pprof has no place for.
@@ -138,6 +140,12 @@ pub struct Extension {
     /// The name of each function's kind, in the order of `functions`.
     #[prost(int64, repeated, tag = "4")]
     pub function_kinds: Vec<i64>,
+    /// Each function's name without the label that tells it from its namesakes, in that order.
+    #[prost(int64, repeated, tag = "20")]
+    pub function_names: Vec<i64>,
+    /// The file that defines each function, in that order.
+    #[prost(int64, repeated, tag = "21")]
+    pub function_files: Vec<i64>,
     /// The mappings whose locations hold ELF addresses.
     #[prost(uint64, repeated, tag = "5")]
     pub elf_address_mappings: Vec<u64>,

@@ -11,7 +11,8 @@ use super::proto;
 use crate::model::placeholder;
 use crate::read::{Budget, utf8};
 use crate::{
-    Frame, FrameId, Kind, LabelsId, Metric, Module, Profile, ReadError, Sampling, Timeline, Unit,
+    Definition, Frame, FrameId, Kind, LabelsId, Metric, Module, Profile, ReadError, Sampling,
+    Timeline, Unit,
 };
 
 type Result<T> = std::result::Result<T, ReadError>;
@@ -136,18 +137,24 @@ impl Decoder<'_> {
 
     /// Each function by its ID, as a frame without a place.
     fn functions(&self) -> Result<FxHashMap<u64, Frame<'_>>> {
-        let kinds =
-            self.file.extension.as_ref().map_or(&[][..], |extension| &extension.function_kinds);
+        let none = proto::Extension::default();
+        let extension = self.file.extension.as_ref().unwrap_or(&none);
         let function = |(index, stored): (usize, &proto::Function)| {
-            let name =
-                self.string(if stored.name == 0 { stored.system_name } else { stored.name })?;
+            let name = if stored.name == 0 { stored.system_name } else { stored.name };
+            let name = self.string(*extension.function_names.get(index).unwrap_or(&name))?;
             let file = self.string(stored.filename)?;
-            let kind = match kinds.get(index) {
+            let kind = match extension.function_kinds.get(index) {
                 Some(&kind) => Kind::from_name(self.string(kind)?),
                 None if file.ends_with(".s") && name.contains('.') => Kind::Go,
                 None => Kind::of_source(file),
             };
-            Ok((stored.id, Frame { kind, file: Some(file), ..Frame::named(name) }))
+            let line = stored.start_line.try_into().ok().filter(|&line| line > 0);
+            let defined_in = match extension.function_files.get(index) {
+                Some(&defined_in) => Some(self.string(defined_in)?),
+                None => Some(file).filter(|_| line.is_some() && !kind.is_script()),
+            };
+            let definition = Definition { file: defined_in, line };
+            Ok((stored.id, Frame { kind, file: Some(file), definition, ..Frame::named(name) }))
         };
         self.file.functions.iter().enumerate().map(function).collect()
     }

@@ -9,13 +9,26 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::proto;
+use crate::analysis::Functions;
 use crate::model::IndexSet;
 use crate::text::printable;
 use crate::{FrameId, Kind, Metric, Profile, Sample, Timeline, Unit};
 
 pub fn write(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
+    encode(Encoder::new(profile, Some(Functions::of(profile))), metric, out)
+}
+
+impl Profile {
+    /// Writes pprof for a server that adds many profiles up. Namesakes get no labels, since a
+    /// function's name would then depend on what else each profile holds.
+    pub fn write_pprof_to_merge(&self, out: &mut dyn Write) -> io::Result<()> {
+        encode(Encoder::new(self, None), 0, out)
+    }
+}
+
+fn encode(encoder: Encoder<'_>, metric: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
-    gzip.write_all(&Encoder::new(profile).finish(metric).encode_to_vec())?;
+    gzip.write_all(&encoder.finish(metric).encode_to_vec())?;
     gzip.finish().map(drop)
 }
 
@@ -24,14 +37,27 @@ struct Encoder<'a> {
     strings: IndexSet<Cow<'a, str>>,
     /// A frame, and those inlined into it.
     locations: IndexSet<&'a [FrameId]>,
-    /// A name, a file and a kind.
-    functions: IndexSet<(i64, i64, Kind)>,
+    functions: IndexSet<Function>,
+    /// pprof's own tools know a function by its name alone, so namesakes need different ones.
+    namesakes: Option<Functions<'a>>,
+}
+
+/// Its texts are indices into the strings.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Function {
+    name: i64,
+    plain_name: i64,
+    file: i64,
+    defined_in: i64,
+    first_line: u32,
+    kind: Kind,
 }
 
 impl<'a> Encoder<'a> {
-    fn new(profile: &'a Profile) -> Self {
+    fn new(profile: &'a Profile, namesakes: Option<Functions<'a>>) -> Self {
         let strings = IndexSet::from_iter(["".into()]);
-        Self { profile, strings, locations: IndexSet::default(), functions: IndexSet::default() }
+        let (locations, functions) = Default::default();
+        Self { profile, strings, locations, functions, namesakes }
     }
 
     fn finish(mut self, metric: usize) -> proto::Profile {
@@ -60,11 +86,12 @@ impl<'a> Encoder<'a> {
         file.mappings = self.mappings(&file.locations);
         file.functions = (self.functions.iter().zip(1..))
             // pprof shortens a name that equals the system name, so that is left out.
-            .map(|(&(name, filename, _), id)| proto::Function {
+            .map(|(function, id)| proto::Function {
                 id,
-                name,
+                name: function.name,
                 system_name: 0,
-                filename,
+                filename: function.file,
+                start_line: function.first_line.into(),
             })
             .collect();
         let lost = profile.sampling.map(|sampling| format!("samples lost: {}", sampling.lost));
@@ -121,9 +148,16 @@ impl<'a> Encoder<'a> {
         let (profile, frames) = (self.profile, self.locations[index]);
         let line = |&id: &FrameId| {
             let frame = profile.frame(id);
-            let (name, file) =
-                (self.string(profile.name(id)), self.string(frame.file.unwrap_or("")));
-            let function_id = self.functions.insert_full((name, file, frame.kind)).0 as u64 + 1;
+            let name = self.namesakes.as_ref().map_or(profile.name(id), |it| it.distinct_name(id));
+            let function = Function {
+                name: self.string(name),
+                plain_name: self.string(profile.name(id)),
+                file: self.string(frame.file.unwrap_or("")),
+                defined_in: self.string(frame.definition.file.unwrap_or("")),
+                first_line: frame.definition.line.unwrap_or(0),
+                kind: frame.kind,
+            };
+            let function_id = self.functions.insert_full(function).0 as u64 + 1;
             proto::Line { function_id, line: frame.line.unwrap_or(0).into() }
         };
         let outermost = profile.frame(frames[0]);
@@ -160,13 +194,15 @@ impl<'a> Encoder<'a> {
 
     fn extension(&mut self) -> proto::Extension {
         let profile = self.profile;
-        let kinds: Vec<_> = self.functions.iter().map(|function| function.2).collect();
+        let kinds: Vec<_> = self.functions.iter().map(|function| function.kind).collect();
         proto::Extension {
             version: proto::EXTENSION_VERSION,
             title: profile.title.clone(),
             notes: profile.notes.clone(),
             whole_run: profile.whole_run,
             function_kinds: kinds.into_iter().map(|kind| self.string(kind.name())).collect(),
+            function_names: self.functions.iter().map(|function| function.plain_name).collect(),
+            function_files: self.functions.iter().map(|function| function.defined_in).collect(),
             elf_address_mappings: (profile.modules().zip(1..))
                 .filter_map(|(module, id)| (!module.by_file_offset).then_some(id))
                 .collect(),

@@ -70,21 +70,22 @@ impl Call {
             Some(Self::Lua(proto, Some(position))) => proto.callee(*position).cloned(),
             _ => None,
         };
-        let (function, file, line) = match self {
+        let (function, file, line, first_line) = match self {
             Self::Lua(proto, position) => {
                 let line = position.and_then(|position| proto.line(position));
-                (name.unwrap_or_else(|| proto.description.clone()), proto.file.clone(), line)
+                let name = name.unwrap_or_else(|| proto.description.clone());
+                (name, proto.file.clone(), line, proto.first_line)
             }
             // Without a name it would add nothing to its native frame.
-            Self::C => (name?, "[C]".into(), None),
+            Self::C => (name?, "[C]".into(), None, None),
             // Without it, its caller would seem to call its callee.
             Self::Gone | Self::Inlined => {
                 let function = if let Self::Gone = self { "[unknown]" } else { "[inlined]" }.into();
-                return Some(Script { kind: Kind::Lua, function, file: None, line: None });
+                return Some(Script { kind: Kind::Lua, function, file: None, line: None, first_line: None });
             }
             Self::Empty | Self::GoneTrace => return None,
         };
-        Some(Script { kind: Kind::Lua, function, file: Some(file), line })
+        Some(Script { kind: Kind::Lua, function, file: Some(file), line, first_line })
     }
 }
 

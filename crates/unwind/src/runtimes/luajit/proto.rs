@@ -28,6 +28,8 @@ pub struct Proto {
     pub file: Arc<str>,
     /// What it is called where its caller gives it no name.
     pub description: Arc<str>,
+    /// The line that defines it. A main chunk has none, nor has stripped bytecode.
+    pub first_line: Option<u32>,
     /// For each instruction. Empty if the bytecode was stripped.
     lines: Vec<u32>,
     callees: Vec<Option<Arc<str>>>,
@@ -87,6 +89,7 @@ impl Proto {
             code,
             file: file_name(chunk_name.as_deref().unwrap_or("=?")).into(),
             description,
+            first_line: Some(first_line).filter(|&line| line > 0),
             lines: lines.unwrap_or_default(),
             callees,
         })

@@ -20,8 +20,10 @@ const YIELD_FROM: u8 = 72;
 
 /// What a code object says about its source.
 pub struct Code {
+    /// From 3.11 the qualified name, such as `Parser.run`.
     pub name: Arc<str>,
     pub file: Arc<str>,
+    pub first_line: u32,
     pub lines: Lines,
     /// Up to 3.10, the position just before each `YIELD_FROM`.
     waits: Vec<u32>,
@@ -58,11 +60,14 @@ impl Objects<'_> {
         };
         let next_operations = bytecode.iter().zip(0..).skip(2).step_by(2);
         let waits = next_operations.filter(|&(&operation, _)| operation == YIELD_FROM);
+        let first_line = self.first_line(address)?;
+        let name = layout.code_qualified_name().unwrap_or(layout.code_name);
         let code = Code {
+            first_line,
             waits: waits.map(|(_, position)| position - 2).collect(),
-            name: self.string(self.word(address, layout.code_name)?)?.into(),
+            name: self.string(self.word(address, name)?)?.into(),
             file: self.string(self.word(address, layout.code_file)?)?.into(),
-            lines: Lines::new(&table, self.first_line(address)?, layout.minor_version),
+            lines: Lines::new(&table, first_line, layout.minor_version),
         };
         (self.stamp(address)? == stamp).then_some(code)
     }
@@ -73,7 +78,9 @@ impl Objects<'_> {
         let name = self.word(code, self.layout.code_name)?;
         let hash = self.word(name, object_header + 8)?;
         let mut stamp = mix(mix(name, hash), self.first_line(code)?.into());
-        for (field, data) in [(code_file, string_data), (code_lines, object_header + 16)] {
+        let qualified = self.layout.code_qualified_name().map(|field| (field, string_data));
+        let objects = [(code_file, string_data), (code_lines, object_header + 16)];
+        for (field, data) in qualified.into_iter().chain(objects) {
             let object = self.word(code, field)?;
             let length = self.word(object, object_header)?;
             let tail = self.word(object, length.wrapping_add(data - 8))?;

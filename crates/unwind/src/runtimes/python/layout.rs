@@ -67,6 +67,11 @@ impl Layout {
         self.object_header > 16
     }
 
+    /// Where a code object has `co_qualname`, which from 3.11 follows its plain name.
+    pub fn code_qualified_name(&self) -> Option<u64> {
+        (self.minor_version >= 11).then_some(self.code_name + 8)
+    }
+
     fn of_3_9() -> Self {
         Self {
             minor_version: 9,
@@ -166,6 +171,7 @@ impl Layout {
             string_data: object[0].checked_add(24)?,
             ..Self::default()
         };
-        (object[0] == if free_threaded == 0 { 16 } else { 32 }).then_some(layout)
+        let header = if free_threaded == 0 { 16 } else { 32 };
+        (object[0] == header && code[3].checked_sub(code[2]) == Some(8)).then_some(layout)
     }
 }

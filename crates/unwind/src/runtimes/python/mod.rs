@@ -106,6 +106,7 @@ impl Python {
             kind: Kind::Python,
             function: code.name.clone(),
             file: Some(code.file.clone()),
+            first_line: Some(code.first_line),
             line: code.lines.at(raw.position.cast_signed()).ok_or(Reason::BadScriptFrame)?,
         }))
     }
@@ -174,7 +175,13 @@ impl Interpreter for Python {
                 result = result.and(Err(reason));
                 // Without it, its caller would seem to call its callee.
                 let function = "[unknown]".into();
-                Some(Script { kind: Kind::Python, function, file: None, line: None })
+                Some(Script {
+                    kind: Kind::Python,
+                    function,
+                    file: None,
+                    line: None,
+                    first_line: None,
+                })
             });
             out.extend(script.map(|script| ScriptFrame { script, sp: ProcessAddress(raw.sp) }));
         }
