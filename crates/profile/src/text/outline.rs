@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 /// `name` without its return type, and with `…` for the arguments of templates and calls.
 pub fn outline(name: &str) -> Cow<'_, str> {
-    let has_parameters = name.ends_with(')') && !name.contains(" (");
+    // A space before a parenthesis starts a file or a label, unless it is inside the parameters.
+    let is_call = |(at, _)| !name[..at].ends_with([' ', '.']);
+    let has_parameters = name.ends_with(')') && name.match_indices('(').next().is_some_and(is_call);
     if !name.contains("::") && !has_parameters {
         return name.into();
     }
@@ -80,6 +82,8 @@ mod tests {
                 "(anonymous namespace)::run(int)::{lambda(int)#1}::go()",
                 "(anonymous namespace)::run(…)::{lambda(int)#1}::go()",
             ),
+            ("visit(Node*, void (*)(Node*, int))", "visit(…)"),
+            ("helper(int) (parse.cc)", "helper(…) (parse.cc)"),
             ("core::ptr::drop_in_place<Box<dyn Fn() -> u8>>", "core::ptr::drop_in_place<…>"),
         ] {
             assert_eq!(outline(name), expected);

@@ -1,4 +1,4 @@
-use unspool_profile::{Diff, Format};
+use unspool_profile::{Diff, Format, Frame, LabelsId, Profile, Thread};
 use unspool_testkit::Scratch;
 
 use crate::example::{AWKWARD_NAMES, bytes, read, recording, with_names, with_node};
@@ -13,7 +13,14 @@ fn the_viewer_works_in_chromium() {
     let stack = awkward.samples().next().unwrap().stack;
     let labels = awkward.add_labels([(AWKWARD_NAMES[0], AWKWARD_NAMES[1])]);
     awkward.add_sample(stack, labels, &[1]);
+    let long = format!("Less::operator<({})", "a".repeat(500));
+    let names =
+        ["[runnable]", "Less::operator()(int)", "place_queens(int)", "visit(void (*)(int))", &long];
+    let leaves = String::from_iter((0..1500).map(|number| format!("main;leaf{number} 1\n")));
     for (name, profile) in [
+        ("names", with_names(names)),
+        ("wide", read(leaves + "main;hot 6000")),
+        ("signed", signed()),
         ("recording", read(bytes(&recording(), Format::Pprof))),
         ("awkward", awkward),
         ("deep", read("f;".repeat(5000) + "leaf 1.5")),
@@ -21,15 +28,50 @@ fn the_viewer_works_in_chromium() {
     ] {
         scratch.write(&format!("{name}.html"), bytes(&profile, Format::Html));
     }
-    let (before, after) =
-        (read("m;grew 100\nm;shrank 900\nm;gone 80"), read("m;grew 600\nm;shrank 400"));
-    let mut page = Vec::new();
-    Diff::new((&before, None), (&after, None), None)
-        .unwrap()
-        .write(Format::Html, &mut page)
-        .unwrap();
-    scratch.write("diff.html", page);
+    for (name, before, after) in [
+        ("diff", read("m;grew 100\nm;shrank 900\nm;gone 80"), read("m;grew 600\nm;shrank 400")),
+        ("moved", read("m;wrapper 300\nm;old 200"), read("m;wrapper;work 900")),
+        ("runs", run(100), run(200)),
+    ] {
+        let (diff, mut page) =
+            (Diff::new((&before, None), (&after, None), None).unwrap(), Vec::new());
+        diff.write(Format::Html, &mut page).unwrap();
+        scratch.write(&format!("{name}.html"), page);
+    }
+    node(&scratch, "viewer.test.js");
+}
 
-    let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/viewer/tests/viewer.test.js");
-    scratch.run(&format!("{} node {tests} >&2", with_node()));
+#[test]
+fn the_viewer_s_expressions_match_as_javascript_s_do() {
+    node(&Scratch::new(), "expression.test.js");
+}
+
+fn node(scratch: &Scratch, test: &str) {
+    let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/viewer/tests");
+    scratch.run(&format!("{} node {tests}/{test} >&2", with_node()));
+}
+
+fn add(profile: &mut Profile, leaf: &str, labels: LabelsId, weight: i64) {
+    let frames = ["main", leaf].map(|name| profile.add_frame(Frame::named(name)));
+    let stack = profile.add_stack(frames, None);
+    profile.add_sample(stack, labels, &[weight]);
+}
+
+/// A delta profile, whose total is negative.
+fn signed() -> Profile {
+    let mut profile = with_names([]);
+    add(&mut profile, "grown", LabelsId::NONE, 10);
+    add(&mut profile, "freed", LabelsId::NONE, -30);
+    profile
+}
+
+/// One run of a program with two threads.
+fn run(pid: u32) -> Profile {
+    let mut profile = read("main 1");
+    for (tid, name) in [(pid, "app"), (pid + 1, "worker")] {
+        let labels = profile.add_thread(Thread { pid, tid, process: "app", name }, []);
+        add(&mut profile, name, labels, 10);
+    }
+    profile.retain(|sample| sample > 0);
+    profile
 }

@@ -1,13 +1,12 @@
 // The flame graph's pointer and keys.
 
 import { byId, element } from "./dom.js";
-import { formatCostWithUnit, formatGrowth, formatShare } from "./format.js";
 import { layOut, nodeName, paint, ROW_HEIGHT } from "./paint.js";
-import { isNoise } from "./selection.js";
+import { describeCost } from "./selection.js";
 import { pathOf } from "./tree.js";
 
 /** @import { Box } from "./paint.js" */
-/** @import { Matches } from "./selection.js" */
+/** @import { Matches } from "./search.js" */
 /** @import { Update } from "./state.js" */
 /** @import { CallTree, TreeNode } from "./tree.js" */
 
@@ -39,7 +38,8 @@ export class Flame {
     this.canvas.addEventListener("keydown", (event) => this.press(event));
     this.canvas.addEventListener("click", (event) => {
       const node = this.nodeAt(event);
-      if (node) this.choose(node, true);
+      // The first click of a double one has zoomed, and put another frame under the pointer.
+      if (node && event.detail < 2) this.choose(node, true);
     });
   }
 
@@ -51,8 +51,9 @@ export class Flame {
    */
   show(tree, zoom, fn, matches) {
     const zoomed = tree.find(zoom);
-    const moved = zoomed !== this.zoomed;
+    const moved = tree !== this.tree || pathOf(zoomed) !== pathOf(this.zoomed);
     if (tree !== this.tree || this.cursor?.fn !== fn) this.cursor = null;
+    if (moved && this.cursor?.fn === -1) this.cursor = null;
     Object.assign(this, { tree, zoomed, fn, matches });
     this.rows = layOut(tree, zoomed, this.viewport.clientWidth);
     byId("extent", HTMLElement).style.height = `${this.rows.length * ROW_HEIGHT}px`;
@@ -92,15 +93,8 @@ export class Flame {
   /** @param {TreeNode} node */
   describe(node) {
     const { profile, selected } = this.tree;
-    const { metric, sides, weights, total } = selected;
-    if (sides) {
-      const [before, after] = sides.map((side) => this.tree.cost(node, side));
-      const [from, to] = [before, after].map((cost) => formatCostWithUnit(cost, metric));
-      const noise = isNoise(profile, before, after) ? ", within sampling noise" : "";
-      return `${from} → ${to} (${formatGrowth(before, after)}${noise})`;
-    }
-    const cost = this.tree.cost(node, weights);
-    return `${formatCostWithUnit(cost, metric)} (${formatShare(cost, total)})`;
+    const costs = (selected.sides ?? [selected.weights]).map((side) => this.tree.cost(node, side));
+    return describeCost(profile, selected, costs);
   }
 
   /** @param {MouseEvent} event */
@@ -133,7 +127,8 @@ export class Flame {
   choose(node, zoom) {
     this.cursor = node;
     const fn = this.tree.profile.names[node.fn] ?? "";
-    this.update(zoom ? { fn, zoom: pathOf(node) } : { fn }, zoom);
+    if (zoom) this.update({ fn, zoom: pathOf(node) });
+    else this.update({ fn }, "arrows");
   }
 
   /** @param {KeyboardEvent} event */
@@ -145,7 +140,11 @@ export class Flame {
     /** @type {Record<string, TreeNode | null | undefined>} */
     const targets = {
       ArrowUp: node.parent,
-      ArrowDown: this.rows[node.depth + 1]?.find((box) => box.node.parent === node)?.node,
+      ArrowDown: node.members
+        ? node === this.zoomed
+          ? row[0]?.node
+          : null
+        : this.rows[node.depth + 1]?.find((box) => box.node.parent === node)?.node,
       ArrowLeft: row[column - 1]?.node,
       ArrowRight: row[column + 1]?.node,
       Enter: node,

@@ -50,10 +50,12 @@ export function formatShare(part, whole) {
 /**
  * @param {number} before
  * @param {number} after
+ * @param {number[]} whole If this is a part of a function's cost, all of its cost on each side.
  */
-export function formatGrowth(before, after) {
+export function formatGrowth(before, after, whole = [before, after]) {
   if (before === after) return "0%";
-  if (!before || !after) return before ? "gone" : "new";
+  if (!before) return whole[0] ? "from 0" : "new";
+  if (!after && !whole[1]) return "gone";
   return `${after > before ? "+" : ""}${((100 * (after - before)) / Math.abs(before)).toFixed(1)}%`;
 }
 

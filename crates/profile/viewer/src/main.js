@@ -1,16 +1,16 @@
 // Joins the parts: the state changes, and whatever depends on it is computed and drawn again.
 
 import { isDark } from "./colors.js";
-import { ranked } from "./costs.js";
 import { loadProfile } from "./data.js";
 import { showDetails } from "./details.js";
 import { byId, element, walkRowsWithArrows } from "./dom.js";
 import { Flame } from "./flame.js";
-import { formatShare } from "./format.js";
-import { makeFilters, showFacts, showLegend } from "./header.js";
-import { findMatches, select, sum } from "./selection.js";
+import { showFacts, showLegend, showMatched } from "./header.js";
+import { makeFilters } from "./menus.js";
+import { findMatches } from "./search.js";
+import { select } from "./selection.js";
 import { INITIAL_STATE, readState, writeState } from "./state.js";
-import { markRow, showTable, tableColumns } from "./table.js";
+import { markRow, revealRow, showTable, tableColumns, tableCosts, tableRows } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { CallTree } from "./tree.js";
 
@@ -37,10 +37,12 @@ function makeMemory() {
 /** @param {Profile} profile */
 function startViewer(profile) {
   let state = readState();
+  /** What made the latest step in the history. @type {unknown} */
+  let lastGesture;
   /** @type {Update} */
-  const update = (changes, step = false) => {
+  const update = (changes, gesture) => {
     state = { ...state, ...changes };
-    writeState(state, step);
+    if (writeState(state, !gesture || gesture !== lastGesture)) lastGesture = gesture;
     render();
   };
   const remember = makeMemory();
@@ -61,29 +63,40 @@ function startViewer(profile) {
       () => new CallTree(profile, selected, Boolean(invert)),
       "tree",
     );
-    const columns = remember([selected], () => tableColumns(profile, selected), "columns");
-    const fn = profile.names.indexOf(state.fn);
+    const costs = remember([selected], () => tableCosts(profile, selected), "costs");
+    const columns = remember([costs], () => tableColumns(profile, selected, costs), "columns");
+    const rows = remember(
+      [columns, matches, sort],
+      () => tableRows(profile, columns, matches, sort),
+      "rows",
+    );
+    const hottest = remember(
+      [columns, matches],
+      () => (sort ? tableRows(profile, columns, matches, "") : rows)[0] ?? -1,
+      "hottest",
+    );
+    // The choice stays in the state, and comes back with the samples that the filters have hidden.
+    const named = profile.names.indexOf(state.fn);
+    const fn = costs.some(({ own, total }) => own[named] || total[named]) ? named : -1;
+    const detailed = fn < 0 ? hottest : fn;
 
     setFilters(state, selected);
     byId("search", HTMLInputElement).value = search;
     byId("invert", HTMLElement).ariaPressed = String(Boolean(invert));
-    const matched = matches && sum(selected.weights.filter((_, sample) => matches.samples[sample]));
-    byId("matched", HTMLElement).textContent =
-      matched === null ? "" : `${formatShare(matched, selected.total)} matched`;
+    byId("remark", HTMLElement).textContent = timeline?.remark(time) ?? "";
+    remember([selected, matches], () => showMatched(selected, matches), "matched");
     remember([selected], () => showFacts(profile, selected), "facts");
-    remember([theme], () => showLegend(profile), "legend");
-    remember(
-      [columns, matches, sort, theme],
-      () => showTable(profile, columns, matches, state, update),
-      "table",
-    );
+    remember([selected.signed, theme], () => showLegend(profile, selected), "legend");
+    remember([rows, theme], () => showTable(profile, columns, rows, sort, update), "table");
+    remember([rows], () => byId("functions", HTMLElement).scrollTo(0, 0), "table's top");
     markRow(fn);
+    remember([fn], () => revealRow(fn), "row");
     remember(
-      [selected, fn, theme],
-      () =>
-        showDetails(profile, selected, fn < 0 ? (ranked(columns[0].values)[0] ?? -1) : fn, update),
+      [costs, detailed, theme],
+      () => showDetails(profile, selected, costs, detailed, update),
       "details",
     );
+    remember([costs, detailed], () => byId("details", HTMLElement).scrollTo(0, 0), "details' top");
     remember(
       [selected, matches, theme, innerWidth],
       () => timeline?.show(state, selected, matches),
@@ -94,7 +107,10 @@ function startViewer(profile) {
   }
 
   bindControls(() => state, update);
-  addEventListener("popstate", () => update(readState()));
+  addEventListener("popstate", () => {
+    [state, lastGesture] = [readState(), undefined];
+    render();
+  });
   addEventListener("resize", render);
   PREFERS_DARK.addEventListener("change", render);
   render();
@@ -109,8 +125,8 @@ function bindControls(current, update) {
   const graph = byId("flame", HTMLElement);
   /** @type {[key: string, button: string | null, action: () => void][]} */
   const commands = [
-    ["i", "invert", () => update({ invert: current().invert ? "" : "1", zoom: "" }, true)],
-    ["r", "reset", () => update({ ...INITIAL_STATE, theme: current().theme }, true)],
+    ["i", "invert", () => update({ invert: current().invert ? "" : "1", zoom: "" })],
+    ["r", "reset", () => update({ ...INITIAL_STATE, theme: current().theme })],
     ["t", "theme", () => update({ theme: isDark() ? "light" : "dark" })],
     ["?", "keys", () => byId("help", HTMLDialogElement).showModal()],
     ["/", null, () => search.select()],
@@ -120,14 +136,19 @@ function bindControls(current, update) {
     if (button) byId(button, HTMLElement).addEventListener("click", action);
   }
   addEventListener("keydown", (event) => {
-    const typing =
+    const isTyping =
       event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement;
     const command = commands.find(([key]) => key === event.key);
-    if (typing || !command || event.altKey || event.ctrlKey || event.metaKey) return;
+    if (isTyping || !command || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     command[2]();
   });
-  search.addEventListener("input", () => update({ search: search.value }));
+  // What is typed between entering the box and leaving it is one search.
+  let typing = {};
+  search.addEventListener("blur", () => {
+    typing = {};
+  });
+  search.addEventListener("input", () => update({ search: search.value, fn: "" }, typing));
   search.addEventListener("keydown", ({ key }) => {
     if (key === "Escape") update({ search: "" });
     if (key === "Enter" || key === "Escape") graph.focus();

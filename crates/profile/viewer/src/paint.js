@@ -2,9 +2,10 @@
 
 import { changeColor, kindColor, matchColor } from "./colors.js";
 import { freshContext, themeValue } from "./dom.js";
+import { formatCount } from "./format.js";
 import { isNoise } from "./selection.js";
 
-/** @import { Matches } from "./selection.js" */
+/** @import { Matches } from "./search.js" */
 /** @import { CallTree, TreeNode } from "./tree.js" */
 
 /** @typedef {{node: TreeNode, x: number, width: number}} Box */
@@ -14,7 +15,8 @@ const NARROWEST_BOX = 0.5;
 const TEXT_MARGIN = 4;
 
 /**
- * The boxes of each row, with `zoomed` and its callers at full width.
+ * The boxes of each row, with `zoomed` and its callers at full width. The children of a frame that
+ * are too narrow to draw share one block. If that is `zoomed`, they take its place.
  * @param {CallTree} tree
  * @param {TreeNode} zoomed
  * @param {number} width
@@ -25,17 +27,26 @@ export function layOut(tree, zoomed, width) {
   for (let node = zoomed.parent; node; node = node.parent) rows.push([{ node, x: 0, width }]);
   rows.reverse();
   const scale = width / zoomed.width;
-  let row = [{ node: zoomed, x: 0, width }];
+  /** @type {(children: TreeNode[], start: number, row: Box[]) => Box[]} */
+  const place = (children, start, row) => {
+    let x = start;
+    for (const [index, child] of children.entries()) {
+      const { parent } = child;
+      const isNarrow = parent && child.width * scale < NARROWEST_BOX;
+      const skipped = (parent?.children?.length ?? 0) - children.length + index;
+      const node = isNarrow ? tree.narrowChildren(parent, skipped) : child;
+      if (node.width * scale >= NARROWEST_BOX) row.push({ node, x, width: node.width * scale });
+      if (isNarrow) break;
+      x += node.width * scale;
+    }
+    return row;
+  };
+  let row = zoomed.members ? place(zoomed.members, 0, []) : [{ node: zoomed, x: 0, width }];
   while (row.length) {
     rows.push(row);
+    /** @type {Box[]} */
     const below = [];
-    for (let { node, x } of row) {
-      for (const child of tree.children(node)) {
-        if (child.width * scale < NARROWEST_BOX) break;
-        below.push({ node: child, x, width: child.width * scale });
-        x += child.width * scale;
-      }
-    }
+    for (const { node, x } of row) place(tree.children(node), x, below);
     row = below;
   }
   return rows;
@@ -61,6 +72,12 @@ export function paint(canvas, tree, rows, { scroll, zoomed, cursor, fn, matches 
       context.globalAlpha = node.depth < zoomed.depth ? 0.55 : 1;
       context.fillStyle = matches?.functions[node.fn] ? matchColor() : boxColor(tree, node);
       context.fillRect(x, y, drawn, ROW_HEIGHT - 1);
+      if (matches && node.members) {
+        const found = node.members.filter((member) => matches.functions[member.fn]);
+        const share = found.reduce((all, member) => all + member.width, 0) / node.width;
+        context.fillStyle = matchColor();
+        context.fillRect(x, y, share && Math.max(NARROWEST_BOX, share * drawn), ROW_HEIGHT - 1);
+      }
       context.globalAlpha = 1;
       if (node === cursor || (node.fn === fn && fn >= 0)) {
         context.strokeStyle = node === cursor ? text : accent;
@@ -82,6 +99,8 @@ export function paint(canvas, tree, rows, { scroll, zoomed, cursor, fn, matches 
  * @param {TreeNode} node
  */
 export function nodeName(tree, node) {
+  const count = node.members?.length;
+  if (count) return `${formatCount(count)} narrow frame${count > 1 ? "s" : ""}`;
   if (node.parent) return tree.profile.names[node.fn];
   if (!node.width) return "no samples";
   return tree.inverted ? "all, from the leaves" : "all";
@@ -94,7 +113,8 @@ export function nodeName(tree, node) {
 function boxColor(tree, node) {
   const { profile, selected } = tree;
   if (!selected.sides) {
-    return node.parent ? kindColor(profile.kinds[node.fn], profile.names[node.fn]) : changeColor(0);
+    if (selected.signed) return changeColor(tree.cost(node, selected.weights) / (node.width || 1));
+    return node.fn < 0 ? changeColor(0) : kindColor(profile.kinds[node.fn], profile.names[node.fn]);
   }
   const [before, after] = selected.sides.map((weights) => tree.cost(node, weights));
   if (isNoise(profile, before, after)) return changeColor(0);

@@ -1,5 +1,6 @@
 // What the filters and the search leave of the profile.
 
+import { formatCostWithUnit, formatGrowth, formatShare } from "./format.js";
 import { parseTime } from "./state.js";
 
 /** @import { Metric, Profile } from "./data.js" */
@@ -12,12 +13,8 @@ import { parseTime } from "./state.js";
  * @property {Float64Array} weights The same, within the chosen time.
  * @property {[Float64Array, Float64Array] | null} sides Those weights before and after, in a comparison.
  * @property {number} total The sum of `weights`.
- */
-
-/**
- * @typedef {object} Matches
- * @property {Uint8Array} functions
- * @property {Uint8Array} samples
+ * @property {number} size The sum of their sizes. Shares refer to it, since signs can cancel out.
+ * @property {boolean} signed Whether the metric has negative values, as a delta profile does.
  */
 
 /**
@@ -43,7 +40,9 @@ export function select(profile, state) {
   const weights = range ? within(profile, allTime, range) : allTime;
   /** @type {Selected["sides"]} */
   const sides = profile.diff ? [filtered(0), filtered(1)] : null;
-  return { metric: profile.metrics[index], allTime, weights, sides, total: sum(weights) };
+  const [total, size] = [sum(weights), sumOfSizes(weights)];
+  const signed = profile.values[index].some((value) => value < 0);
+  return { metric: profile.metrics[index], allTime, weights, sides, total, size, signed };
 }
 
 /**
@@ -56,7 +55,8 @@ export function chosenBuckets({ bucket }, state) {
   const range = parseTime(state.time);
   if (!range || !bucket) return null;
   // A time on the edge of a bucket must not slip over it by rounding.
-  return [Math.floor(range[0] / bucket + 1e-6), Math.ceil(range[1] / bucket - 1e-6)];
+  const first = Math.floor(range[0] / bucket + 1e-6);
+  return [first, Math.max(first + 1, Math.ceil(range[1] / bucket - 1e-6))];
 }
 
 /**
@@ -80,29 +80,11 @@ export function sum(values) {
   return total;
 }
 
-/**
- * Finds `query` as it stands or as a regular expression. Case matters only if it has a capital.
- * @param {Profile} profile
- * @param {string} query
- * @returns {Matches | null}
- */
-export function findMatches({ names, starts, frameFunctions, labels }, query) {
-  if (!query) return null;
-  const flags = query === query.toLowerCase() ? "i" : "";
-  const patterns = [new RegExp(query.replace(/[^\w\s]/g, "\\$&"), flags)];
-  try {
-    patterns.push(new RegExp(query, flags));
-  } catch {
-    // It is a name such as `(*Server).Serve`, or half typed.
-  }
-  const functions = Uint8Array.from(names, (name) => Number(patterns.some((p) => p.test(name))));
-  const samples = new Uint8Array(labels.length);
-  for (let sample = 0; sample < samples.length; sample++) {
-    for (let frame = starts[sample]; frame < starts[sample + 1] && !samples[sample]; frame++) {
-      samples[sample] = functions[frameFunctions[frame]];
-    }
-  }
-  return { functions, samples };
+/** The sum of the sizes of `values`, whatever their signs. @param {Float64Array} values */
+export function sumOfSizes(values) {
+  let total = 0;
+  for (let index = 0; index < values.length; index++) total += Math.abs(values[index]);
+  return total;
 }
 
 /**
@@ -115,4 +97,18 @@ export function isNoise({ diff }, before, after) {
   if (!diff?.sampleSizes || before === after) return false;
   const variance = Math.abs(before) * diff.sampleSizes[0] + Math.abs(after) * diff.sampleSizes[1];
   return Math.abs(after - before) <= 3 * Math.sqrt(variance);
+}
+
+/**
+ * A cost with its share or, in a comparison, with its change.
+ * @param {Profile} profile
+ * @param {Selected} selected
+ * @param {number[]} costs One, or else before and after.
+ * @param {number[]} whole As for {@link formatGrowth}.
+ */
+export function describeCost(profile, { metric, size }, costs, whole = costs) {
+  const text = costs.map((cost) => formatCostWithUnit(cost, metric)).join(" → ");
+  if (costs.length < 2) return `${text} (${formatShare(costs[0], size)})`;
+  const noise = isNoise(profile, costs[0], costs[1]) ? ", within sampling noise" : "";
+  return `${text} (${formatGrowth(costs[0], costs[1], whole)}${noise})`;
 }

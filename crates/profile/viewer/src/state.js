@@ -7,16 +7,19 @@
  * @property {string} labels The chosen value of each label, as a query string.
  * @property {string} time `FROM..TO`, in seconds.
  * @property {string} invert
- * @property {string} zoom The functions that lead to the zoomed frame, joined by dots.
+ * @property {string} zoom The functions that lead to the zoomed frame, joined by dots. After
+ *   them, `~N` leaves out its N widest children.
  * @property {string} search
  * @property {string} fn The name of the chosen function.
- * @property {string} sort A column of the table, after a minus sign if reversed.
+ * @property {string} sort A column of the table, after a minus sign if reversed. By default
+ *   the first column decides, by size.
  * @property {string} theme
  */
 
 /**
- * Changes the state. A `step` gets its own entry in the browser's history.
- * @typedef {(changes: Partial<State>, step?: boolean) => void} Update
+ * Changes the state. Each change is one step in the browser's history, except that a run of changes
+ * with the same `gesture`, such as the letters of one search, makes one step together.
+ * @typedef {(changes: Partial<State>, gesture?: unknown) => void} Update
  */
 
 /** @type {State} */
@@ -41,23 +44,26 @@ export function readState() {
 /**
  * @param {State} state
  * @param {boolean} step
+ * @returns {boolean} Whether the URL was not already that.
  */
 export function writeState(state, step) {
   const hash = `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value))}`;
-  if (hash === (location.hash || "#")) return;
+  if (hash === (location.hash || "#")) return false;
   try {
     history[step ? "pushState" : "replaceState"](null, "", hash);
   } catch {
     // A ticket system's sandboxed preview has no history, and the viewer works without one.
   }
+  return true;
 }
 
 /**
+ * The stretch between two times, whichever of them comes first.
  * @param {string} time
  * @returns {[number, number] | null}
  */
 export function parseTime(time) {
   const [from, to] = time.split("..");
   const range = /** @type {[number, number]} */ ([Number(from), to ? Number(to) : Infinity]);
-  return time && range[0] < range[1] ? range : null;
+  return time && !range.some(Number.isNaN) ? range.sort((a, b) => a - b) : null;
 }

@@ -6,9 +6,11 @@ import { byId, element, refill, swatch } from "./dom.js";
 import { formatCost, formatGrowth, formatShare } from "./format.js";
 import { isNoise } from "./selection.js";
 
+/** @import { Costs } from "./costs.js" */
 /** @import { Profile } from "./data.js" */
-/** @import { Matches, Selected } from "./selection.js" */
-/** @import { State, Update } from "./state.js" */
+/** @import { Matches } from "./search.js" */
+/** @import { Selected } from "./selection.js" */
+/** @import { Update } from "./state.js" */
 
 /**
  * @typedef {object} Column
@@ -23,57 +25,81 @@ const MAX_ROWS = 100;
 /**
  * @param {Profile} profile
  * @param {Selected} selected
+ * @returns {Costs[]} Those of the chosen metric and, in a comparison, those before and after.
+ */
+export function tableCosts(profile, { weights, sides }) {
+  return [weights, ...(sides ?? [])].map((values) => functionCosts(profile, values));
+}
+
+/**
+ * @param {Profile} profile
+ * @param {Selected} selected
+ * @param {Costs[]} costs From {@link tableCosts}.
  * @returns {Column[]}
  */
-export function tableColumns(profile, selected) {
+export function tableColumns(profile, selected, [costs, before, after]) {
   const measures = /** @type {const} */ (["own", "total"]);
-  const costs = functionCosts(profile, selected.weights);
   const plain = measures.map((name) => ({
     name,
     values: costs[name],
     cells: (/** @type {number} */ fn) => costCells(costs[name][fn], selected),
   }));
   if (!selected.sides) return plain;
-  const [before, after] = selected.sides.map((weights) => functionCosts(profile, weights));
   const changes = measures.map((name) => ({
     name: `${name} change`,
     values: after[name].map((cost, fn) => cost - before[name][fn]),
     cells: (/** @type {number} */ fn) =>
-      changeCells(profile, before[name][fn], after[name][fn], selected),
+      changeCells(
+        profile,
+        selected,
+        [before[name][fn], after[name][fn]],
+        [before.total[fn], after.total[fn]],
+      ),
   }));
   return [...changes, plain[1]];
 }
 
 /**
+ * The functions that are in view and match the search, in the order that `sort` gives.
  * @param {Profile} profile
  * @param {Column[]} columns
  * @param {Matches | null} matches
- * @param {State} state
- * @param {Update} update
+ * @param {string} sort
  */
-export function showTable(profile, columns, matches, state, update) {
-  const { names } = profile;
-  const sortName = state.sort.replace(/^-/, "") || columns[0].name;
-  const reversed = state.sort.startsWith("-");
-  const sorted = columns.find((column) => column.name === sortName)?.values;
-  const second = columns[1].values;
+export function tableRows({ names }, columns, matches, sort) {
+  const [first, second] = columns.map((column) => column.values);
+  const values = columns.find((column) => column.name === sort.replace(/^-/, ""))?.values;
+  /** @type {(a: number, b: number) => number} */
+  const compare = (a, b) => {
+    if (values) return values[b] - values[a] || second[b] - second[a];
+    if (sort) return names[a] < names[b] ? -1 : 1;
+    return Math.abs(first[b]) - Math.abs(first[a]) || Math.abs(second[b]) - Math.abs(second[a]);
+  };
   const functions = [...names.keys()].filter(
     (fn) => (!matches || matches.functions[fn]) && columns.some((column) => column.values[fn]),
   );
-  functions.sort((a, b) =>
-    sorted
-      ? Math.abs(sorted[b]) - Math.abs(sorted[a]) || second[b] - second[a]
-      : names[a] < names[b]
-        ? -1
-        : 1,
-  );
-  if (reversed) functions.reverse();
+  functions.sort(compare);
+  return sort.startsWith("-") ? functions.reverse() : functions;
+}
+
+/**
+ * @param {Profile} profile
+ * @param {Column[]} columns
+ * @param {number[]} functions From {@link tableRows}.
+ * @param {string} sort
+ * @param {Update} update
+ */
+export function showTable(profile, columns, functions, sort, update) {
+  const sortName = sort.replace(/^-/, "") || columns[0].name;
+  const reversed = sort.startsWith("-");
+  const isBySize = !sort && columns[0].values.some((value) => value < 0);
 
   /** @param {string} name */
   const heading = (name) => {
     const onclick = () => update({ sort: name === sortName && !reversed ? `-${name}` : name });
     const isName = name === "function";
-    const ariaSort = name === sortName ? (isName === reversed ? "descending" : "ascending") : null;
+    const direction = isBySize ? "other" : isName === reversed ? "descending" : "ascending";
+    const ariaSort = name === sortName ? direction : null;
     const button = element("button", { type: "button", name, onclick }, name);
     return element(
       "th",
@@ -115,27 +141,40 @@ export function markRow(fn) {
 }
 
 /**
+ * Scrolls the table, but not the page, as little as it takes to show a function's row.
+ * @param {number} fn
+ */
+export function revealRow(fn) {
+  const panel = byId("functions", HTMLElement);
+  const row = document.getElementById(`row${fn}`);
+  if (!row) return;
+  const heading = panel.querySelector("thead")?.offsetHeight ?? 0;
+  const least = row.offsetTop + row.offsetHeight - panel.clientHeight;
+  panel.scrollTop = Math.min(row.offsetTop - heading, Math.max(panel.scrollTop, least));
+}
+
+/**
  * @param {number} cost
  * @param {Selected} selected
  */
-export function costCells(cost, { metric, total }) {
-  const share = element("td", { className: "share" }, formatShare(cost, total));
-  share.style.setProperty("--share", formatShare(Math.abs(cost), total));
+export function costCells(cost, { metric, size }) {
+  const share = element("td", { className: "share" }, formatShare(cost, size));
+  share.style.setProperty("--share", formatShare(Math.abs(cost), size));
   return [element("td", {}, formatCost(cost, metric)), share];
 }
 
 /**
  * @param {Profile} profile
- * @param {number} before
- * @param {number} after
  * @param {Selected} selected
+ * @param {number[]} cost Before and after.
+ * @param {number[]} whole The function's total cost on each side, which says if it is new or gone.
  */
-function changeCells(profile, before, after, { metric }) {
+export function changeCells(profile, { metric }, [before, after], whole) {
   const noise = isNoise(profile, before, after);
   const className = noise || before === after ? "faint" : after > before ? "bad" : "good";
   const delta = `${noise ? "~" : ""}${after > before ? "+" : ""}${formatCost(after - before, metric)}`;
   const title = noise ? "within sampling noise" : "";
-  return [delta, formatGrowth(before, after)].map((text) =>
+  return [delta, formatGrowth(before, after, whole)].map((text) =>
     element("td", { className, title }, text),
   );
 }
@@ -146,7 +185,9 @@ function changeCells(profile, before, after, { metric }) {
  * @param {Update} update
  */
 export function nameCell({ names, outlines, kinds }, fn, update) {
-  const onclick = () => update({ fn: names[fn] }, true);
+  // The first click of a double one may have put another row under the pointer.
+  const onclick = (/** @type {MouseEvent} */ event) =>
+    event.detail < 2 && update({ fn: names[fn] });
   const button = element("button", { type: "button", name: `fn${fn}`, title: names[fn], onclick });
   button.append(swatch(kindColor(kinds[fn])), outlines[fn] ?? names[fn]);
   return element("td", { className: "name" }, button);

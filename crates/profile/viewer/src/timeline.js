@@ -3,9 +3,11 @@
 import { KINDS, kindColor, matchColor } from "./colors.js";
 import { byId, freshContext, themeValue } from "./dom.js";
 import { chosenBuckets } from "./selection.js";
+import { parseTime } from "./state.js";
 
 /** @import { Profile } from "./data.js" */
-/** @import { Matches, Selected } from "./selection.js" */
+/** @import { Matches } from "./search.js" */
+/** @import { Selected } from "./selection.js" */
 /** @import { State, Update } from "./state.js" */
 
 const AXIS_HEIGHT = 14;
@@ -32,22 +34,23 @@ export class Timeline {
     [from.placeholder, to.placeholder] = ["0", String(Number(end.toFixed(3)))];
     for (const input of this.inputs) {
       input.addEventListener("change", () => {
-        update({ time: from.value || to.value ? `${from.value}..${to.value}` : "" }, true);
+        update({ time: from.value || to.value ? `${from.value}..${to.value}` : "" });
       });
     }
     let dragged = false;
+    let drag = {};
     this.canvas.addEventListener("pointerdown", (event) => {
       this.canvas.setPointerCapture(event.pointerId);
-      [this.dragStart, dragged] = [event.offsetX, false];
+      [this.dragStart, dragged, drag] = [event.offsetX, false, event];
     });
     this.canvas.addEventListener("pointermove", ({ offsetX }) => {
       if (this.dragStart === null || Math.abs(offsetX - this.dragStart) < NARROWEST_BAR) return;
       const times = [this.dragStart, offsetX].sort((a, b) => a - b).map((x) => this.timeAt(x));
-      update({ time: times.join("..") }, !dragged);
+      update({ time: times.join("..") }, drag);
       dragged = true;
     });
     this.canvas.addEventListener("lostpointercapture", () => {
-      if (!dragged) update({ time: "" }, true);
+      if (!dragged) update({ time: "" });
       this.dragStart = null;
     });
   }
@@ -98,6 +101,15 @@ export class Timeline {
     this.axis(context, width, height);
     const times = state.time.split("..");
     [this.inputs[0].value, this.inputs[1].value] = [times[0], times[1] ?? ""];
+  }
+
+  /** What the reader should know about the times that were given. @param {string} time */
+  remark(time) {
+    const range = parseTime(time);
+    if (!range) return time && "That is not a range of seconds, so all of the time is shown.";
+    if (range[0] >= this.end) return `The profile ends at ${this.inputs[1].placeholder} s.`;
+    if (range[0] === Number(time.split("..")[0])) return "";
+    return `The range was reversed, so ${range[0]} s to ${range[1]} s is shown.`;
   }
 
   /**

@@ -6,13 +6,15 @@
 
 /**
  * @typedef {object} TreeNode
- * @property {number} fn -1 at the root.
+ * @property {number} fn -1 at the root, and in a block of narrow frames.
  * @property {number} depth
  * @property {TreeNode | null} parent
  * @property {TreeNode[] | null} children Widest first.
  * @property {number} start Where its samples begin in the tree's order.
  * @property {number} count How many it has.
  * @property {number} width The sum of its samples' sizes, whatever their signs.
+ * @property {TreeNode[]} [members] If it is a block of narrow frames, those.
+ * @property {TreeNode} [block] The last such block that was made of its children.
  */
 
 /**
@@ -62,6 +64,20 @@ export class CallTree {
       .filter((child) => child.fn >= 0 && child.width)
       .sort((a, b) => b.width - a.width || (names[a.fn] < names[b.fn] ? -1 : 1));
     return node.children;
+  }
+
+  /**
+   * One node that stands for all but the `skipped` widest children of `parent`.
+   * @param {TreeNode} parent
+   * @param {number} skipped
+   */
+  narrowChildren(parent, skipped) {
+    const children = this.children(parent);
+    if (parent.block?.members?.length === children.length - skipped) return parent.block;
+    const members = children.slice(skipped);
+    const width = members.reduce((all, member) => all + member.width, 0);
+    parent.block = { ...emptyNode(-1, parent), children: [], members, width };
+    return parent.block;
   }
 
   /**
@@ -132,8 +148,10 @@ export class CallTree {
   /**
    * @param {TreeNode} node
    * @param {Float64Array} weights
+   * @returns {number}
    */
-  cost({ start, count }, weights) {
+  cost({ start, count, members }, weights) {
+    if (members) return members.reduce((all, member) => all + this.cost(member, weights), 0);
     let total = 0;
     for (let at = start; at < start + count; at++) total += weights[this.order[at]];
     return total;
@@ -145,17 +163,23 @@ export class CallTree {
    */
   find(path) {
     let node = this.root;
-    for (const step of path.split(".")) {
+    const [steps, skipped] = path.split("~");
+    for (const step of steps.split(".").filter(Boolean)) {
       const next = this.children(node).find((child) => String(child.fn) === step);
-      if (!next) break;
+      if (!next) return node;
       node = next;
     }
-    return node;
+    return this.children(node)[Number(skipped)] ? this.narrowChildren(node, Number(skipped)) : node;
   }
 }
 
-/** @param {TreeNode} node */
+/**
+ * @param {TreeNode} node
+ * @returns {string}
+ */
 export function pathOf(node) {
+  if (node.members && node.parent?.children)
+    return `${pathOf(node.parent)}~${node.parent.children.length - node.members.length}`;
   const steps = [];
   for (let at = node; at.parent; at = at.parent) steps.push(at.fn);
   return steps.reverse().join(".");

@@ -160,6 +160,122 @@ test("a comparison is red where it grew and blue where it shrank", async () => {
   assert.match(await text("#status"), /1,080 samples → 1,000 samples .* within sampling noise/);
 });
 
+test("Back undoes a search or a sort, and leaves the zoom", async () => {
+  await open(page, "recording.html");
+  await clickFrame(0.75, 2);
+  const zoomed = page.url();
+  await press("/", "v", "f", "s");
+  await page.click("th button[name=total]");
+  await page.goBack();
+  assert.equal(await page.inputValue("#search"), "vfs");
+  await page.goBack();
+  assert.equal(page.url(), zoomed);
+});
+
+test("a search is text if any name has it, and else an expression", async () => {
+  await open(page, "names.html");
+  for (const [query, expected] of [
+    ["[runnable]", "20.0% as text"],
+    ["operator()", "20.0% as text"],
+    ["  place_queens(…) ", "20.0% as text"],
+    ["visit(…)", "20.0% as text"],
+    ["operator.\\)|^visit", "40.0% as a regular expression"],
+    ["(*Server", "0.0% as text, since it is not a regular expression"],
+    // A backtracking search for these in the long name would outlast the test.
+    [".*.*.*.*.*.*queens", "20.0% as a regular expression"],
+    ["(a+)+b", "20.0% as a regular expression"],
+  ]) {
+    await page.fill("#search", query);
+    const said = `${await text("#matched")} ${await text("#reading")}`;
+    assert.equal(said.replace(" matched", ""), expected, query);
+  }
+});
+
+test("a comparison says gone only of what is gone, and sorts both ways", async () => {
+  await open(page, "moved.html");
+  const names = async () => (await rows("#functions")).map((row) => row.split(" ").pop());
+  const row = (await rows("#functions")).find((row) => row.endsWith("wrapper"));
+  assert.equal(row, "-300 -100.0% +600 +200.0% 900 100.0% wrapper");
+  await page.click("th button[name='own change']");
+  assert.deepEqual((await names()).slice(0, 2), ["wrapper", "old"]);
+  await page.click("th button[name='own change']");
+  assert.equal((await names())[0], "work");
+});
+
+test("the details of a comparison show what changed", async () => {
+  await open(page, "moved.html", "#fn=m");
+  assert.match(await text("#summary"), /total 500 samples → 900 samples \(\+80.0%\)/);
+  assert.deepEqual(await rows("#callees"), [
+    "+600 +200.0% 900 100.0% wrapper",
+    "-200 gone 0 0.0% old",
+  ]);
+});
+
+test("a comparison offers only the labels that its sides share", async () => {
+  await open(page, "runs.html");
+  const menus = page.locator("#filters select[name]");
+  assert.deepEqual(await menus.evaluateAll((all) => all.map((menu) => menu.name)), ["thread"]);
+});
+
+test("names have room in a narrow window", async (context) => {
+  await page.setViewportSize({ width: 800, height: 700 });
+  context.after(() => page.setViewportSize({ width: 1100, height: 700 }));
+  await open(page, "moved.html", "#fn=m");
+  for (const panel of ["#functions", "#callees"]) {
+    const { x, width } = await page.locator(`${panel} td.name`).first().boundingBox();
+    assert.ok(width > 300 && x + width <= 800, `${panel}: ${width} px at ${x}`);
+  }
+});
+
+test("narrow frames share a block, which opens", async () => {
+  await open(page, "wide.html", "#invert=1");
+  await page.hover("#flame", { position: await framePosition(0.95, 1) });
+  assert.equal(await text("#tooltip"), "1,500 narrow frames1,500 samples (20.0%)");
+  await clickFrame(0.95, 1);
+  await clickFrame(0.5, 1);
+  assert.match(await text("#status"), /^leaf\d+: 1 samples/);
+});
+
+test("a reversed range of time is turned around, with a remark", async () => {
+  await open(page, "recording.html", "#time=0.3..0.1");
+  assert.equal((await facts())[0], "50 samples, 50.0% of all");
+  assert.match(await text("#remark"), /reversed/);
+  await open(page, "recording.html", "#time=9..");
+  assert.match(await text("#remark"), /ends at 0.4 s/);
+});
+
+test("panels start at their tops, and show only what is in view", async () => {
+  await open(page, "wide.html", "#fn=main");
+  const scroll = (panel) => page.locator(panel).evaluate((it) => it.scrollTo(0, 300));
+  const top = (panel) => page.locator(panel).evaluate((it) => it.scrollTop);
+  for (const panel of ["#functions", "#details"]) await scroll(panel);
+  assert.equal(await top("#details"), 300);
+  await page.fill("#search", "leaf1");
+  assert.equal(await top("#functions"), 0);
+  assert.match(await text("#details h2"), /^leaf1/);
+  await open(page, "recording.html", "#fn=scan");
+  await page.selectOption("select[name=thread]", "worker");
+  assert.equal(await text("#details h2"), "vfs_read_[k]");
+});
+
+test("a double click zooms once", async () => {
+  await open(page, "deep.html");
+  await page.dblclick("#flame", { position: await framePosition(0.5, 15) });
+  assert.equal(new URLSearchParams(new URL(page.url()).hash.slice(1)).get("zoom").length, 29);
+});
+
+test("shares of signed weights refer to their sizes", async () => {
+  await open(page, "signed.html");
+  assert.deepEqual((await rows("#functions")).slice(0, 2), [
+    "-30 -75.0% -30 -75.0% freed",
+    "10 25.0% 10 25.0% grown",
+  ]);
+  const [freed, grown] = [await colorAt(0.5, 2), await colorAt(0.95, 2)];
+  assert.ok(freed.blue > freed.red + 50 && grown.red > grown.blue + 50);
+  await page.fill("#search", "grown");
+  assert.equal(await text("#matched"), "25.0% matched");
+});
+
 test("very deep and empty profiles open", async () => {
   await open(page, "deep.html");
   await page.locator("#graph").evaluate((graph) => graph.scrollTo(0, graph.scrollHeight));

@@ -14,13 +14,15 @@ macro_rules! sources {
 const PAGE: &str = include_str!("../../../viewer/src/page.html");
 const STYLES: [&str; 2] = sources!["theme.css", "layout.css"];
 /// Each module comes after those it imports.
-const MODULES: [&str; 16] = sources![
+const MODULES: [&str; 19] = sources![
     "dom.js",
     "numbers.js",
     "data.js",
     "format.js",
     "state.js",
     "selection.js",
+    "expression.js",
+    "search.js",
     "colors.js",
     "tree.js",
     "costs.js",
@@ -30,6 +32,7 @@ const MODULES: [&str; 16] = sources![
     "table.js",
     "details.js",
     "header.js",
+    "menus.js",
     "main.js",
 ];
 
