@@ -34,6 +34,7 @@ pub const TEST: &[&str] = &[
     "procps",
     "python3",
     "python3-greenlet",
+    "python3-yappi",
     "systemd",
     "util-linux",
     "valgrind",
@@ -87,4 +88,6 @@ pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("python-3.13t", &["python-freethreading=3.13"]),
     ("python-3.14t", &["python-freethreading=3.14"]),
     ("node", &["nodejs=24"]),
+    #[cfg(target_arch = "x86_64")]
+    ("samply", &["samply=0.13"]),
 ];

@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use unspool_count_protocol::{Location, Reply, Request, Settings, VERSION};
+use unspool_profile::Ending;
 
 use crate::code::Catalog;
 use crate::diagnose::{self, Log};
@@ -87,8 +89,9 @@ impl Session {
         self.pid
     }
 
-    /// Waits for the command, and writes the profiles.
-    pub fn finish(mut self) -> Result<(ExitStatus, Summary), Error> {
+    /// Waits for the command, and writes the profiles. `was_stopped` tells whether a signal to unspool
+    /// was passed on to the command, which may then exit as if all were well.
+    pub fn finish(mut self, was_stopped: &AtomicBool) -> Result<(ExitStatus, Summary), Error> {
         let status = loop {
             match self.events.recv().expect("the command's thread reports before it ends") {
                 Event::Ended(status) => break status,
@@ -96,6 +99,7 @@ impl Session {
             }
         };
         let status = status.map_err(|error| Error::Io("wait for the command", error))?;
+        let ending = if was_stopped.load(Ordering::Relaxed) { Ending::Cut } else { status.into() };
         let deadline = Instant::now() + GRACE;
         while self.live.values().any(|live| live.connections > 0 || live.exec == Some(true))
             && let Some(left) = deadline.checked_duration_since(Instant::now())
@@ -103,10 +107,10 @@ impl Session {
         {
             self.handle(event);
         }
-        self.conclude().map(|summary| (status, summary))
+        self.conclude(ending).map(|summary| (status, summary))
     }
 
-    fn conclude(mut self) -> Result<Summary, Error> {
+    fn conclude(mut self, ending: Ending) -> Result<Summary, Error> {
         if self.is_wrong_tool {
             return Err(Error::WrongTool(self.tool.path));
         }
@@ -148,7 +152,7 @@ impl Session {
             }
             self.results.add_process(process, &mut self.catalog);
         }
-        let summary = self.results.finish(&mut self.catalog)?;
+        let summary = self.results.finish(ending, &mut self.catalog)?;
         log.failure.map_or(Ok(summary), |cause| Err(Error::Valgrind(cause.to_owned())))
     }
 

@@ -24,19 +24,21 @@
 mod analysis;
 mod diff;
 mod format;
+mod input;
 mod model;
 mod output;
 mod read;
 pub mod text;
 mod transform;
 
-pub use analysis::{Completeness, FunctionCost, Top, Tree, TreeRow};
+pub use analysis::{Completeness, Estimates, FunctionCost, Top, Tree, TreeRow};
 pub use diff::{Basis, Change, Diff, DiffError, FunctionChange};
 pub use format::Format;
+pub use input::ReadError;
 pub use model::{
-    Definition, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, Sample,
+    Definition, Ending, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, Sample,
     Sampling, StackId, Thread, Timeline, Unit, label,
 };
 pub use output::{Destination, Output, OutputError};
-pub use read::{DEFAULT_INPUT_LIMIT, ReadError, read};
-pub use transform::{MergeError, Pattern, SourceFrame};
+pub use read::{DEFAULT_INPUT_LIMIT, read};
+pub use transform::{Matches, MergeError, Pattern, Reading, SourceFrame};

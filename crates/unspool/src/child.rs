@@ -57,6 +57,12 @@ impl Supervised {
         status.map_or(true, |status| status.is_some_and(|status| !status.trapped()))
     }
 
+    /// How it ended, if it has. Its threads are gone a moment before its status can be had.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        unspool_sample::poll(self.fd(), Duration::from_secs(5));
+        self.child.try_wait().ok()?
+    }
+
     /// Waits for it to exit, and passes signals on meanwhile.
     pub fn wait(mut self, signals: &mut Signals) -> Result<ExitCode> {
         while !self.has_exited() {

@@ -75,8 +75,10 @@ impl CountArgs {
             search: Arc::new(self.debug.search()?),
         };
         let session = Session::start(options, &self.command)?;
-        Signals::catch()?.forward(session.pid());
-        let (status, summary) = session.finish()?;
+        let (signals, was_stopped) = (Signals::catch()?, Arc::default());
+        signals.also_set(&was_stopped)?;
+        signals.forward(session.pid());
+        let (status, summary) = session.finish(&was_stopped)?;
         let _ = writeln!(std::io::stderr(), "unspool: {}", describe(&summary));
         Ok(exit_code(status))
     }

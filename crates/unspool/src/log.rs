@@ -1,6 +1,9 @@
-//! Warnings from the libraries, printed to standard error. `UNSPOOL_LOG=debug` shows more.
+//! Messages, and warnings from the libraries, on standard error.
+//!
+//! `UNSPOOL_LOG=debug` shows more.
 
 use std::fmt;
+use std::io::{self, Write};
 
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -13,11 +16,16 @@ pub fn init() {
     let level = std::env::var("UNSPOOL_LOG").ok().and_then(|level| level.parse().ok());
     tracing_subscriber::fmt()
         .with_max_level(level.unwrap_or(LevelFilter::WARN))
-        .with_writer(std::io::stderr)
+        .with_writer(io::stderr)
         // Its complaint about a log that takes nothing would go to that log, and panic.
         .log_internal_errors(false)
         .event_format(OneLine)
         .init();
+}
+
+/// Prints one line. `eprintln!` would panic if nobody reads it, and change the exit status.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
 /// Messages quote paths and names from other programs, so control characters are escaped.

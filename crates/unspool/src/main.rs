@@ -1,5 +1,8 @@
 //! The `unspool` command: parse, call, print.
 
+// These panic on a closed pipe. `stdout::print` and `log::say` do not.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod agent;
 mod child;
 mod count;

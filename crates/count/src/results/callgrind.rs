@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use unspool_count_protocol::FunctionId;
+use unspool_profile::Ending;
 use unspool_profile::text::printable;
 
 use super::tally::{Calls, Tally};
@@ -20,6 +21,7 @@ pub struct Header<'a> {
     pub part: u32,
     /// What ended it, in Callgrind's words, which harnesses read.
     pub trigger: &'a str,
+    pub ending: Option<Ending>,
 }
 
 /// A function as the format knows it. Its order is that of the file, which no run's timing changes.
@@ -49,7 +51,7 @@ pub fn write(
         *lines.entry((catalog.sources(at).inner, callee)).or_default() += cost;
     }
 
-    let Header { pid, command, part, trigger } = header;
+    let Header { pid, command, part, trigger, ending } = header;
     writeln!(
         out,
         "# callgrind format\nversion: 1\ncreator: unspool {}",
@@ -58,6 +60,9 @@ pub fn write(
     writeln!(out, "pid: {pid}\ncmd:  {}\npart: {part}\n", printable(command))?;
     for note in &catalog.notes {
         writeln!(out, "desc: Warning: {}", printable(note))?;
+    }
+    if let Some(ending) = ending {
+        writeln!(out, "desc: Ending: {}", ending.code())?;
     }
     writeln!(out, "desc: Trigger: {}\n", printable(trigger))?;
     writeln!(out, "positions: line\nevents: Ir\nsummary: {}", tally.total())?;

@@ -10,7 +10,7 @@ mod tally;
 use std::mem::take;
 use std::path::PathBuf;
 
-use unspool_profile::{Format, Output, OutputError, Profile};
+use unspool_profile::{Ending, Format, Output, OutputError, Profile};
 
 use self::callgrind::Header;
 pub use self::paths::metric;
@@ -60,6 +60,8 @@ pub struct Results {
     outputs: Vec<Output>,
     /// The sum of all processes, under the command's ID.
     all: Process,
+    /// The command's own process, whose files wait until it is known how it ended.
+    first: Option<Process>,
     /// Whether any process has had a file of its own.
     has_own_files: bool,
     summary: Summary,
@@ -70,7 +72,14 @@ pub struct Results {
 impl Results {
     pub fn new(outputs: Vec<Output>, pid: u32, command: String) -> Self {
         let all = Process { command, ..Process::new(pid) };
-        Self { outputs, all, has_own_files: false, summary: Summary::default(), failures: vec![] }
+        Self {
+            outputs,
+            all,
+            first: None,
+            has_own_files: false,
+            summary: Summary::default(),
+            failures: vec![],
+        }
     }
 
     pub fn needs_paths(&self) -> bool {
@@ -85,8 +94,13 @@ impl Results {
         let tally = take(&mut process.tally);
         for output in self.outputs.clone().into_iter().filter(is_graph) {
             let part = if output.is_per_process() { process.dumps } else { self.all.dumps };
-            let header =
-                Header { pid: process.pid, command: &process.command, part, trigger: &trigger };
+            let header = Header {
+                pid: process.pid,
+                command: &process.command,
+                part,
+                trigger: &trigger,
+                ending: None,
+            };
             let (output, pid) = (output.part(part, process.pid), process.pid);
             let written =
                 output.write_with(pid, |out| callgrind::write(&header, &tally, catalog, out));
@@ -103,14 +117,23 @@ impl Results {
         }
         if process.tally.total() > 0 || process.dumps > 0 {
             self.has_own_files = true;
-            self.write(process, catalog, Output::is_per_process);
+            if process.pid == self.all.pid && self.first.is_none() {
+                self.first = Some(process);
+            } else {
+                self.write(process, None, catalog, Output::is_per_process);
+            }
         }
     }
 
-    pub fn finish(mut self, catalog: &mut Catalog) -> Result<Summary, Error> {
+    pub fn finish(mut self, ending: Ending, catalog: &mut Catalog) -> Result<Summary, Error> {
+        if let Some(first) = self.first.take() {
+            self.write(first, Some(ending), catalog, Output::is_per_process);
+        }
         let (all, has_own_files) =
             (std::mem::replace(&mut self.all, Process::new(0)), self.has_own_files);
-        self.write(all, catalog, |output| !(output.is_per_process() && has_own_files));
+        self.write(all, Some(ending), catalog, |output| {
+            !(output.is_per_process() && has_own_files)
+        });
         self.summary.is_partial = catalog.is_partial;
         if self.failures.is_empty() { Ok(self.summary) } else { Err(Error::Output(self.failures)) }
     }
@@ -129,10 +152,18 @@ impl Results {
         }
     }
 
-    fn write(&mut self, process: Process, catalog: &mut Catalog, chosen: impl Fn(&Output) -> bool) {
+    fn write(
+        &mut self,
+        process: Process,
+        ending: Option<Ending>,
+        catalog: &mut Catalog,
+        chosen: impl Fn(&Output) -> bool,
+    ) {
         let Process { command, tally, pid, dumps, mut profile } = process;
         (profile.title, profile.notes) = (command.clone(), catalog.notes.clone());
-        let header = Header { pid, command: &command, part: dumps + 1, trigger: TERMINATION };
+        profile.ending = ending;
+        let header =
+            Header { pid, command: &command, part: dumps + 1, trigger: TERMINATION, ending };
         for output in self.outputs.clone().into_iter().filter(chosen) {
             let written = match output.format() {
                 Format::Callgrind => {
@@ -189,7 +220,7 @@ mod tests {
             process.tally.add(counts);
             paths::add(&mut Profile::new([metric()]), &process, &mut catalog);
             let (header, mut text) =
-                (Header { pid: 1, command: "a", part: 1, trigger: "b" }, vec![]);
+                (Header { pid: 1, command: "a", part: 1, trigger: "b", ending: None }, vec![]);
             callgrind::write(&header, &process.tally, &mut catalog, &mut text).unwrap();
             assert!(text.ends_with(format!("totals: {}\n", process.tally.total()).as_bytes()));
             accepted.set(accepted.get() + 1);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::Profile;
 
-/// One metric, split by whether stacks are complete.
+/// One metric, split by whether stacks are complete. A negative cost counts by its size.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Completeness {
     /// The cost of complete stacks.
@@ -22,10 +22,10 @@ impl Profile {
         let mut reasons = BTreeMap::<&str, i64>::new();
         for sample in self.samples().filter(|sample| sample.values[metric] != 0) {
             if let Some(reason) = self.incomplete_reason(sample.stack) {
-                *reasons.entry(reason).or_default() += sample.values[metric];
+                *reasons.entry(reason).or_default() += sample.values[metric].abs();
             }
         }
-        let total = self.total(metric);
+        let total = self.samples().map(|it| it.values[metric].abs()).fold(0, i64::saturating_add);
         let complete = total - reasons.values().sum::<i64>();
         let mut reasons: Vec<_> =
             reasons.into_iter().map(|(r, cost)| (r.to_owned(), cost)).collect();

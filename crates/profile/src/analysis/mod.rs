@@ -1,12 +1,14 @@
 //! Questions asked of a profile.
 
 mod completeness;
+mod estimates;
 mod functions;
 pub(crate) mod namesakes;
 mod top;
 mod tree;
 
 pub use completeness::Completeness;
+pub use estimates::Estimates;
 pub(crate) use functions::Functions;
 pub use top::{FunctionCost, Top};
 pub use tree::{Tree, TreeRow};

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
+use rustc_hash::FxHashMap;
+
 use super::Functions;
-use crate::{Kind, Metric, Profile, text};
+use crate::{FrameId, Kind, Metric, Profile, StackId, text};
 
 /// What one function costs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub struct FunctionCost {
     pub own: i64,
     /// The cost of the stacks that contain it, each counted once.
     pub total: i64,
+    /// Whether a call graph leaves these costs open.
+    pub is_estimate: bool,
 }
 
 /// The functions of a profile with their costs in one metric.
@@ -24,26 +28,35 @@ pub struct FunctionCost {
 pub struct Top {
     /// The metric.
     pub metric: Metric,
-    /// What percentages refer to: the cost of the whole profile.
+    /// What percentages refer to: the [size](Profile::size) of the whole profile.
     pub total: i64,
     /// The functions, hottest first.
     pub functions: Vec<FunctionCost>,
 }
 
 impl Profile {
+    /// What percentages of `metric` refer to. That is its total, unless some costs are negative.
+    /// Then it is the sum of their sizes as in pprof, so that a share has the sign of its cost.
+    /// If `pprof -diff_base` has marked the samples of a base, only those count.
+    pub fn size(&self, metric: usize) -> i64 {
+        let (mut all, mut base) = (0_i64, 0_i64);
+        for sample in self.samples() {
+            let value = sample.values[metric];
+            all = all.saturating_add(value.abs());
+            if value < 0 && self.label(sample.labels, "pprof::base") == Some("true") {
+                base = base.saturating_sub(value);
+            }
+        }
+        if base > 0 { base } else { all }
+    }
+
     /// The functions that have a cost in `metric`, by own cost.
     pub fn top(&self, metric: usize) -> Top {
         let functions = Functions::of(self);
-        let (mut own, mut total) = (vec![0; functions.len()], vec![0; functions.len()]);
-        let mut last_counted = vec![usize::MAX; functions.len()];
-        for (index, sample) in self.samples().enumerate() {
-            let (stack, value) = (self.stack(sample.stack), sample.values[metric]);
-            for function in stack.iter().map(|&frame| functions.of_frame(frame)) {
-                if std::mem::replace(&mut last_counted[function], index) != index {
-                    total[function] += value;
-                }
-            }
-            own[functions.of_frame(stack[stack.len() - 1])] += value;
+        let (mut own, total) = (vec![0; functions.len()], totals(self, &functions, metric));
+        for sample in self.samples() {
+            let stack = self.stack(sample.stack);
+            own[functions.of_frame(stack[stack.len() - 1])] += sample.values[metric];
         }
         let mut functions: Vec<_> = (functions.iter().zip(own).zip(total))
             .filter(|&((_, own), total)| own != 0 || total != 0)
@@ -52,12 +65,62 @@ impl Profile {
                 kind: self.frame(frame).kind,
                 own,
                 total,
+                is_estimate: false,
             })
             .collect();
         let rank = |function: &FunctionCost| Reverse((function.own.abs(), function.total.abs()));
         functions.sort_unstable_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
-        Top { metric: self.metrics()[metric].clone(), total: self.total(metric), functions }
+        Top { metric: self.metrics()[metric].clone(), total: self.size(metric), functions }
     }
+}
+
+/// The cost of the stacks that contain each function.
+///
+/// Stacks whose root stands for their callers form a tree, which this walks depth first. In most
+/// profiles no stack is part of one.
+fn totals(profile: &Profile, functions: &Functions, metric: usize) -> Vec<i64> {
+    let mut continuations = FxHashMap::<FrameId, Vec<(StackId, i64, Option<FrameId>)>>::default();
+    let mut pending = Vec::new();
+    let mut place = |continuations: &mut FxHashMap<_, Vec<_>>, node @ (stack, _, _)| {
+        let root = profile.stack(stack)[0];
+        match profile.stands_for(root) {
+            Some(_) => continuations.entry(root).or_default().push(node),
+            None => pending.push(Visit::Enter(node)),
+        }
+    };
+    for sample in profile.samples().filter(|sample| sample.values[metric] != 0) {
+        place(&mut continuations, (sample.stack, sample.values[metric], None));
+    }
+    for frame in profile.frame_ids().rev() {
+        if let Some((callers, after)) = profile.stands_for(frame).zip(continuations.get(&frame)) {
+            let cost = after.iter().map(|node| node.1).sum();
+            place(&mut continuations, (callers, cost, Some(frame)));
+        }
+    }
+
+    let (mut totals, mut on_path) = (vec![0; functions.len()], vec![0_u32; functions.len()]);
+    let functions_of = |stack| profile.stack(stack).iter().map(|&it| functions.of_frame(it));
+    while let Some(visit) = pending.pop() {
+        match visit {
+            Visit::Enter((stack, cost, stand_in)) => {
+                for function in functions_of(stack) {
+                    totals[function] += if on_path[function] == 0 { cost } else { 0 };
+                    on_path[function] += 1;
+                }
+                pending.push(Visit::Leave(stack));
+                let after = stand_in.and_then(|frame| continuations.remove(&frame));
+                pending.extend(after.into_iter().flatten().map(Visit::Enter));
+            }
+            Visit::Leave(stack) => functions_of(stack).for_each(|it| on_path[it] -= 1),
+        }
+    }
+    totals
+}
+
+enum Visit {
+    /// A stack, its cost, and the frame that stands for it if other stacks continue it.
+    Enter((StackId, i64, Option<FrameId>)),
+    Leave(StackId),
 }
 
 impl Top {
@@ -81,9 +144,11 @@ impl Top {
         let room =
             columns.map_or(usize::MAX, |columns| columns.saturating_sub(2 * width + 18).max(20));
         for function in shown {
-            let name = text::fitted(&function.name, room);
-            let _ = writeln!(table, "{}  {}  {name}", cost(function.own), cost(function.total));
+            let (own, total) = (cost(function.own), cost(function.total));
+            let (mark, name) =
+                (text::estimate_mark(function.is_estimate), text::fitted(&function.name, room));
+            let _ = writeln!(table, "{own}  {total}{mark} {name}");
         }
-        table
+        table + text::estimate_legend(shown.iter().any(|function| function.is_estimate))
     }
 }

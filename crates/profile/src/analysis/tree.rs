@@ -20,6 +20,8 @@ pub struct TreeRow {
     pub own: i64,
     /// The cost of the stacks that take this path.
     pub total: i64,
+    /// Whether a call graph leaves these costs open.
+    pub is_estimate: bool,
 }
 
 /// A call tree in one metric.
@@ -27,7 +29,7 @@ pub struct TreeRow {
 pub struct Tree {
     /// The metric.
     pub metric: Metric,
-    /// What percentages refer to: the cost of the whole profile.
+    /// What percentages refer to: the [size](Profile::size) of the whole profile.
     pub total: i64,
     /// Each row comes before its children, which are hottest first.
     pub rows: Vec<TreeRow>,
@@ -42,10 +44,13 @@ impl Profile {
             let frame = if inverted { frames.nth_back(depth) } else { frames.nth(depth) };
             frame.map(|&frame| functions.of_frame(frame))
         };
-        let total = self.total(metric);
-        let least = ((total.abs() as f64 * min_share).ceil() as i64).max(1);
-        let mut samples: Vec<_> = self.samples().collect();
+        let total = self.size(metric);
+        let least = ((total as f64 * min_share).ceil() as i64).max(1);
+        let mut samples: Vec<_> = self.samples().filter(|it| it.values[metric] != 0).collect();
         let cost = |samples: &[Sample<'_>]| samples.iter().map(|s| s.values[metric]).sum::<i64>();
+        // Gains and losses below a row may cancel, and still be worth showing.
+        let size =
+            |samples: &[Sample<'_>]| samples.iter().map(|s| s.values[metric].abs()).sum::<i64>();
 
         let mut rows = Vec::new();
         // A node is a range of the samples, which are sorted only as deep as the tree is shown.
@@ -56,9 +61,7 @@ impl Profile {
             let (mut children, mut start, mut ends_here) = (Vec::new(), range.start, 0);
             for group in node.chunk_by(|a, b| function_at(a, depth) == function_at(b, depth)) {
                 match function_at(&group[0], depth) {
-                    Some(child) => {
-                        children.push((cost(group).abs(), child, start..start + group.len()))
-                    }
+                    Some(child) => children.push((size(group), child, start..start + group.len())),
                     None => ends_here = cost(group),
                 }
                 start += group.len();
@@ -77,6 +80,7 @@ impl Profile {
                     name: functions.name(function).to_owned(),
                     own,
                     total,
+                    is_estimate: false,
                 });
             }
             children.retain(|child| child.0 >= least);
@@ -98,17 +102,19 @@ impl Tree {
         for row in &self.rows {
             let (total, own) = (self.metric.display(row.total), self.metric.display(row.own));
             let mut start = format!(
-                "{total:>width$} {:>6}  {own:>width$}  ",
-                text::percent(row.total, self.total)
+                "{total:>width$} {:>6}  {own:>width$}{} ",
+                text::percent(row.total, self.total),
+                text::estimate_mark(row.is_estimate),
             );
             start += &" ".repeat(row.depth.min(MAX_INDENT));
             if row.depth > MAX_INDENT {
                 let _ = write!(start, "[{}] ", row.depth);
             }
-            let room =
-                columns.map_or(usize::MAX, |columns| columns.saturating_sub(start.len()).max(20));
+            let room = columns.map_or(usize::MAX, |columns| {
+                columns.saturating_sub(start.chars().count()).max(20)
+            });
             let _ = writeln!(table, "{start}{}", text::fitted(&row.name, room));
         }
-        table
+        table + text::estimate_legend(self.rows.iter().any(|row| row.is_estimate))
     }
 }

@@ -27,6 +27,11 @@ pub fn stable_name(name: &str) -> String {
     static COMPILED: LazyLock<[(Regex, &str); RULES.len()]> = LazyLock::new(|| {
         RULES.map(|(pattern, with)| (Regex::new(pattern).expect("the rules are valid"), with))
     });
+    // Most names have none of the characters that a rule needs, and the rules are slow.
+    if !name.contains(['.', '+', '\'', '[']) && !name.ends_with([')', 'E']) && !name.contains("::h")
+    {
+        return name.to_owned();
+    }
     let apply =
         |name: String, (regex, with): &(Regex, &str)| regex.replace_all(&name, *with).into_owned();
     COMPILED.iter().fold(name.to_owned(), apply)

@@ -1,11 +1,14 @@
 //! What grew and what shrank between two profiles.
 
+mod checkouts;
 mod identity;
 mod namesakes;
 mod scale;
 mod write;
 
 use std::cmp::Reverse;
+
+use rustc_hash::FxHashSet;
 
 pub(crate) use identity::stable_name;
 pub use scale::Basis;
@@ -69,6 +72,8 @@ pub struct FunctionChange {
     pub own: Change,
     /// Its cost with all that it calls.
     pub total: Change,
+    /// Whether a call graph leaves these costs open.
+    pub is_estimate: bool,
 }
 
 /// Two profiles on one scale.
@@ -78,6 +83,9 @@ pub struct Diff {
     pub profile: Profile,
     /// How much of the metric one sample of each side stands for, if they are sampled.
     pub(crate) sample_sizes: Option<[f64; 2]>,
+    /// The name here of each function of each side.
+    names: [Vec<String>; 2],
+    estimates: FxHashSet<String>,
 }
 
 impl Diff {
@@ -87,7 +95,10 @@ impl Diff {
         after: (&Profile, Option<usize>),
         basis: Option<Basis>,
     ) -> Result<Self, DiffError> {
-        let Scale { metric, sides, sample_sizes, notes } = Scale::new(before, after, basis)?;
+        let profiles = [before.0, after.0];
+        let metrics =
+            before.1.zip(after.1).map_or_else(|| Self::shared_metric(profiles), Into::into);
+        let Scale { metric, sides, sample_sizes, notes } = Scale::new(profiles, metrics, basis)?;
         let named = |name: &str| Metric { name: name.to_owned(), ..metric.clone() };
         let mut profile = Profile::new(["before", "after", "change"].map(named));
         profile.default_metric = AFTER;
@@ -111,10 +122,23 @@ impl Diff {
             profile.notes.extend(new_notes);
         }
         if profile.sums_fit() {
-            Ok(Self { profile, sample_sizes })
+            Ok(Self { profile, sample_sizes, names, estimates: FxHashSet::default() })
         } else {
             Err(DiffError::Overflow)
         }
+    }
+
+    /// The index in each profile of the default metric of either, if the other has it too.
+    pub fn shared_metric([before, after]: [&Profile; 2]) -> [usize; 2] {
+        let [first, second] = [before.default_metric, after.default_metric];
+        (before.counterpart(&after.metrics()[second]).map(|first| [first, second]))
+            .or_else(|| after.counterpart(&before.metrics()[first]).map(|second| [first, second]))
+            .unwrap_or([first, second])
+    }
+
+    /// Marks functions of the first (0) or the second (1) profile, as [`crate::Estimates::marked`] gives them.
+    pub fn mark_estimates(&mut self, side: usize, functions: impl Iterator<Item = usize>) {
+        self.estimates.extend(functions.map(|function| self.names[side][function].clone()));
     }
 
     /// The unit and precision of every cost.
@@ -139,12 +163,13 @@ impl Diff {
         let mut functions: Vec<_> =
             (costs.into_iter().filter(|(_, [before, after])| before != after))
                 .map(|(name, [before, after])| FunctionChange {
+                    is_estimate: self.estimates.contains(&name),
                     name,
                     own: self.change(before.0, after.0),
                     total: self.change(before.1, after.1),
                 })
                 .collect();
-        functions.sort_by_cached_key(|FunctionChange { name, own, total }| {
+        functions.sort_by_cached_key(|FunctionChange { name, own, total, .. }| {
             let (first, second) = if by_total { (total, own) } else { (own, total) };
             let size = |change: &Change| change.delta().unsigned_abs();
             let clear = |change: &Change| if change.is_noise { 0 } else { size(change) };
@@ -153,8 +178,9 @@ impl Diff {
         functions
     }
 
-    /// Counts of samples vary as Poisson's distribution does, with a variance equal to the count.
-    fn change(&self, before: i64, after: i64) -> Change {
+    /// Compares any two costs. Counts of samples vary as Poisson's distribution does, with a variance
+    /// equal to the count.
+    pub fn change(&self, before: i64, after: i64) -> Change {
         let is_noise = self.sample_sizes.is_some_and(|[size_before, size_after]| {
             let (before, after) = (before as f64, after as f64);
             let variance = before.abs() * size_before + after.abs() * size_after;

@@ -41,12 +41,10 @@ pub struct Scale {
 
 impl Scale {
     pub fn new(
-        before: (&Profile, Option<usize>),
-        after: (&Profile, Option<usize>),
+        profiles: [&Profile; 2],
+        indices: [usize; 2],
         basis: Option<Basis>,
     ) -> Result<Self, DiffError> {
-        let profiles = [before.0, after.0];
-        let indices = before.1.zip(after.1).map_or_else(|| shared_metric(profiles), Into::into);
         let metrics = [0, 1].map(|side| &profiles[side].metrics()[indices[side]]);
         if metrics[0].unit != metrics[1].unit {
             return Err(DiffError::Units(metrics[0].unit.clone(), metrics[1].unit.clone()));
@@ -65,7 +63,7 @@ impl Scale {
         let durations = durations(profiles, &metric, basis)?;
         // Samples that are scaled become time, which has no fractions to lose.
         if let (Unit::Samples, Some(first), Some(second)) =
-            (&metric.unit, period(before.0, &metric), period(after.0, &metric))
+            (&metric.unit, period(profiles[0], &metric), period(profiles[1], &metric))
             && (first != second || durations.is_some())
         {
             metric = Metric::cpu();
@@ -87,6 +85,19 @@ impl Scale {
             notes.push(format!(
                 "The first lasted {first}, and is scaled to the second's {second}. `--per run` compares them unscaled."
             ));
+        } else if let [Some(first), Some(second)] = profiles.map(|profile| profile.duration)
+            && basis.is_none()
+            && first != second
+            && !profiles.iter().all(|profile| profile.is_a_run())
+        {
+            let [first, second] = [first, second].map(|time| text::nanoseconds(nanoseconds(time)));
+            notes.push(format!(
+                "The first lasted {first} and the second {second}, and they are compared whole. `--per second` scales the first."
+            ));
+        }
+        for (which, profile) in ["first", "second"].into_iter().zip(profiles) {
+            let early = profile.ending.filter(|ending| ending.is_early());
+            notes.extend(early.map(|ending| format!("In the {which}, {ending}.")));
         }
         let size = |side: usize| Some(sample_size(profiles[side], metrics[side])? * factors[side]);
         Ok(Self {
@@ -98,15 +109,8 @@ impl Scale {
     }
 }
 
-/// The default metric of either, if the other has it too.
-fn shared_metric([before, after]: [&Profile; 2]) -> [usize; 2] {
-    let [first, second] = [before.default_metric, after.default_metric];
-    (before.counterpart(&after.metrics()[second]).map(|first| [first, second]))
-        .or_else(|| after.counterpart(&before.metrics()[first]).map(|second| [first, second]))
-        .unwrap_or([first, second])
-}
-
-/// The durations to allow for, if any.
+/// The durations to allow for, if any. Unless asked, that is done only where the user chose both.
+/// Otherwise a longer duration may be the very growth that is looked for, or a busy machine.
 fn durations(
     profiles: [&Profile; 2],
     metric: &Metric,
@@ -117,7 +121,7 @@ fn durations(
     let accrues = metric.unit == Unit::Samples || metric.unit.nanoseconds().is_some();
     let both = match basis {
         Some(Basis::Second) => Some(both.ok_or(DiffError::NoDuration)?),
-        None if accrues && !profiles.iter().all(|profile| profile.whole_run) => both,
+        None if accrues && profiles.iter().all(|profile| profile.is_a_stretch()) => both,
         Some(Basis::Run) | None => None,
     };
     Ok(both.filter(|[first, second]| first != second))

@@ -52,8 +52,10 @@ impl Diff {
         };
         let heading =
             ["own before", "change", "%", "total before", "change", "%"].map(String::from);
-        let rows = functions.iter().map(|f| ([cells(f.own), cells(f.total)].concat(), &*f.name));
-        let rows: Vec<_> = [(heading.to_vec(), "function")].into_iter().chain(rows).collect();
+        let rows = (functions.iter())
+            .map(|f| ([cells(f.own), cells(f.total)].concat(), f.is_estimate, &*f.name));
+        let rows: Vec<_> =
+            [(heading.to_vec(), false, "function")].into_iter().chain(rows).collect();
         let width = |column: usize| {
             rows.iter().map(|row| row.0[column].chars().count()).fold(0, usize::max)
         };
@@ -62,12 +64,12 @@ impl Diff {
         let room = columns.map_or(usize::MAX, |columns| columns.saturating_sub(used).max(20));
 
         let mut table = String::new();
-        for (cells, name) in &rows {
-            for (cell, width) in cells.iter().zip(&widths) {
-                let _ = write!(table, "{cell:>width$}  ");
-            }
-            let _ = writeln!(table, "{}", text::fitted(name, room));
+        for (cells, is_estimate, name) in &rows {
+            let cells = cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}"));
+            let (cells, mark) =
+                (Vec::from_iter(cells).join("  "), text::estimate_mark(*is_estimate));
+            let _ = writeln!(table, "{cells}{mark} {}", text::fitted(name, room));
         }
-        table
+        table + text::estimate_legend(functions.iter().any(|function| function.is_estimate))
     }
 }

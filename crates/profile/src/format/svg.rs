@@ -19,21 +19,30 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" heigh
 /// Draws the last of `metrics`. Given two, it colours each frame by the change in its own cost.
 pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::Result<()> {
     let texts: Vec<_> = folded::frame_texts(profile).into_iter().map(frame_text).collect();
-    let stacks = folded::lines(profile, metrics, &texts);
-    if !stacks.values().any(|weights| weights.last() > Some(&0)) {
+    let mut lines = Vec::new();
+    // A width cannot be negative, so such costs are drawn by their size, under a root of their own.
+    for (stack, weights) in folded::lines(profile, metrics, &texts) {
+        let part = |sign: i64| Vec::from_iter(weights.iter().map(|weight| (weight * sign).max(0)));
+        if weights.iter().any(|&weight| weight < 0) {
+            lines.push((format!("[negative];{stack}"), part(-1)));
+        }
+        if weights.iter().any(|&weight| weight > 0) {
+            lines.push((stack, part(1)));
+        }
+    }
+    if !lines.iter().any(|(_, weights)| weights.last() > Some(&0)) {
         return out.write_all(EMPTY.as_bytes());
     }
-    let mut lines: Vec<_> = stacks.into_iter().collect();
     // inferno's own order would part `f;g` from `f` if `f2` came between, and draw `f` twice.
     lines.sort_by(|a, b| a.0.split(';').cmp(b.0.split(';')));
     // inferno multiplies weights by as much as 150.
-    let sum: u128 = lines.iter().flat_map(|line| &line.1).map(|&w| w.max(0) as u128).sum();
+    let sum: u128 = lines.iter().flat_map(|line| &line.1).map(|&w| w as u128).sum();
     let step = 1 + (sum >> 55) as i64;
     let lines: Vec<_> = (lines.into_iter().rev())
         .map(|(stack, weights)| {
-            weights.iter().fold(stack, |line, &w| {
-                format!("{line} {}", (w.max(0) as u64).div_ceil(step as u64))
-            })
+            weights
+                .iter()
+                .fold(stack, |line, &w| format!("{line} {}", (w as u64).div_ceil(step as u64)))
         })
         .collect();
     let mut palette = PaletteMap::default();

@@ -1,6 +1,6 @@
 //! One entry of a stack, and the file that its code came from.
 
-use super::{ModuleId, StringId};
+use super::{ModuleId, StackId, StringId};
 
 /// What sort of code a frame runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,6 +117,7 @@ pub(super) struct StoredFrame {
     pub kind: Kind,
     pub module: Option<ModuleId>,
     pub address: Option<u64>,
+    pub stands_for: Option<StackId>,
 }
 
 /// An executable or a library.

@@ -94,6 +94,27 @@ impl Metric {
         Self::new("cpu", Unit::Nanoseconds)
     }
 
+    /// How often a call graph's calls were made.
+    pub(crate) fn calls() -> Self {
+        Self::new("calls", Unit::Count)
+    }
+
+    /// What a format with whole numbers calls `unit`, which is this metric's: `count/1000`.
+    pub(crate) fn stored_unit(&self, unit: &str) -> String {
+        match self.decimals {
+            0 => unit.to_owned(),
+            decimals => format!("{unit}/{}", 10_u64.pow(decimals)),
+        }
+    }
+
+    /// The reverse of [`Self::stored_unit`].
+    pub(crate) fn with_stored_unit(name: &str, unit: &str) -> Self {
+        let divided =
+            |decimals| Some((unit.strip_suffix(&format!("/{}", 10_u64.pow(decimals)))?, decimals));
+        let (unit, decimals) = (1..=Self::MAX_DECIMALS).find_map(divided).unwrap_or((unit, 0));
+        Self { decimals, ..Self::new(name, Unit::from_name(unit)) }
+    }
+
     /// A value in this metric's unit.
     pub fn in_units(&self, value: i64) -> f64 {
         value as f64 / 10_f64.powi(self.decimals as i32)

@@ -1,5 +1,7 @@
 //! Costs by stack and labels. Strings, frames, stacks and label sets are each stored once.
 
+mod calls;
+mod ending;
 mod frame;
 pub mod label;
 mod metric;
@@ -10,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxBuildHasher;
 
+pub use ending::Ending;
 use frame::StoredFrame;
 pub(crate) use frame::placeholder;
 pub use frame::{Definition, Frame, Kind, Module};
@@ -90,8 +93,9 @@ pub struct Profile {
     /// How long it lasted.
     pub duration: Option<Duration>,
     /// Whether it covers a command from its start to its end, and not a stretch of a longer run.
-    /// A longer recording then means more work, so `diff` does not allow for its duration.
     pub whole_run: bool,
+    /// How the recording ended, if that is known.
+    pub ending: Option<Ending>,
     /// The sampler's own counts.
     pub sampling: Option<Sampling>,
     /// When the samples happened, by the indices that [`Profile::add_sample`] returns.
@@ -119,6 +123,7 @@ impl Profile {
             start: None,
             duration: None,
             whole_run: false,
+            ending: None,
             sampling: None,
             timeline: None,
             metrics,
@@ -155,8 +160,17 @@ impl Profile {
         let (function, file) = (intern(function), intern(file));
         let line = line.filter(|&line| line != 0);
         let definition = (intern(definition.file), definition.line.filter(|&line| line != 0));
-        let stored =
-            StoredFrame { function, file, line, definition, inlined, kind, module, address };
+        let stored = StoredFrame {
+            function,
+            file,
+            line,
+            definition,
+            inlined,
+            kind,
+            module,
+            address,
+            stands_for: None,
+        };
         FrameId(self.frames.insert_full(stored).0 as u32)
     }
 
@@ -230,8 +244,9 @@ impl Profile {
 
     /// A frame.
     pub fn frame(&self, id: FrameId) -> Frame<'_> {
-        let StoredFrame { function, file, line, definition, inlined, kind, module, address } =
-            self.frames[id.index()];
+        let StoredFrame {
+            function, file, line, definition, inlined, kind, module, address, ..
+        } = self.frames[id.index()];
         let (function, file) = (function.map(|s| self.string(s)), file.map(|s| self.string(s)));
         let definition =
             Definition { file: definition.0.map(|s| self.string(s)), line: definition.1 };
@@ -239,7 +254,9 @@ impl Profile {
     }
 
     /// Every frame, in the order they were added.
-    pub fn frame_ids(&self) -> impl ExactSizeIterator<Item = FrameId> + use<> {
+    pub fn frame_ids(
+        &self,
+    ) -> impl ExactSizeIterator<Item = FrameId> + DoubleEndedIterator + use<> {
         (0..self.frames.len() as u32).map(FrameId)
     }
 

@@ -69,6 +69,16 @@ pub(crate) fn fitted(name: &str, width: usize) -> String {
     }
 }
 
+/// What follows the numbers of a row in a table.
+pub(crate) fn estimate_mark(is_estimate: bool) -> char {
+    if is_estimate { '≈' } else { ' ' }
+}
+
+/// A last line for a table in which any row has that mark.
+pub(crate) fn estimate_legend(has_estimates: bool) -> &'static str {
+    if has_estimates { "≈ marks an estimate, since a call graph has no stacks\n" } else { "" }
+}
+
 /// `part` as a percentage of `whole`, with one decimal. Only all of it is `100.0%`.
 pub fn percent(part: i64, whole: i64) -> String {
     let share = if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 };

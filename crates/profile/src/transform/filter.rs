@@ -1,62 +1,22 @@
 //! Keeping some of a profile: by function, by label, or by time.
 
-use std::convert::Infallible;
-use std::fmt;
 use std::ops::Range;
-use std::str::FromStr;
 use std::time::Duration;
 
-use regex_lite::Regex;
-
-use crate::analysis::Functions;
-use crate::{Profile, Sample, Timeline, text};
-
-/// Matches a name that contains it, either as it stands or as a regular expression,
-/// so that `(*Server).Serve` and `operator[]` can be pasted in.
-#[derive(Clone, Debug)]
-pub struct Pattern {
-    text: String,
-    regex: Result<Regex, regex_lite::Error>,
-}
-
-impl Pattern {
-    /// Whether it matches `name`.
-    pub fn matches(&self, name: &str) -> bool {
-        name.contains(&self.text) || self.regex.as_ref().is_ok_and(|regex| regex.is_match(name))
-    }
-
-    /// Why it is taken only as it stands, if it is no regular expression.
-    pub fn syntax_error(&self) -> Option<String> {
-        self.regex.as_ref().err().map(ToString::to_string)
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self { text: text.to_owned(), regex: Regex::new(text) })
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::printable(&self.text))
-    }
-}
+use crate::{FrameId, Profile, Sample, Timeline};
 
 impl Profile {
-    /// For each sample, whether its stack has a function that `pattern` matches.
-    pub fn matching(&self, pattern: &Pattern) -> Vec<bool> {
-        let functions = Functions::of(self);
-        // A clone such as `encode.part.0` does the work of the function that it was made from.
-        let has_name = |name: &str| {
-            pattern.matches(name)
-                || name.contains('.') && pattern.matches(&crate::diff::stable_name(name))
-        };
-        let matches: Vec<_> = functions.iter().map(|(name, _)| has_name(name)).collect();
-        let is_match = |&frame| matches[functions.of_frame(frame)];
-        self.samples().map(|sample| self.stack(sample.stack).iter().any(is_match)).collect()
+    /// For each sample, whether its stack has any of `frames`.
+    pub fn matching(&self, frames: impl IntoIterator<Item = FrameId>) -> Vec<bool> {
+        let mut is_match = vec![false; self.frame_ids().len()];
+        frames.into_iter().for_each(|frame| is_match[frame.index()] = true);
+        let has_match =
+            |is_match: &[bool], stack| self.stack(stack).iter().any(|it| is_match[it.index()]);
+        for frame in self.frame_ids() {
+            is_match[frame.index()] |=
+                self.stands_for(frame).is_some_and(|it| has_match(&is_match, it));
+        }
+        self.samples().map(|sample| has_match(&is_match, sample.stack)).collect()
     }
 
     /// Keeps the samples for which `keep`, given the index, is true.

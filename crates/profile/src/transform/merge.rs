@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::{Frame, Metric, Profile, Sampling, Timeline, Unit};
+use crate::{Ending, Frame, Metric, Profile, Sampling, Timeline, Unit};
 
 /// Why profiles cannot be added together.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +44,7 @@ impl Profile {
         };
         sum.period = first.period.filter(|_| profiles.iter().all(|p| p.period == first.period));
         sum.whole_run = profiles.iter().all(|profile| profile.whole_run);
+        sum.ending = Ending::of_all(profiles.iter().map(|profile| profile.ending));
         sum.start = profiles.iter().map(|profile| profile.start).min().flatten();
         sum.duration = covered(profiles);
         sum.sampling = profiles.iter().filter_map(|p| p.sampling).reduce(|a, b| Sampling {
@@ -80,7 +81,7 @@ impl Profile {
             other.start.zip(self.start).and_then(|(own, first)| own.duration_since(first).ok());
         let cells = timeline.cells();
         let weights: f64 = cells.iter().map(|cell| cell.2 as f64).sum();
-        let scale = other.total(metric).unsigned_abs() as f64 * factor as f64 / weights;
+        let scale = other.size(metric) as f64 * factor as f64 / weights;
         for (bucket, sample, weight) in cells {
             let time = timeline.start_of(bucket) + offset.unwrap_or_default();
             sum.add(time, indices[sample], ((weight as f64 * scale).round() as u64).max(1));

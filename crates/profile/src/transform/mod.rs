@@ -2,8 +2,9 @@
 
 mod filter;
 mod merge;
+mod pattern;
 mod rewrite;
 
-pub use filter::Pattern;
 pub use merge::MergeError;
+pub use pattern::{Matches, Pattern, Reading};
 pub use rewrite::SourceFrame;

@@ -69,7 +69,7 @@ impl Profile {
         (empty.default_metric, empty.period) = (self.default_metric, self.period);
         (empty.start, empty.duration, empty.whole_run) =
             (self.start, self.duration, self.whole_run);
-        empty.sampling = self.sampling;
+        (empty.ending, empty.sampling) = (self.ending, self.sampling);
         empty
     }
 
@@ -83,21 +83,23 @@ impl Profile {
     ) -> Vec<usize> {
         let modules: Vec<_> =
             other.modules().map(|module| self.insert_module(module.clone())).collect();
-        let frames: Vec<_> = (other.frame_ids())
-            .map(|id| {
-                let frame = other.frame(id);
-                frames(
-                    self,
-                    id,
-                    Frame { module: frame.module.map(|m| modules[m.index()]), ..frame },
-                )
-            })
-            .collect();
+        let mut copies = Vec::<Vec<FrameId>>::new();
+        let copy_stack = |profile: &mut Self, copies: &[Vec<FrameId>], stack| {
+            let frames = other.stack(stack).iter().flat_map(|id| &copies[id.index()]);
+            profile.add_stack(frames.copied(), None)
+        };
+        for id in other.frame_ids() {
+            let frame = other.frame(id);
+            let module = frame.module.map(|module| modules[module.index()]);
+            copies.push(match other.stands_for(id).map(|stack| copy_stack(self, &copies, stack)) {
+                Some(callers) => vec![self.add_stand_in(callers)],
+                None => frames(self, id, Frame { module, ..frame }),
+            });
+        }
         let mut label_sets = FxHashMap::default();
         (other.samples())
             .map(|sample| {
-                let stack = other.stack(sample.stack).iter().flat_map(|id| &frames[id.index()]);
-                let stack = self.add_stack(stack.copied(), None);
+                let stack = copy_stack(self, &copies, sample.stack);
                 let labels = label_sets.entry(sample.labels);
                 let labels =
                     *labels.or_insert_with(|| self.add_labels(other.labels(sample.labels)));

@@ -7,9 +7,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use prost::encoding::{decode_varint, encode_varint};
-use unspool_profile::{Diff, Format, Profile};
+use unspool_profile::{Diff, Estimates, Format, Profile};
 use unspool_testkit::fuzz_factor;
 
+use crate::callgrind::XDEBUG;
 use crate::example::{bytes, recording, text, try_read};
 use crate::readers::{CALLGRIND, CLEAN, plain_pprof};
 
@@ -26,6 +27,11 @@ fn work_on(mut profile: Profile) {
     profile.top(metric).by_total().table(20, Some(80));
     profile.tree(metric, true, 0.005).table(Some(80));
     profile.completeness(metric);
+    if let Some(estimates) = Estimates::of(&profile, metric) {
+        estimates.mark_tree(&mut profile.tree(metric, false, 0.0), &profile.top(metric));
+        estimates.is_exact(profile.frame_ids().take(1));
+    }
+    recording().adopt_paths(&profile);
     for other in [recording(), profile.clone()] {
         if let Ok(diff) = Diff::new((&profile, None), (&other, None), None) {
             diff.table(&diff.functions(false), None);
@@ -40,7 +46,9 @@ fn work_on(mut profile: Profile) {
 /// The texts that unspool writes, and some that others do.
 fn texts() -> Vec<String> {
     let own = [Format::Firefox, Format::Callgrind, Format::Folded].map(|f| text(&recording(), f));
-    own.into_iter().chain([CALLGRIND, CLEAN, "a;b 1 2\na 0 3.5\n"].map(String::from)).collect()
+    own.into_iter()
+        .chain([CALLGRIND, XDEBUG, CLEAN, "a;b 1 2\na 0 -3.5\n"].map(String::from))
+        .collect()
 }
 
 /// Copies a protobuf message, with each number in it passed through `edit`.

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use unspool_profile::{Basis, Diff, Format, Profile};
+use unspool_profile::{Basis, Diff, Ending, Format, Profile};
 
 use crate::example::read;
 
@@ -8,6 +8,7 @@ fn sampled(stacks: &str, hertz: u32, seconds: u64) -> Profile {
     let mut profile = read(stacks);
     profile.period = Some(Duration::from_secs(1) / hertz);
     profile.duration = Some(Duration::from_secs(seconds));
+    profile.ending = Some(Ending::Window);
     profile
 }
 
@@ -43,10 +44,38 @@ fn rate_and_duration_are_allowed_for() {
 #[test]
 fn a_command_that_runs_longer_has_grown() {
     let (mut before, mut after) = (sampled("a 100", 100, 1), sampled("a 200", 100, 2));
+    // Another tool's profile does not say how it ended.
+    (before.ending, after.ending) = (None, None);
+    assert_eq!(compare(&before, &after).total().percent(), 100.0);
     (before.whole_run, after.whole_run) = (true, true);
     assert_eq!(compare(&before, &after).total().percent(), 100.0);
     let by_second = Diff::new((&before, None), (&after, None), Some(Basis::Second)).unwrap();
     assert_eq!(by_second.total().percent(), 0.0);
+}
+
+#[test]
+fn two_checkouts_share_their_functions() {
+    let stacks =
+        |files: &str| String::from_iter(files.split(' ').map(|file| format!("run ({file}:1) 1\n")));
+    for (old, new, unmatched) in [
+        ("/ci/base/job.py", "/ci/new/job.py", ""),
+        (
+            "/ci/run.py /ci/base/a/u.py /ci/base/b/u.py",
+            "/ci/run.py /ci/new/b/u.py /ci/new/a/u.py",
+            "",
+        ),
+        ("/repo/base/job.py /repo/base/p/__init__.py", "/repo/job.py /repo/p/__init__.py", ""),
+        ("job.py lib/x.lua", "/srv/job.py /srv/lib/x.lua", ""),
+        ("/a/job.rb /a/env/py3.12/os.py", "/b/job.rb /b/env/py3.13/os.py", ""),
+        // Each profile saw one of two files that only share a name.
+        ("/x/m.py /x/a/u.py", "/y/m.py /y/b/u.py", "run (/x/a/u.py) run (/y/b/u.py)"),
+        ("/x/a/__init__.py", "/x/b/__init__.py", "run (/x/a/__init__.py) run (/x/b/__init__.py)"),
+    ] {
+        let (mut before, after) = (read(stacks(old)), read(stacks(new)));
+        before.adopt_paths(&after);
+        let changed = compare(&before, &after).functions(false).into_iter().map(|it| it.name);
+        assert_eq!(Vec::from_iter(changed).join(" "), unmatched, "{old} and {new}");
+    }
 }
 
 #[test]

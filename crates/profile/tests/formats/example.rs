@@ -1,12 +1,13 @@
 //! Profiles for tests.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use unspool_profile::{
     DEFAULT_INPUT_LIMIT, Format, Frame, Kind, LabelsId, Profile, ReadError, Sampling, Thread,
     Timeline,
 };
-use unspool_testkit::environment;
+use unspool_testkit::{Scratch, environment};
 
 /// Has one of everything that the model holds.
 pub fn recording() -> Profile {
@@ -98,6 +99,22 @@ pub fn try_read(data: impl AsRef<[u8]>) -> Result<Profile, ReadError> {
 #[track_caller]
 pub fn read(data: impl AsRef<[u8]>) -> Profile {
     try_read(data).unwrap()
+}
+
+pub fn read_file(scratch: &Scratch, name: &str) -> Profile {
+    read(std::fs::read(scratch.path(name)).unwrap())
+}
+
+/// Own and total cost by function.
+pub type Costs = BTreeMap<String, (i64, i64)>;
+
+pub fn costs(profile: &Profile, metric: usize) -> Costs {
+    profile.top(metric).functions.into_iter().map(|f| (f.name, (f.own, f.total))).collect()
+}
+
+/// A number as another tool prints it, with commas or a unit.
+pub fn digits(word: &str) -> i64 {
+    word.replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap()
 }
 
 /// Starts a shell command that uses Node.js or the packages installed for it.

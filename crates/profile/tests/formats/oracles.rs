@@ -1,27 +1,10 @@
 //! Each format's own tools read what we write, and we read what they do.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 use unspool_profile::{Format, Frame, Kind, Profile, Thread, label};
 use unspool_testkit::Scratch;
 
-use crate::example::{bytes, folded, read, recording, with_node};
-
-/// Own and total cost by function.
-type Costs = BTreeMap<String, (i64, i64)>;
-
-fn costs(profile: &Profile, metric: usize) -> Costs {
-    profile.top(metric).functions.into_iter().map(|f| (f.name, (f.own, f.total))).collect()
-}
-
-fn read_file(scratch: &Scratch, name: &str) -> Profile {
-    read(std::fs::read(scratch.path(name)).unwrap())
-}
-
-fn digits(word: &str) -> i64 {
-    word.replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap()
-}
+use crate::example::{Costs, bytes, costs, digits, folded, read, read_file, recording, with_node};
 
 fn pprof_top(scratch: &Scratch, arguments: &str) -> Costs {
     let table =
@@ -72,43 +55,24 @@ fn the_go_runtime_s_profiles_give_the_totals_of_go_tool_pprof() {
     assert!(cpu.top(0).functions.iter().any(|function| function.kind == Kind::Go));
 }
 
-/// The costs that `callgrind_annotate` gives functions, whose inlined parts it lists by file.
-fn annotated(scratch: &Scratch, file: &str) -> Costs {
-    let mut costs = Costs::new();
-    for inclusive in ["no", "yes"] {
-        let options = format!("--auto=no --threshold=100 --show-percs=no --inclusive={inclusive}");
-        let table = scratch.run(&format!("callgrind_annotate {options} {file}"));
-        for line in table.lines().skip_while(|line| !line.contains("file:function")).skip(2) {
-            let Some((cost, place)) = line.trim().split_once(' ') else { continue };
-            let name = place.split_once(':').unwrap().1.trim_end_matches(" [???]");
-            let entry =
-                costs.entry(name.rsplit_once(" [/").map_or(name, |n| n.0).to_owned()).or_default();
-            let cost = if cost == "." { 0 } else { digits(cost) };
-            if inclusive == "no" { entry.0 += cost } else { entry.1 = entry.1.max(cost) }
-        }
+#[test]
+fn negative_costs_get_the_shares_of_go_tool_pprof() {
+    let scratch = Scratch::new();
+    scratch.write("old.pb.gz", bytes(&read("main;freed 900\nmain;grown 100\n"), Format::Pprof));
+    scratch.write("new.pb.gz", bytes(&read("main;grown 700\n"), Format::Pprof));
+    for flag in ["base", "diff_base"] {
+        scratch.run(&format!("go tool pprof -proto -{flag} old.pb.gz new.pb.gz > delta"));
+        let share = |table: String| {
+            let row = table.lines().find(|line| line.ends_with(" grown")).unwrap();
+            row.split_whitespace().nth(1).unwrap().trim_end_matches('%').parse::<f64>().unwrap()
+        };
+        let delta = read_file(&scratch, "delta");
+        assert_eq!(
+            share(delta.top(0).table(9, None)),
+            share(scratch.run("go tool pprof -top delta"))
+        );
+        assert_eq!(folded(&read(folded(&delta))), "main;freed -900\nmain;grown 600\n");
     }
-    costs
-}
-
-#[test]
-fn callgrind_annotate_reads_our_file() {
-    let scratch = Scratch::new();
-    scratch.write("callgrind.out", bytes(&recording(), Format::Callgrind));
-    assert_eq!(annotated(&scratch, "callgrind.out"), costs(&recording(), 0));
-}
-
-#[test]
-fn callgrind_s_files_give_the_costs_of_callgrind_annotate() {
-    let scratch = Scratch::new();
-    let options = "--dump-instr=yes --collect-jumps=yes --callgrind-out-file=out";
-    scratch.run(&format!("valgrind -q --tool=callgrind {options} ls -l /usr"));
-    let (ours, theirs) = (costs(&read_file(&scratch, "out"), 0), annotated(&scratch, "out"));
-    let own =
-        |costs: &Costs| Vec::from_iter(costs.iter().map(|(name, cost)| (name.clone(), cost.0)));
-    assert_eq!(own(&ours), own(&theirs));
-    // The others are recursive, or share a name with another function.
-    let same_total = ours.iter().filter(|(name, cost)| theirs[*name].1 == cost.1).count();
-    assert!(same_total * 100 >= ours.len() * 95, "{same_total} of {}", ours.len());
 }
 
 #[test]

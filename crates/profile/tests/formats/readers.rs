@@ -5,7 +5,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use unspool_profile::{Format, Profile, ReadError};
+use unspool_profile::{Ending, Format, Profile, ReadError};
 
 use crate::example::{AWKWARD_NAMES, bytes, folded, read, recording, text, try_read, with_names};
 
@@ -68,9 +68,10 @@ fn contents(profile: &Profile) -> String {
         })
         .collect();
     samples.sort();
-    let Profile { title, notes, period, start, duration, whole_run, sampling, .. } = profile;
+    let Profile { title, notes, period, start, duration, whole_run, ending, sampling, .. } =
+        profile;
     format!(
-        "{title} {notes:?} {period:?} {start:?} {duration:?} {whole_run} {sampling:?} {samples:#?}"
+        "{title} {notes:?} {period:?} {start:?} {duration:?} {whole_run} {ending:?} {sampling:?} {samples:#?}"
     )
 }
 
@@ -78,9 +79,23 @@ fn contents(profile: &Profile) -> String {
 fn pprof_and_firefox_files_keep_everything() {
     let mut profile = recording();
     profile.whole_run = true;
-    for format in [Format::Pprof, Format::Firefox] {
-        assert_eq!(contents(&read(bytes(&profile, format))), contents(&profile), "{format:?}");
+    for ending in [
+        None,
+        Some(Ending::Exited(0)),
+        Some(Ending::Killed(11)),
+        Some(Ending::Cut),
+        Some(Ending::Window),
+    ] {
+        profile.ending = ending;
+        for format in [Format::Pprof, Format::Firefox] {
+            assert_eq!(contents(&read(bytes(&profile, format))), contents(&profile), "{format:?}");
+        }
+        assert_eq!(read(bytes(&profile, Format::Callgrind)).ending, ending);
     }
+    // The last release wrote no such field.
+    let released = text(&profile, Format::Firefox).replace(r#""ending":"window","#, "");
+    profile.ending = None;
+    assert_eq!(contents(&read(released)), contents(&profile));
 }
 
 #[test]
@@ -102,6 +117,9 @@ fn files_as_people_have_them_read_as_clean_ones() {
         }
     }
     assert_eq!(folded(&read(CLEAN)), CLEAN);
+    let long = CLEAN.repeat(2000);
+    assert_eq!(read(long.replace('\n', "\r")).total(0), 24_000);
+    assert!(try_read(&gzip(&long)[..200]).unwrap_err().to_string().contains("cut short"));
     let loose =
         "# made by hand\n main; operator new(unsigned long);\t7.0\nmain;run (job.py:3);读 12  5e0";
     assert_eq!(folded(&read(loose)), CLEAN);
@@ -113,6 +131,7 @@ fn files_as_people_have_them_read_as_clean_ones() {
 fn weights_stay_exact() {
     assert_eq!(folded(&read("a 0.1\na .2\nb 1.5e-3\n")), "a 0.3\nb 0.0015\n");
     assert_eq!(folded(&read("a 9007199254740993\n")), "a 9007199254740993\n");
+    assert_eq!(folded(&read("a -0.5\na -1.25\nb -2e1\n")), "a -1.75\nb -20\n");
 }
 
 #[test]
@@ -123,7 +142,6 @@ fn bad_input_gets_its_place_and_cause() {
         (&b"a 1\n\nb;c\n"[..], "line 3: expected frames, a space and a weight, but found `b;c`"),
         (b"a \x1b[2J\n", r"line 1: the weight `\u{1b}[2J` is not a number"),
         (b"a NaN\n", "is not a number"),
-        (b"a -0.5\n", "is negative"),
         (b"a 1,234\n", "has a comma"),
         (b"a 1e30\n", "is too large"),
         (b"a 9000000000000000000\nb 9000000000000000000\n", "add up to more than"),
@@ -151,7 +169,8 @@ fn input_that_unpacks_past_the_limit_is_refused() {
         let labels = many_frames.add_labels([("n", &*label.to_string())]);
         many_frames.add_sample(stack, labels, &[1]);
     }
-    for input in [gzip("a 1\n".repeat(10_000)), plain_pprof(&many_frames)] {
+    let many_names = String::from_iter((0..1000).map(|name| format!("{name} 1\n")));
+    for input in [gzip("a 1\n".repeat(10_000)), plain_pprof(&many_frames), many_names.into()] {
         assert!(input.len() < 20_000);
         assert!(matches!(unspool_profile::read(&input[..], 20_000), Err(ReadError::TooLarge(_))));
     }

@@ -1,8 +1,13 @@
 use std::time::Duration;
 
-use unspool_profile::{Metric, Profile, SourceFrame, Unit};
+use unspool_profile::{Ending, Metric, Pattern, Profile, Reading, SourceFrame, Unit};
 
 use crate::example::{folded, read, recording};
+
+fn matching(profile: &Profile, pattern: &str) -> (Vec<bool>, Reading) {
+    let found = pattern.parse::<Pattern>().unwrap().find(&[profile]);
+    (profile.matching(found.frames[0].iter().map(|it| it.0)), found.reading)
+}
 
 fn milliseconds(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -24,16 +29,68 @@ fn a_stretch_of_time_has_only_its_own_samples() {
 #[test]
 fn a_filter_keeps_the_timeline_in_step() {
     let mut profile = recording();
-    let matching = profile.matching(&"^vfs|no such".parse().unwrap());
+    let (matching, _) = matching(&profile, "^vfs|no such");
     profile.retain(|sample| matching[sample]);
     profile.keep_time(Duration::ZERO..milliseconds(260));
     assert_eq!(folded(&profile), "main;run (job.py:7);vfs_read_[k] 5\n");
 }
 
 #[test]
-fn a_pattern_may_be_a_name_as_it_stands() {
-    let profile = read("http.(*Server).Serve 1\nother 1\n");
-    assert_eq!(profile.matching(&"(*Server).Serve".parse().unwrap()), [true, false]);
+fn a_pattern_is_a_name_as_it_is_shown_or_else_an_expression() {
+    let names = [
+        "[runnable]",
+        "Less::operator()(int, int)",
+        "Less::operator++()",
+        "http.(*Server).Serve",
+        "bool place_queens<8>(Board&, int)",
+        "run (job.py:7)",
+        "run (job.py:9)",
+        "bell\x07",
+        "encode::h0123456789abcdef",
+    ];
+    let profile = read(names.map(|name| format!("{name} 1\n")).concat());
+    for (pattern, expected, reading) in [
+        ("[runnable]", &[0][..], Reading::Literal),
+        ("operator()", &[1], Reading::Literal),
+        ("(*Server).Serve", &[3], Reading::Literal),
+        ("  place_queens<…>(…)\t", &[4], Reading::Literal),
+        ("http.(*Se…erve", &[3], Reading::Literal),
+        ("run (job.py)", &[5, 6], Reading::Literal),
+        ("run (job.py:9)", &[6], Reading::Literal),
+        (r"bell\u{7}", &[7], Reading::Literal),
+        (" ^Less.* ", &[1, 2], Reading::Expression),
+        ("^encode$", &[8], Reading::Expression),
+    ] {
+        let expected = Vec::from_iter((0..names.len()).map(|index| expected.contains(&index)));
+        assert_eq!(matching(&profile, pattern), (expected, reading), "{pattern}");
+    }
+    // Profiles that are compared must be filtered alike, though only one has the name.
+    let found = "[runnable]".parse::<Pattern>().unwrap().find(&[&profile, &read("main 1")]);
+    assert!(found.frames[1].is_empty());
+}
+
+#[test]
+fn a_sum_ended_early_if_any_part_did() {
+    let ending = |endings: [Option<Ending>; 2]| {
+        let part = |ending| {
+            let mut profile = recording();
+            profile.ending = ending;
+            profile
+        };
+        Profile::merge(&endings.map(part)).unwrap().ending
+    };
+    let (good, crash) = (Some(Ending::Exited(0)), Some(Ending::Killed(11)));
+    assert_eq!([[good, good], [good, None], [good, crash]].map(ending), [good, None, crash]);
+}
+
+#[test]
+fn the_tree_shows_gains_and_losses_that_cancel() {
+    insta::assert_snapshot!(read("main;grown 50\nmain;freed -50\n").tree(0, false, 0.1).table(None), @r"
+    total      %    own  function
+        0   0.0%      0  main
+      -50 -50.0%    -50   freed
+       50  50.0%     50   grown
+    ");
 }
 
 #[test]

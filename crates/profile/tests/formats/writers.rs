@@ -1,7 +1,7 @@
 use unspool_profile::Format;
 use unspool_testkit::Scratch;
 
-use crate::example::{AWKWARD_NAMES, bytes, recording, text, with_names};
+use crate::example::{AWKWARD_NAMES, bytes, read, recording, text, with_names};
 
 #[test]
 fn folded_stacks_follow_the_conventions() {
@@ -41,6 +41,14 @@ for t in x.parse("a.svg").findall(".//{*}title"): print(t.text)'"#,
     );
     assert_eq!(titles.matches("(1 samples, 12.50%)").count(), 8, "{titles}");
     assert!(titles.contains(AWKWARD_NAMES[0]), "{titles}");
+}
+
+#[test]
+fn a_flame_graph_draws_negative_costs_apart() {
+    let svg = text(&read("main;grown 25\nmain;freed -75\n"), Format::Svg);
+    for title in ["grown (25 samples, 25.00%)", "[negative] (75 samples, 75.00%)", "freed (75 "] {
+        assert!(svg.contains(title), "{title}");
+    }
 }
 
 #[test]

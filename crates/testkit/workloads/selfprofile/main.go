@@ -1,4 +1,5 @@
 // Writes cpu.pprof and heap.pprof with Go's own profiler.
+// Given an argument, it writes Go's other formats instead.
 package main
 
 import (
@@ -6,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/pprof"
+	"runtime/trace"
 	"sort"
 	"syscall"
 )
@@ -49,7 +51,20 @@ func check(err error) {
 	}
 }
 
+func writeOtherFormats() {
+	for _, name := range []string{"heap", "goroutine", "mutex"} {
+		check(pprof.Lookup(name).WriteTo(create(name+".1"), 1))
+	}
+	check(pprof.Lookup("goroutine").WriteTo(create("goroutine.2"), 2))
+	check(trace.Start(create("trace")))
+	trace.Stop()
+}
+
 func main() {
+	if len(os.Args) > 1 {
+		writeOtherFormats()
+		return
+	}
 	check(pprof.StartCPUProfile(create("cpu.pprof")))
 	for cpuMilliseconds() < 500 {
 		pprof.Do(context.Background(), pprof.Labels("phase", "sort"), func(context.Context) {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use unspool_binary::DebugSearch;
+use unspool_profile::Ending;
 use unspool_record::{Recording, Schedule};
 use unspool_sample::{self as sample, Mode, Options, Sampler, Scope};
 use unspool_symbols::Symbolizer;
@@ -177,7 +178,12 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
         .as_ref()
         .map_or_else(|| args.command.join(" ".as_ref()).to_string_lossy().into(), Scope::to_string);
     let timed_out = args.duration.is_some_and(|limit| profile.duration >= Some(limit));
-    profile.whole_run = child.is_some() && !interrupted && !timed_out;
+    profile.ending = match &mut child {
+        Some(_) if interrupted || timed_out => Some(Ending::Cut),
+        Some(child) => Some(child.status().map_or(Ending::Cut, Ending::from)),
+        None => timed_out.then_some(Ending::Window),
+    };
+    profile.whole_run = child.is_some() && !interrupted && !timed_out && schedule.delay.is_zero();
     let pid = match &scope {
         Some(Scope::Processes(pids)) => pids[0],
         _ => child.as_ref().map_or_else(std::process::id, Supervised::pid),

@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum, ValueHint};
 use serde_json::{Value, json};
 use unspool_profile::text::printable;
-use unspool_profile::{Basis, Change, Diff};
+use unspool_profile::{Basis, Change, Diff, Estimates};
 
 use super::common::CommonArgs;
+use super::gate::{Gate, Side, Verdict};
 use super::input;
 use super::print::{self, number};
 use crate::output::Outputs;
-use crate::stdout;
+use crate::{log, stdout};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,13 +36,15 @@ pub struct DiffArgs {
     after: PathBuf,
 
     /// Exit with 1 if the total, or that under --focus, grew by more than this
+    ///
+    /// Exits with 2 if the profiles cannot tell, as when a command crashed or a function is gone.
     #[arg(long, value_name = "PERCENT", value_parser = print::percentage)]
     fail_above: Option<f64>,
 
     /// How to compare recordings of different lengths
     ///
-    /// The default is by the run for exact counts and for commands recorded from start to end,
-    /// and by the second for other recordings.
+    /// The default is by the second if both recordings were stopped while their programs ran on,
+    /// and otherwise by the run. --fail-above needs this flag for anything but whole runs.
     #[arg(long, value_name = "BASIS")]
     per: Option<Per>,
 
@@ -59,61 +62,77 @@ enum Per {
 
 impl DiffArgs {
     pub fn run(self) -> Result<ExitCode> {
-        let files = input::or_standard_input(&[self.before.clone(), self.after.clone()])?;
+        let files = input::or_default(&[self.before.clone(), self.after.clone()])?;
         let outputs = self.common.outputs(&files, self.common.list.is_given())?;
 
-        let diff = self.compare(&outputs)?;
-        let total = diff.total();
-        // A change that is exactly at the limit must not cross it by rounding.
-        let exceeded = self.fail_above.filter(|limit| total.percent() > limit * (1.0 + 1e-12));
+        let (diff, verdict) = self.compare(&outputs)?;
         if !outputs.takes_stdout() {
-            let text = if self.common.list.json {
-                self.json(&diff, exceeded.is_some())
-            } else {
-                self.text(&diff)
-            };
+            let text =
+                if self.common.list.json { self.json(&diff, &verdict) } else { self.text(&diff) };
             stdout::print(|out| out.write_all(text.as_bytes()))?;
         }
         let written =
             outputs.write_with(std::process::id(), |format, out| diff.write(format, out))?;
         print::written(&written);
-        let Some(limit) = exceeded else { return Ok(ExitCode::SUCCESS) };
-        let growth = match total.before {
-            0 => "from nothing".to_owned(),
-            _ => format!("by {:.3}%", total.percent()),
-        };
-        eprintln!("unspool: the {} grew {growth}, and the limit is {limit}%", self.subject());
-        Ok(ExitCode::FAILURE)
+        match verdict {
+            Verdict::Passed => Ok(ExitCode::SUCCESS),
+            Verdict::Grew(growth) => {
+                log::say(&format!("unspool: {growth}"));
+                Ok(ExitCode::FAILURE)
+            }
+            Verdict::Inconclusive(why) => bail!("cannot check the limit: {why}"),
+        }
     }
 
-    fn compare(&self, outputs: &Outputs) -> Result<Diff> {
+    fn compare(&self, outputs: &Outputs) -> Result<(Diff, Verdict)> {
         let mut reader = self.common.input.reader()?;
         let names = [&self.before, &self.after].map(|path| input::name(path));
         let (mut before, mut after) = (reader.read(&self.before)?, reader.read(&self.after)?);
-        let mut metrics = [None; 2];
-        for ((profile, name), metric) in [&before, &after].iter().zip(&names).zip(&mut metrics) {
-            // A recording that failed would otherwise pass every check.
+        before.adopt_paths(&after);
+        let profiles = [&before, &after];
+        let mut metrics = Diff::shared_metric(profiles);
+        for ((profile, name), metric) in profiles.iter().zip(&names).zip(&mut metrics) {
+            // A recording that failed would otherwise look like an improvement.
             let has_cost =
                 profile.samples().any(|sample| sample.values.iter().any(|&value| value != 0));
             ensure!(has_cost, "{name} has no samples");
-            *metric =
+            let named =
                 outputs.find_metric(profile.metrics()).with_context(|| format!("in {name}"))?;
-        }
-        self.common.filter.apply(&mut [&mut before, &mut after], true)?;
-        if after.samples().len() == 0 {
-            tracing::warn!(
-                "the filters leave nothing of {}; was a function renamed or inlined?",
-                names[1]
-            );
+            *metric = named.unwrap_or(*metric);
         }
         let basis = self.per.map(|per| match per {
             Per::Run => Basis::Run,
             Per::Second => Basis::Second,
         });
-        let mut diff = Diff::new((&before, metrics[0]), (&after, metrics[1]), basis)
+        let choice = self.common.filter.choose(&profiles, true)?;
+        let estimates = [0, 1].map(|side| Estimates::of(profiles[side], metrics[side]));
+        let sides = [0, 1].map(|side| Side {
+            name: &names[side],
+            profile: profiles[side],
+            metric: metrics[side],
+            is_estimate: choice.is_estimate(side, estimates[side].as_ref()),
+        });
+        let gate = self.fail_above.map(|limit| Gate::new(limit, sides, &choice, basis));
+        let is_estimate = sides.iter().any(|side| side.is_estimate);
+
+        choice.apply(0, &mut before);
+        choice.apply(1, &mut after);
+        if gate.is_none() && after.samples().len() == 0 {
+            let name = &names[1];
+            tracing::warn!(
+                "the filters leave nothing of {name}; was a function renamed or inlined?"
+            );
+        }
+        let mut diff = Diff::new((&before, Some(metrics[0])), (&after, Some(metrics[1])), basis)
             .with_context(|| format!("cannot compare {} with {}", names[0], names[1]))?;
+        for (side, profile) in [&before, &after].into_iter().enumerate() {
+            let marked = estimates[side].iter().flat_map(|it| it.marked(profile));
+            diff.mark_estimates(side, marked);
+        }
         diff.profile.title = names.each_ref().map(|name| input::base_name(name)).join(" → ");
-        Ok(diff)
+        diff.profile.notes.extend(is_estimate.then(|| print::ESTIMATED_TOTAL.to_owned()));
+        let verdict = gate.map_or(Verdict::Passed, |gate| gate.verdict(&diff, &self.subject()));
+        Ok((diff, verdict))
     }
 
     fn subject(&self) -> String {
@@ -150,7 +169,7 @@ impl DiffArgs {
         text
     }
 
-    fn json(&self, diff: &Diff, failed: bool) -> String {
+    fn json(&self, diff: &Diff, verdict: &Verdict) -> String {
         let metric = diff.metric();
         let change = |change: Change| {
             json!({
@@ -163,13 +182,14 @@ impl DiffArgs {
         let functions =
             diff.functions(self.common.list.by_total()).into_iter().take(self.common.list.rows());
         let functions = functions
-            .map(|f| json!({ "name": f.name, "own": change(f.own), "total": change(f.total) }));
+            .map(|f| json!({ "name": f.name, "own": change(f.own), "total": change(f.total), "estimate": f.is_estimate }));
         let document = json!({
             "version": 1,
             "unit": metric.unit.name(),
             "notes": diff.profile.notes,
             "total": change(diff.total()),
-            "failed": failed,
+            "failed": !matches!(verdict, Verdict::Passed),
+            "inconclusive": if let Verdict::Inconclusive(why) = verdict { Some(why) } else { None },
             "functions": functions.collect::<Value>(),
         });
         unspool_profile::text::printable_json(&format!("{document}\n"))

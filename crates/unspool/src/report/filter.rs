@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use unspool_profile::{Pattern, Profile, Sample};
+use unspool_profile::{Estimates, Matches, Pattern, Profile, Reading};
 
 use crate::time_arg;
 
@@ -14,7 +14,7 @@ use crate::time_arg;
 pub struct FilterArgs {
     /// Keep only stacks with a function that matches; may be repeated
     ///
-    /// A name matches if it contains PATTERN, as it stands or as a regular expression.
+    /// PATTERN is taken literally if any name contains it, and otherwise as a regular expression.
     /// With several patterns, any one is enough.
     #[arg(long, value_name = "PATTERN")]
     pub focus: Vec<Pattern>,
@@ -29,50 +29,103 @@ pub struct FilterArgs {
 }
 
 impl FilterArgs {
-    /// Filters each of `profiles`. It is an error for `--focus` or `--label` to match in none of
-    /// them, and for `--ignore` too if `strict`.
-    pub fn apply(&self, profiles: &mut [&mut Profile], strict: bool) -> Result<()> {
+    /// Decides what to keep of each of `profiles`. It is an error for `--focus` or `--label` to
+    /// match in none of them, and for `--ignore` too if `strict`.
+    pub fn choose(&self, profiles: &[&Profile], strict: bool) -> Result<Choice> {
         let all =
-            |kept: bool| Vec::from_iter(profiles.iter().map(|p| vec![kept; p.samples().len()]));
-        let mut keep = all(self.focus.is_empty());
-        for (flag, patterns, kept) in
-            [("--focus", &self.focus, true), ("--ignore", &self.ignore, false)]
-        {
+            |value: bool| Vec::from_iter(profiles.iter().map(|p| vec![value; p.samples().len()]));
+        let (mut in_focus, mut is_dropped) = (all(self.focus.is_empty()), all(false));
+        let mut choice = Choice::default();
+        for (flag, patterns, marks, found) in [
+            ("--focus", &self.focus, &mut in_focus, &mut choice.focus),
+            ("--ignore", &self.ignore, &mut is_dropped, &mut choice.ignore),
+        ] {
             for pattern in patterns {
-                let matching = profiles.iter().flat_map(|profile| profile.matching(pattern));
-                if mark(&mut keep, matching, kept) {
+                let matches = pattern.find(profiles);
+                let matching = (profiles.iter().zip(&matches.frames))
+                    .flat_map(|(profile, frames)| profile.matching(frames.iter().map(|it| it.0)));
+                if mark(marks, matching) {
+                    choice.notes.push(format!("{flag} `{pattern}` {}.", describe(&matches)));
+                    found.push((pattern.clone(), matches));
                     continue;
                 }
-                let syntax =
-                    pattern.syntax_error().map(|e| format!(", and is no regular expression: {e}"));
-                let message =
-                    format!("{flag} `{pattern}` matches no function{}", syntax.unwrap_or_default());
-                ensure!(!kept && !strict, message);
+                let mut message = format!("{flag} `{pattern}` matches no function");
+                if let Reading::Invalid(error) = matches.reading {
+                    message += &format!(", and is no regular expression: {error}");
+                }
+                ensure!(flag == "--ignore" && !strict, message);
                 tracing::warn!("{message}");
             }
         }
         for (key, value) in &self.labels {
-            let has = |profile: &Profile, sample: Sample<'_>| {
-                profile.labels(sample.labels).any(|l| l == (key, value))
-            };
+            let lacks = |p: &Profile, labels| !p.labels(labels).any(|it| it == (key, value));
             let lacking: Vec<_> =
-                profiles.iter().flat_map(|p| p.samples().map(|s| !has(p, s))).collect();
+                profiles.iter().flat_map(|p| p.samples().map(|s| lacks(p, s.labels))).collect();
             ensure!(lacking.contains(&false), "no sample has the label {key}={value}");
-            mark(&mut keep, lacking.into_iter(), false);
+            mark(&mut is_dropped, lacking.into_iter());
         }
-        for (profile, keep) in
-            profiles.iter_mut().zip(keep).filter(|(_, keep)| keep.contains(&false))
-        {
-            profile.retain(|sample| keep[sample]);
+        for (in_focus, is_dropped) in in_focus.iter().zip(&is_dropped) {
+            let where_focus_is = |wanted: bool| {
+                in_focus
+                    .iter()
+                    .zip(is_dropped)
+                    .map(|(&it, &dropped)| it == wanted && !dropped)
+                    .collect()
+            };
+            choice.keep.push(where_focus_is(true));
+            choice.only_out_of_focus.push(where_focus_is(false));
         }
-        Ok(())
+        Ok(choice)
     }
 }
 
-/// Sets the entries of `keep` that are `chosen`, and says whether any were.
-fn mark(keep: &mut [Vec<bool>], chosen: impl Iterator<Item = bool>, kept: bool) -> bool {
-    let entries = keep.iter_mut().flatten().zip(chosen).filter(|(_, chosen)| *chosen);
-    entries.map(|(entry, _)| *entry = kept).count() > 0
+/// What the filters make of some profiles. Each list of samples has one entry for each profile.
+#[derive(Default)]
+pub struct Choice {
+    pub focus: Vec<(Pattern, Matches)>,
+    ignore: Vec<(Pattern, Matches)>,
+    pub keep: Vec<Vec<bool>>,
+    /// The samples that no filter drops but `--focus`.
+    pub only_out_of_focus: Vec<Vec<bool>>,
+    /// How each pattern was understood.
+    pub notes: Vec<String>,
+}
+
+impl Choice {
+    /// Filters the profile that was given at `index`.
+    pub fn apply(&self, index: usize, profile: &mut Profile) {
+        if self.keep[index].contains(&false) {
+            profile.retain(|sample| self.keep[index][sample]);
+        }
+        profile.notes.extend(self.notes.iter().cloned());
+    }
+
+    /// Whether the cost that is kept of a call graph is an estimate. It is the cost under any of the
+    /// patterns, less that under those of `--ignore`.
+    pub fn is_estimate(&self, index: usize, estimates: Option<&Estimates>) -> bool {
+        let [focus, ignore] = [&self.focus, &self.ignore].map(|patterns| {
+            patterns.iter().flat_map(|(_, matches)| &matches.frames[index]).map(|it| it.0)
+        });
+        estimates
+            .is_some_and(|it| !it.is_exact(ignore.clone()) || !it.is_exact(focus.chain(ignore)))
+    }
+}
+
+fn describe(matches: &Matches) -> String {
+    let how = match matches.reading {
+        Reading::Literal => "literally",
+        _ => "as a regular expression",
+    };
+    match matches.functions() {
+        1 => format!("matches 1 function {how}"),
+        count => format!("matches {count} functions {how}"),
+    }
+}
+
+/// Sets the entries of `marks` that are `chosen`, and says whether any were.
+fn mark(marks: &mut [Vec<bool>], chosen: impl Iterator<Item = bool>) -> bool {
+    let entries = marks.iter_mut().flatten().zip(chosen).filter(|(_, chosen)| *chosen);
+    entries.map(|(entry, _)| *entry = true).count() > 0
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -12,6 +12,7 @@ use super::names::Names;
 use crate::debug::{DebugArgs, NvidiaArgs};
 
 const STANDARD_INPUT: &str = "-";
+const LAST_RECORDING: &str = "unspool.pb.gz";
 
 #[derive(Args)]
 pub struct InputArgs {
@@ -73,10 +74,17 @@ pub fn base_name(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
 
-/// `files`, or standard input if there are none.
-pub fn or_standard_input(files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// `files`, or else standard input, or the last recording if standard input is a terminal.
+pub fn or_default(files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    if files.is_empty() && io::stdin().is_terminal() {
+        let is_there = Path::new(LAST_RECORDING).exists();
+        ensure!(
+            is_there,
+            "there is no {LAST_RECORDING} here\nName a profile, or make one with `unspool record`."
+        );
+        return Ok(vec![LAST_RECORDING.into()]);
+    }
     if files.is_empty() {
-        ensure!(!io::stdin().is_terminal(), "name a profile, as in `unspool report unspool.pb.gz`");
         return Ok(vec![STANDARD_INPUT.into()]);
     }
     let reads = files.iter().filter(|file| *file == Path::new(STANDARD_INPUT)).count();

@@ -3,9 +3,11 @@
 mod common;
 pub mod diff;
 mod filter;
+mod gate;
 mod input;
 mod names;
 mod print;
+mod summary;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,17 +15,17 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
 use serde_json::{Value, json};
-use unspool_profile::text::{nanoseconds, percent, printable};
-use unspool_profile::{MergeError, Metric, Profile, ReadError, Top, Tree};
+use unspool_profile::{Estimates, MergeError, Profile, ReadError, Top, Tree};
 
-use crate::stdout;
+use crate::{log, stdout};
 use common::CommonArgs;
 use filter::TimeRange;
 use print::number;
+use summary::Whole;
 
 const EXAMPLES: &str = "\
 Examples:
-  unspool report unspool.pb.gz                          the hottest functions
+  unspool report                                        the hottest functions of unspool.pb.gz
   unspool report --tree --focus parse unspool.pb.gz     the call tree around one of them
   unspool report --time 2.5..3 unspool.pb.gz            half a second of the recording
   unspool report host-*.pb.gz -o fleet.html             merge, and write the viewer
@@ -34,6 +36,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct ReportArgs {
     /// Profiles to add up: pprof, folded, Callgrind, or unspool's Firefox files; `-` is standard input
+    ///
+    /// The default is standard input or, if that is a terminal, ./unspool.pb.gz.
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
 
@@ -59,7 +63,7 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub fn run(self) -> Result<ExitCode> {
-        let files = input::or_standard_input(&self.files)?;
+        let files = input::or_default(&self.files)?;
         let is_asked_for = self.tree || self.common.list.is_given();
         let outputs = self.common.outputs(&files, is_asked_for)?;
 
@@ -68,13 +72,20 @@ impl ReportArgs {
         if let Some(range) = &self.time {
             range.apply(&mut profile)?;
         }
-        let whole = profile.total(metric);
-        self.common.filter.apply(&mut [&mut profile], false)?;
+        let whole = Whole { total: profile.total(metric), size: profile.size(metric) };
+        let estimates = Estimates::of(&profile, metric);
+        let choice = self.common.filter.choose(&[&profile], false)?;
+        choice.apply(0, &mut profile);
+        if choice.is_estimate(0, estimates.as_ref()) {
+            profile.notes.push(print::ESTIMATED_TOTAL.to_owned());
+        }
 
         print::written(&outputs.write(&profile, std::process::id())?);
         if is_asked_for || outputs.files.is_empty() {
-            let text = self.describe(&profile, metric, whole);
+            let text = self.describe(&profile, metric, whole, estimates.as_ref());
             stdout::print(|out| out.write_all(text.as_bytes()))?;
+        } else {
+            choice.notes.iter().for_each(|note| log::say(note));
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -118,85 +129,42 @@ impl ReportArgs {
         Ok(profile)
     }
 
-    /// Percentages are of `whole`, the cost before filtering.
-    fn describe(&self, profile: &Profile, metric: usize, whole: i64) -> String {
+    fn describe(
+        &self,
+        profile: &Profile,
+        metric: usize,
+        whole: Whole,
+        estimates: Option<&Estimates>,
+    ) -> String {
         let unit = &profile.metrics()[metric];
+        let mut top = Top { total: whole.size, ..profile.top(metric) };
+        estimates.inspect(|it| it.mark_top(&mut top));
         let (text, key, rows) = if self.tree {
-            let tree =
-                Tree { total: whole, ..profile.tree(metric, self.invert, self.min_share / 100.0) };
+            let mut tree = Tree {
+                total: whole.size,
+                ..profile.tree(metric, self.invert, self.min_share / 100.0)
+            };
+            estimates.inspect(|it| it.mark_tree(&mut tree, &top));
             let rows = tree.rows.iter().filter(|_| self.common.list.json).map(|row| {
-                json!({ "depth": row.depth, "name": row.name, "own": number(unit, row.own), "total": number(unit, row.total) })
+                json!({ "depth": row.depth, "name": row.name, "own": number(unit, row.own), "total": number(unit, row.total), "estimate": row.is_estimate })
             });
             (tree.table(print::columns()), "tree", rows.collect::<Value>())
         } else {
-            let top = Top { total: whole, ..profile.top(metric) };
             let top = if self.common.list.by_total() { top.by_total() } else { top };
             let count = self.common.list.rows();
             let rows = top.functions.iter().take(count).filter(|_| self.common.list.json).map(|f| {
-                json!({ "name": f.name, "kind": f.kind.name(), "own": number(unit, f.own), "total": number(unit, f.total) })
+                json!({ "name": f.name, "kind": f.kind.name(), "own": number(unit, f.own), "total": number(unit, f.total), "estimate": f.is_estimate })
             });
             let table =
                 top.table(count, print::columns()) + &print::more(top.functions.len(), count);
             (table, "functions", rows.collect())
         };
         if self.common.list.json {
-            let mut document = summary_json(profile, metric, whole);
+            let mut document = summary::json(profile, metric, whole);
             document[key] = rows;
             unspool_profile::text::printable_json(&format!("{document}\n"))
         } else {
-            format!("{}\n{text}", summary(profile, metric, whole))
+            format!("{}\n{text}", summary::text(profile, metric, whole))
         }
     }
-}
-
-fn summary(profile: &Profile, index: usize, whole: i64) -> String {
-    let metric = &profile.metrics()[index];
-    let completeness = profile.completeness(index);
-    let mut facts = print::with_unit(metric, completeness.total);
-    if completeness.total != whole {
-        facts += &format!(" of {} ({})", metric.display(whole), percent(completeness.total, whole));
-    }
-    if let Some(duration) = profile.duration {
-        facts += &format!(" in {}", nanoseconds(duration.as_nanos() as f64));
-    }
-    if let Some(period) = profile.period {
-        facts += &format!(" at {:.0} Hz", 1.0 / period.as_secs_f64());
-    }
-    // Another tool's profile does not say which of its stacks are cut short.
-    if completeness.total != 0 && (profile.sampling.is_some() || !completeness.reasons.is_empty()) {
-        facts += &format!(", {} complete", percent(completeness.complete, completeness.total));
-    }
-    if let Some(sampling) = profile.sampling {
-        facts += &format!(", {} lost", sampling.lost);
-    }
-    let mut lines = vec![profile.title.clone(), facts];
-    for (reason, cost) in &completeness.reasons {
-        lines.push(format!("  {} incomplete: {reason}", percent(*cost, completeness.total)));
-    }
-    if profile.metrics().len() > 1 {
-        let others = profile.metrics().iter().filter(|other| *other != metric);
-        let others: Vec<_> = others.map(|other| &*other.name).collect();
-        lines.push(format!("Metric: {}. --metric takes {}.", metric.name, others.join(", ")));
-    }
-    lines.iter().chain(&profile.notes).map(|line| format!("{}\n", printable(line))).collect()
-}
-
-fn summary_json(profile: &Profile, index: usize, whole: i64) -> Value {
-    let metric = &profile.metrics()[index];
-    let describe = |metric: &Metric| json!({ "name": metric.name, "unit": metric.unit.name() });
-    let completeness = profile.completeness(index);
-    let incomplete = completeness.reasons.iter();
-    json!({
-        "version": 1,
-        "title": profile.title,
-        "notes": profile.notes,
-        "metric": describe(metric),
-        "metrics": profile.metrics().iter().map(describe).collect::<Value>(),
-        "total": number(metric, completeness.total),
-        "unfiltered_total": number(metric, whole),
-        "duration_seconds": profile.duration.map(|time| time.as_secs_f64()),
-        "period_seconds": profile.period.map(|time| time.as_secs_f64()),
-        "incomplete": incomplete.map(|(why, cost)| json!({ "reason": why, "cost": number(metric, *cost) })).collect::<Value>(),
-        "sampling": profile.sampling.map(|s| json!({ "lost": s.lost, "walks": s.walks, "walks_in_kernel": s.walks_in_kernel })),
-    })
 }

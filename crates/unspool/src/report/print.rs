@@ -7,7 +7,11 @@ use serde_json::Value;
 use unspool_profile::text::printable;
 use unspool_profile::{Metric, Unit};
 
+use crate::log;
+
 const DEFAULT_ROWS: usize = 20;
+
+pub const ESTIMATED_TOTAL: &str = "The total of what the filters keep is an estimate too.";
 
 #[derive(Args)]
 pub struct ListArgs {
@@ -81,6 +85,6 @@ pub fn number(metric: &Metric, value: i64) -> Value {
 /// Says where the profiles went.
 pub fn written(paths: &[PathBuf]) {
     for path in paths.iter().filter(|path| path.is_file() && !path.starts_with("/dev/stdout")) {
-        eprintln!("wrote {}", printable(&path.to_string_lossy()));
+        log::say(&format!("wrote {}", path.display()));
     }
 }

@@ -8,45 +8,59 @@ use std::cmp::Reverse;
 
 /// Shares below this part of the whole are not split further, which bounds the number of paths.
 const FINEST_SHARE: i64 = 20_000;
+/// A longer cycle is only broken, since each lap that is taken out costs time for all its members.
+const LONGEST_CYCLE: usize = 256;
 
 /// Cost that leaves a function: into a call, or into one of its own lines.
 #[derive(Clone, Copy)]
 pub struct Outflow {
-    /// The caller's name for it.
-    pub site: usize,
+    pub target: Target,
     pub callee: Option<usize>,
     pub cost: i64,
 }
 
-/// Calls `emit` with the sites of each path, root first, and its cost.
-/// `graph` has each function's outflows. Their own costs must add up without overflow.
-pub fn paths<E>(
-    mut graph: Vec<Vec<Outflow>>,
-    mut emit: impl FnMut(&[usize], i64) -> Result<(), E>,
-) -> Result<(), E> {
-    let callees_first = cancel_cycles(&mut graph);
-    let roots = balance(&mut graph, &callees_first);
-    let finest = (roots.iter().sum::<i64>() / FINEST_SHARE).max(1);
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// A line or a call, by the caller's own number for it.
+    Site(usize),
+    /// What calls bring into this function beyond all that leaves it. yappi, for one, includes
+    /// built-in functions in the cost of a call, and does not list them.
+    NotItemized(usize),
+}
+
+/// A share of an outflow, which continues the last path at `depth`. Without a callee, it ends it.
+pub struct Step {
+    pub depth: usize,
+    pub outflow: Outflow,
+}
+
+/// Walks all paths, depth first. `graph` has each function's outflows, which are not negative.
+/// There is no walk if the whole is too large to add up.
+pub fn steps(mut graph: Vec<Vec<Outflow>>) -> Option<impl Iterator<Item = Step>> {
+    let (callees_first, broken) = cancel_cycles(&mut graph);
+    let roots = balance(&mut graph, &callees_first, broken)?;
+    let whole = roots.iter().try_fold(0_i64, |sum, &cost| sum.checked_add(cost))?;
+    let finest = (whole / FINEST_SHARE).max(1);
     for outflows in &mut graph {
         outflows.retain(|outflow| outflow.cost > 0);
         outflows.sort_by_key(|outflow| Reverse(outflow.cost));
     }
 
-    let (mut path, mut pending) = (Vec::new(), Vec::new());
-    for (root, &cost) in roots.iter().enumerate() {
-        take(&mut graph[root], cost, finest, |share| pending.push((0, share)));
-        while let Some((depth, Outflow { site, callee, cost })) = pending.pop() {
-            path.truncate(depth);
-            path.push(site);
-            match callee {
-                Some(callee) => {
-                    take(&mut graph[callee], cost, finest, |s| pending.push((depth + 1, s)))
-                }
-                None => emit(&path, cost)?,
-            }
+    let (mut roots, mut pending) = (roots.into_iter().enumerate(), Vec::new());
+    Some(std::iter::from_fn(move || {
+        while pending.is_empty() {
+            let (root, cost) = roots.next()?;
+            take(&mut graph[root], cost, finest, |outflow| {
+                pending.push(Step { depth: 0, outflow })
+            });
         }
-    }
-    Ok(())
+        let step = pending.pop()?;
+        if let Outflow { callee: Some(callee), cost, .. } = step.outflow {
+            let depth = step.depth + 1;
+            take(&mut graph[callee], cost, finest, |outflow| pending.push(Step { depth, outflow }));
+        }
+        Some(step)
+    }))
 }
 
 /// Takes `cost` out of what is left of `outflows`: in proportion, and the rest from the smallest.
@@ -83,9 +97,11 @@ fn part(cost: i64, numerator: i64, denominator: i128) -> i64 {
 }
 
 /// Recursion counts the same cost again on each lap. Takes that out of every cycle, which leaves
-/// none, and returns the functions with each before its callers.
-fn cancel_cycles(graph: &mut [Vec<Outflow>]) -> Vec<usize> {
+/// none. Returns the functions with each before its callers, and for each the cost of its calls
+/// that were dropped to break a cycle.
+fn cancel_cycles(graph: &mut [Vec<Outflow>]) -> (Vec<usize>, Vec<i64>) {
     let mut order = Vec::with_capacity(graph.len());
+    let mut broken = vec![0_i64; graph.len()];
     let mut next = vec![0; graph.len()];
     let mut depth_of = vec![None; graph.len()];
     let mut done = vec![false; graph.len()];
@@ -93,7 +109,7 @@ fn cancel_cycles(graph: &mut [Vec<Outflow>]) -> Vec<usize> {
         let mut path = if done[start] { Vec::new() } else { vec![start] };
         while let Some(&function) = path.last() {
             depth_of[function] = Some(path.len() - 1);
-            let Some(outflow) = graph[function].get(next[function]) else {
+            let Some(outflow) = graph[function].get_mut(next[function]) else {
                 (done[function], depth_of[function]) = (true, None);
                 order.extend(path.pop());
                 continue;
@@ -107,17 +123,29 @@ fn cancel_cycles(graph: &mut [Vec<Outflow>]) -> Vec<usize> {
                 path.push(callee);
                 continue;
             };
+            if path.len() - depth > LONGEST_CYCLE {
+                broken[function] =
+                    broken[function].saturating_add(std::mem::take(&mut outflow.cost));
+                continue;
+            }
             let costs = (depth..path.len()).map(|at| (graph[path[at]][next[path[at]]].cost, at));
             let (lap, broken_at) = costs.min().unwrap_or_default();
             path[depth..].iter().for_each(|&member| graph[member][next[member]].cost -= lap);
             path.drain(broken_at + 1..).for_each(|member| depth_of[member] = None);
         }
     }
-    order
+    (order, broken)
 }
 
-/// Trims the calls into each function to what it passes on. Returns what each gets from no call.
-fn balance(graph: &mut [Vec<Outflow>], callees_first: &[usize]) -> Vec<i64> {
+/// Makes as much leave each function as enters it, and returns what each gets from no call.
+///
+/// What a `broken` call took out of a function is also taken out of the calls that lead to it.
+/// Any other surplus is cost that the function really had.
+fn balance(
+    graph: &mut [Vec<Outflow>],
+    callees_first: &[usize],
+    mut broken: Vec<i64>,
+) -> Option<Vec<i64>> {
     let mut calls_into = vec![Vec::new(); graph.len()];
     for (caller, outflows) in graph.iter().enumerate() {
         for (index, outflow) in outflows.iter().enumerate() {
@@ -128,20 +156,27 @@ fn balance(graph: &mut [Vec<Outflow>], callees_first: &[usize]) -> Vec<i64> {
     }
     let mut roots = vec![0; graph.len()];
     for &function in callees_first {
-        let mut out: i64 = graph[function].iter().map(|outflow| outflow.cost).sum();
+        let mut out = graph[function].iter().try_fold(0_i64, |sum, it| sum.checked_add(it.cost))?;
         let calls = &calls_into[function];
         let mut into: i128 =
             calls.iter().map(|&(caller, i)| i128::from(graph[caller][i].cost)).sum();
+        let surplus = into - i128::from(out) - i128::from(broken[function]);
+        if surplus > 0 {
+            let (target, cost) = (Target::NotItemized(function), surplus.try_into().ok()?);
+            graph[function].push(Outflow { target, callee: None, cost });
+            out = out.checked_add(cost)?;
+        }
         for &(caller, index) in calls {
             let cost = &mut graph[caller][index].cost;
             let kept = part(out, *cost, into).min(*cost);
+            broken[caller] = broken[caller].saturating_add(*cost - kept);
             into -= i128::from(*cost);
             out -= kept;
             *cost = kept;
         }
         roots[function] = out;
     }
-    roots
+    Some(roots)
 }
 
 #[cfg(test)]
@@ -160,14 +195,16 @@ mod tests {
         ) {
             let mut graph = vec![Vec::new(); 8];
             for (site, &(function, callee, cost)) in flows.iter().enumerate() {
-                graph[function].push(Outflow { site, callee, cost });
+                graph[function].push(Outflow { target: Target::Site(site), callee, cost });
             }
-            let mut own = vec![0; flows.len()];
-            paths::<()>(graph, |path, cost| {
-                assert!(path.windows(2).all(|pair| flows[pair[0]].1 == Some(flows[pair[1]].0)));
-                own[path[path.len() - 1]] += cost;
-                Ok(())
-            }).unwrap();
+            let (mut own, mut callees) = (vec![0; flows.len()], Vec::new());
+            for Step { depth, outflow } in steps(graph).unwrap() {
+                callees.truncate(depth);
+                let Target::Site(site) = outflow.target else { continue };
+                prop_assert!(callees.last().is_none_or(|&callee| callee == Some(flows[site].0)));
+                callees.push(outflow.callee);
+                own[site] += if outflow.callee.is_none() { outflow.cost } else { 0 };
+            }
             let expected: Vec<_> = flows.iter().map(|f| if f.1.is_none() { f.2 } else { 0 }).collect();
             prop_assert_eq!(own, expected);
         }

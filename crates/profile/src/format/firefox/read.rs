@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::schema::{EXTENSION_VERSION, Extension, Lib, PROCESSED_VERSION, Tables};
+use crate::input::Budget;
 use crate::model::placeholder;
-use crate::read::Budget;
 use crate::{
-    Definition, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, ReadError,
-    Sampling, StackId, Timeline, Unit,
+    Definition, Ending, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile,
+    ReadError, Sampling, StackId, Timeline, Unit,
 };
 
 #[derive(Deserialize)]
@@ -92,6 +92,7 @@ fn header(extension: &Extension) -> Result<Profile, ReadError> {
     profile.duration = time(extension.duration_nanos);
     profile.timeline = time(extension.bucket_nanos).map(Timeline::with_width);
     profile.whole_run = extension.whole_run;
+    profile.ending = extension.ending.as_deref().and_then(Ending::from_code);
     profile.sampling = (extension.sampling).map(|[lost, walks, walks_in_kernel]| Sampling {
         lost,
         walks,

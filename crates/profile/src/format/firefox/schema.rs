@@ -23,6 +23,7 @@ pub struct Extension {
     /// Absent if the samples' times are made up, since the profile had no timeline.
     pub bucket_nanos: Option<u64>,
     pub whole_run: bool,
+    pub ending: Option<String>,
     /// Samples lost, walks, and walks finished in the kernel.
     pub sampling: Option<[u64; 3]>,
     pub label_sets: Vec<Vec<(String, String)>>,

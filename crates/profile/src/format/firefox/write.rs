@@ -12,7 +12,7 @@ use super::schema::{
 };
 use super::tables::TableBuilder;
 use crate::model::IndexSet;
-use crate::{Kind, LabelsId, Module, Profile, Sample, Timeline, Unit, label};
+use crate::{Ending, Kind, LabelsId, Module, Profile, Sample, Timeline, Unit, label};
 
 #[derive(Serialize)]
 struct Thread {
@@ -159,8 +159,17 @@ fn lib(module: &Module) -> Value {
     let (name, path) = (module.file_name(), &module.path);
     json!({
         "name": name, "debugName": name, "path": path, "debugPath": path,
-        "codeId": module.build_id, "breakpadId": "", "arch": null,
+        "codeId": module.build_id, "breakpadId": breakpad_id(module), "arch": null,
     })
+}
+
+/// The key by which `samply load` finds a file: the first 16 bytes of its build ID as a GUID, whose
+/// first three fields are little-endian, and an age of zero.
+fn breakpad_id(module: &Module) -> String {
+    const ORDER: [usize; 16] = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15];
+    let Some(id) = &module.build_id else { return String::new() };
+    let bytes = ORDER.map(|byte| id.get(2 * byte..2 * byte + 2).unwrap_or("00"));
+    bytes.concat().to_ascii_uppercase() + "0"
 }
 
 fn meta(profile: &Profile, extension: &Extension) -> Value {
@@ -206,6 +215,7 @@ fn extension(profile: &Profile, metric: usize, label_sets: &IndexSet<LabelsId>) 
         duration_nanos: nanoseconds(profile.duration),
         bucket_nanos: nanoseconds(profile.timeline.as_ref().map(Timeline::width)),
         whole_run: profile.whole_run,
+        ending: profile.ending.map(Ending::code),
         sampling: profile.sampling.map(|s| [s.lost, s.walks, s.walks_in_kernel]),
         label_sets: label_sets.iter().map(owned).collect(),
         libs_by_file_offset: (profile.modules().zip(0..))

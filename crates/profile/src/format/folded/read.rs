@@ -1,110 +1,130 @@
 //! Folded stacks from any tool.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use crate::read::{lines, quoted};
-use crate::{Frame, FrameId, Kind, LabelsId, Metric, Profile, ReadError};
-
-/// Weights are parsed to this many parts of one, before it is known how many the file needs.
-const ONE: i128 = 10_i128.pow(Metric::MAX_DECIMALS);
+use crate::input::amount::{self, Amount};
+use crate::input::{Budget, Lines, quoted};
+use crate::model::{IndexMap, IndexSet};
+use crate::{Frame, Kind, LabelsId, Metric, Profile, ReadError};
 
 /// A comparison has two weights on every line, before and after.
-pub fn read(text: &str) -> Result<Profile, ReadError> {
-    let mut rows = Vec::new();
-    for (number, line) in lines(text) {
-        match split(line) {
-            _ if line.starts_with("# ") => {}
-            Err(_) if line.trim_start().starts_with('#') => {}
-            result => rows.push(result.map_err(|cause| ReadError::Line { number, cause })?),
+pub fn read(lines: Lines<'_>, limit: u64) -> Result<Profile, ReadError> {
+    let (mut table, mut budget) = (Table::default(), Budget::new(limit));
+    lines.each(|number, line| match split(line) {
+        _ if line.starts_with("# ") => Ok(()),
+        Ok((stack, weight)) => table.add(stack, weight, &mut budget),
+        Err(_) if line.trim_start().starts_with('#') => Ok(()),
+        Err(cause) if table.stacks.is_empty() && !line.contains(';') => {
+            Err(ReadError::Unknown(ReadError::Line { number, cause }.into()))
         }
-    }
-    if rows.is_empty() {
+        Err(cause) => Err(ReadError::Line { number, cause }),
+    })?;
+    if table.stacks.is_empty() {
         return Err(ReadError::Empty);
     }
-    match first_weights(rows.iter().map(|&(rest, _)| rest)) {
-        Some(firsts) => {
-            let both = firsts.iter().zip(&rows).map(|(&(stack, a), &(_, b))| (stack, [a, b]));
-            let mut profile = build(&Vec::from_iter(both), ["before", "after"]);
-            profile.default_metric = 1;
-            tracing::warn!(
-                "every line has two weights, which are read as the metrics before and after; if the \
-                 first is the end of a name, put a `;` after it"
-            );
-            Ok(profile)
+    if let Some(comparison) = table.comparison() {
+        tracing::warn!(
+            "every line has two weights, which are read as the metrics before and after; if the \
+             first is the end of a name, put a `;` after it"
+        );
+        return Ok(comparison);
+    }
+    let names = Vec::from_iter(table.names.iter().map(|name| &**name));
+    let rows = table.stacks.iter().map(|(stack, &weight)| (&**stack, [weight]));
+    Ok(build(&names, rows, [&Metric::samples().name]))
+}
+
+/// The distinct lines of a file, without their last weights, and the sum of those for each.
+#[derive(Default)]
+struct Table {
+    /// The texts between semicolons.
+    names: IndexSet<Box<str>>,
+    stacks: IndexMap<Box<[u32]>, Amount>,
+    has_repeats: bool,
+    current: Vec<u32>,
+}
+
+impl Table {
+    fn add(&mut self, stack: &str, weight: Amount, budget: &mut Budget) -> Result<(), ReadError> {
+        self.current.clear();
+        for name in stack.split(';') {
+            let index = match self.names.get_index_of(name) {
+                Some(index) => index,
+                None => budget.keep(name).map(|()| self.names.insert_full(name.into()).0)?,
+            };
+            self.current.push(index as u32);
         }
-        None => {
-            let rows = Vec::from_iter(rows.iter().map(|&(stack, weight)| (stack, [weight])));
-            Ok(build(&rows, [&Metric::samples().name]))
+        if let Some(sum) = self.stacks.get_mut(&self.current[..]) {
+            (*sum, self.has_repeats) = (*sum + weight, true);
+        } else {
+            budget.keep(&self.current[..])?;
+            self.stacks.insert(self.current[..].into(), weight);
         }
+        Ok(())
+    }
+
+    /// The profile, if every stack ends in a further weight. A comparison has each stack once,
+    /// unlike a file with the names `thread 1` and `thread 2`.
+    fn comparison(&self) -> Option<Profile> {
+        if self.has_repeats {
+            return None;
+        }
+        let (mut names, mut rows) = (IndexSet::default(), IndexMap::default());
+        for (stack, &after) in &self.stacks {
+            let (&last, callers) = stack.split_last()?;
+            let (leaf, before) = split(self.names[last as usize].trim_end()).ok()?;
+            let stack = callers.iter().map(|&name| &*self.names[name as usize]).chain([leaf]);
+            let stack = Vec::from_iter(stack.map(|name| names.insert_full(name).0 as u32));
+            let is_blank = callers.is_empty() && leaf.trim().is_empty();
+            if is_blank || rows.insert(stack, [before, after]).is_some() {
+                return None;
+            }
+        }
+        let stacks = rows.iter().map(|(stack, &weights)| (&stack[..], weights));
+        let mut profile = build(&Vec::from_iter(names), stacks, ["before", "after"]);
+        profile.default_metric = 1;
+        Some(profile)
     }
 }
 
-fn build<const N: usize>(rows: &[(&str, [i128; N])], names: [&str; N]) -> Profile {
-    let weights = || rows.iter().flat_map(|&(_, weights)| weights);
-    let total: i128 = weights().sum();
-    let step = |decimals| 10_i128.pow(Metric::MAX_DECIMALS - decimals);
-    let enough = |&decimals: &u32| {
-        total / step(decimals + 1) > i128::from(i64::MAX / 2)
-            || weights().all(|weight| weight % step(decimals) == 0)
-    };
-    let decimals = (0..Metric::MAX_DECIMALS).find(enough).unwrap_or(Metric::MAX_DECIMALS);
+fn build<'a, const N: usize>(
+    names: &[&str],
+    rows: impl Iterator<Item = (&'a [u32], [Amount; N])> + Clone,
+    metrics: [&str; N],
+) -> Profile {
+    let decimals = amount::decimals(rows.clone().flat_map(|(_, weights)| weights));
     let metric = |name: &str| Metric { name: name.to_owned(), decimals, ..Metric::samples() };
-    let value = |weight| (weight + step(decimals) / 2) / step(decimals);
-    let mut profile = Profile::new(names.map(metric));
-    let (mut known, mut frames) = (FxHashMap::<&str, FrameId>::default(), Vec::new());
+    let mut profile = Profile::new(metrics.map(metric));
+    let (mut known, mut frames) = (vec![None; names.len()], Vec::new());
     for (stack, weights) in rows {
-        for name in stack.trim().trim_matches(';').split(';') {
-            frames
-                .push(*known.entry(name).or_insert_with(|| profile.add_frame(frame(name.trim()))));
-        }
+        // A semicolon may stand at either end of a stack.
+        let is_named = |&name: &u32| !names[name as usize].trim().is_empty();
+        let first = stack.iter().position(is_named).unwrap_or(0);
+        let end = stack.iter().rposition(is_named).map_or(0, |last| last + 1);
+        frames.extend(stack[first..end].iter().map(|&name| {
+            let add = || profile.add_frame(frame(names[name as usize].trim()));
+            *known[name as usize].get_or_insert_with(add)
+        }));
         let stack = profile.add_stack(frames.drain(..), None);
-        let values = weights.map(|weight| value(weight).try_into().unwrap_or(i64::MAX));
+        let values = weights.map(|weight| amount::value(weight, decimals));
         profile.add_sample(stack, LabelsId::NONE, &values);
     }
     profile
 }
 
-/// Given lines without their weights, their stacks and the weights before those, if they can be a
-/// comparison. That has each stack once, unlike `thread 1` and `thread 2`.
-pub(super) fn first_weights<'a>(
-    lines: impl Iterator<Item = &'a str>,
-) -> Option<Vec<(&'a str, i128)>> {
+/// Whether lines with these stacks would be read as a comparison.
+pub(super) fn passes_for_comparison<'a>(mut stacks: impl Iterator<Item = &'a str>) -> bool {
     let mut seen = FxHashSet::default();
-    let mut is_new = |stack: &'a str| !stack.trim().is_empty() && seen.insert(stack);
-    lines.map(|line| split(line.trim_end()).ok().filter(|&(stack, _)| is_new(stack))).collect()
+    stacks.all(|stack| split(stack).is_ok_and(|(rest, _)| seen.insert(rest)))
 }
 
-fn split(line: &str) -> Result<(&str, i128), String> {
+fn split(line: &str) -> Result<(&str, Amount), String> {
     let Some((stack, weight)) = line.rsplit_once(char::is_whitespace) else {
         return Err(format!("expected frames, a space and a weight, but found {}", quoted(line)));
     };
-    match parse_weight(weight) {
+    match amount::parse(weight) {
         Ok(weight) => Ok((stack, weight)),
         Err(cause) => Err(format!("the weight {} {cause}", quoted(weight))),
-    }
-}
-
-fn parse_weight(text: &str) -> Result<i128, &'static str> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    // Through a float, a large count would lose its last digits.
-    if let Ok(whole @ 0..) = whole.parse::<i64>()
-        && !text.starts_with('-')
-        && fraction.len() <= Metric::MAX_DECIMALS as usize
-        && fraction.bytes().all(|digit| digit.is_ascii_digit())
-    {
-        let part = ONE / 10_i128.pow(fraction.len() as u32);
-        return Ok(i128::from(whole) * ONE + fraction.parse().unwrap_or(0) * part);
-    }
-    match text.parse::<f64>() {
-        Ok(value) if value < 0.0 => Err("is negative"),
-        Ok(value) if value < i64::MAX as f64 => {
-            Ok(value as i128 * ONE + (value.fract() * ONE as f64).round() as i128)
-        }
-        Ok(value) if value.is_finite() => Err("is too large"),
-        _ if text.contains(',') && text.starts_with(|c: char| c.is_ascii_digit()) => {
-            Err("has a comma; write it as 1234 or 1.5")
-        }
-        _ => Err("is not a number"),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::read::first_weights;
+use super::read::passes_for_comparison;
 use crate::analysis::Functions;
 use crate::text::printable;
 use crate::{FrameId, Kind, Profile};
@@ -14,7 +14,7 @@ pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::R
     let lines = lines(profile, metrics, &texts);
     // If every name ends in a number, the file would pass for a comparison.
     let is_ambiguous =
-        metrics.len() == 1 && first_weights(lines.keys().map(String::as_str)).is_some();
+        metrics.len() == 1 && passes_for_comparison(lines.keys().map(String::as_str));
     for (stack, weights) in lines {
         write!(out, "{stack}{}", if is_ambiguous { ";" } else { "" })?;
         for (&metric, weight) in metrics.iter().zip(weights) {

@@ -155,6 +155,8 @@ pub struct Extension {
     pub timeline: Option<Timeline>,
     #[prost(bool, tag = "8")]
     pub whole_run: bool,
+    #[prost(string, optional, tag = "9")]
+    pub ending: Option<String>,
 }
 
 #[derive(Message)]

@@ -8,11 +8,11 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
 
 use super::proto;
+use crate::input::{Budget, utf8};
 use crate::model::placeholder;
-use crate::read::{Budget, utf8};
 use crate::{
-    Definition, Frame, FrameId, Kind, LabelsId, Metric, Module, Profile, ReadError, Sampling,
-    Timeline, Unit,
+    Definition, Ending, Frame, FrameId, Kind, LabelsId, Metric, Module, Profile, ReadError,
+    Sampling, Timeline, Unit,
 };
 
 type Result<T> = std::result::Result<T, ReadError>;
@@ -90,15 +90,12 @@ impl Decoder<'_> {
     }
 
     fn metric(&self, stored: &proto::ValueType) -> Result<Metric> {
-        let (name, unit) = (self.string(stored.name)?, self.string(stored.unit)?);
-        let divided =
-            |decimals| Some((unit.strip_suffix(&format!("/{}", 10_u64.pow(decimals)))?, decimals));
-        let (unit, decimals) = (1..=Metric::MAX_DECIMALS).find_map(divided).unwrap_or((unit, 0));
-        let unit = match (name, unit) {
-            ("samples" | "sample", "count" | "") => Unit::Samples,
-            _ => Unit::from_name(unit),
-        };
-        Ok(Metric { decimals, ..Metric::new(name, unit) })
+        let mut metric =
+            Metric::with_stored_unit(self.string(stored.name)?, self.string(stored.unit)?);
+        if let ("samples" | "sample", "count" | "") = (&*metric.name, metric.unit.name()) {
+            metric.unit = Unit::Samples;
+        }
+        Ok(metric)
     }
 
     fn header(&self) -> Result<Profile> {
@@ -122,6 +119,7 @@ impl Decoder<'_> {
             profile.title.clone_from(&extension.title);
             profile.notes.clone_from(&extension.notes);
             profile.whole_run = extension.whole_run;
+            profile.ending = extension.ending.as_deref().and_then(Ending::from_code);
             profile.sampling = extension.sampling.as_ref().map(|stored| Sampling {
                 lost: stored.lost,
                 walks: stored.walks,

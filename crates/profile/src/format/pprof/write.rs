@@ -12,7 +12,7 @@ use super::proto;
 use crate::analysis::Functions;
 use crate::model::IndexSet;
 use crate::text::printable;
-use crate::{FrameId, Kind, Metric, Profile, Sample, Timeline, Unit};
+use crate::{Ending, FrameId, Kind, Metric, Profile, Sample, Timeline, Unit};
 
 pub fn write(profile: &Profile, metric: usize, out: &mut dyn Write) -> io::Result<()> {
     encode(Encoder::new(profile, Some(Functions::of(profile))), metric, out)
@@ -111,10 +111,7 @@ impl<'a> Encoder<'a> {
 
     fn value_type(&mut self, metric: &Metric) -> proto::ValueType {
         let unit = if metric.unit == Unit::Samples { "count" } else { metric.unit.name() };
-        let unit = match metric.decimals {
-            0 => unit.to_owned(),
-            decimals => format!("{unit}/{}", 10_u64.pow(decimals)),
-        };
+        let unit = metric.stored_unit(unit);
         proto::ValueType { name: self.string(metric.name.clone()), unit: self.string(unit) }
     }
 
@@ -200,6 +197,7 @@ impl<'a> Encoder<'a> {
             title: profile.title.clone(),
             notes: profile.notes.clone(),
             whole_run: profile.whole_run,
+            ending: profile.ending.map(Ending::code),
             function_kinds: kinds.into_iter().map(|kind| self.string(kind.name())).collect(),
             function_names: self.functions.iter().map(|function| function.plain_name).collect(),
             function_files: self.functions.iter().map(|function| function.defined_in).collect(),

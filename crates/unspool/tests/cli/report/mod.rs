@@ -1,5 +1,8 @@
 //! `report`, `diff`, `completions` and `man`.
 
+mod gate;
+mod surroundings;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::time::Duration;
@@ -45,6 +48,8 @@ fn filters_keep_percentages_of_the_whole() {
     insta::assert_snapshot!(run(&with_stacks(), "report a.txt --focus 'parse|emit' --ignore lex -n 2"), @r"
     a.txt
     50 samples of 100 (50.0%)
+    --focus `parse|emit` matches 2 functions as a regular expression.
+    --ignore `lex` matches 1 function literally.
 
       own      %  total      %  function
        40  40.0%     40  40.0%  emit
@@ -65,10 +70,13 @@ fn files_merge_and_convert_whatever_they_are_called() {
     assert_eq!((&merged["version"], &merged["total"]), (&json!(1), &json!(400)));
     assert_eq!(
         merged["functions"][1],
-        json!({ "name": "parse", "kind": "native", "own": 40, "total": 240 })
+        json!({ "name": "parse", "kind": "native", "own": 40, "total": 240, "estimate": false })
     );
     let tree = run_json(&scratch, "report --tree --invert < a.txt");
-    assert_eq!(tree["tree"][1], json!({ "depth": 1, "name": "parse", "own": 0, "total": 50 }));
+    assert_eq!(
+        tree["tree"][1],
+        json!({ "depth": 1, "name": "parse", "own": 0, "total": 50, "estimate": false })
+    );
 }
 
 #[test]
@@ -208,35 +216,6 @@ fn a_comparison_in_folded_stacks_is_read_as_two_metrics() {
 }
 
 #[test]
-fn diff_fails_only_above_its_limit() {
-    let scratch = with_stacks();
-    scratch.write("b.txt", STACKS.replace("emit 40", "emit 42"));
-    assert_ends(&scratch, "diff a.txt b.txt --fail-above 2%", 0, "");
-    assert_ends(&scratch, "diff a.txt b.txt --fail-above 1.9% -o d.svg", 1, "grew by 2.000%");
-    assert!(scratch.read("d.svg").contains("emit"));
-    assert_ends(&scratch, "diff b.txt a.txt --fail-above 0", 0, "");
-    assert_ends(&scratch, "diff a.txt b.txt --fail-above 0 --focus parse", 0, "");
-    assert_ends(
-        &scratch,
-        "diff a.txt b.txt --fail-above 4% --focus emit",
-        1,
-        "under `emit` grew by 5.000%",
-    );
-    let total = json!({ "before": 100, "after": 102, "percent": 2.0, "within_noise": true });
-    assert_eq!(run_json(&scratch, "diff a.txt - < b.txt")["total"], total);
-}
-
-#[test]
-fn diff_sees_a_recorded_command_do_more_work() {
-    let scratch = Scratch::new();
-    scratch.build("gcc -O1 $W/shapes.c -o shapes -pthread -ldl");
-    run(&scratch, "record -F 199 -o before.pb.gz -- ./shapes deep 200");
-    run(&scratch, "record -F 997 -o after.pb.gz -- ./shapes deep 600");
-    assert_ends(&scratch, "diff before.pb.gz after.pb.gz --fail-above 80%", 1, "grew by");
-    assert_ends(&scratch, "diff before.pb.gz after.pb.gz --fail-above 500%", 0, "");
-}
-
-#[test]
 fn bash_completes_flags_and_man_shows_examples() {
     let scratch = Scratch::new();
     let completed = scratch.run(&format!(
@@ -269,18 +248,19 @@ fn every_command_s_help_has_examples() {
 }
 
 #[test]
-fn a_regression_check_sees_clones_and_refuses_a_profile_without_cost() {
+fn a_gain_has_a_positive_share_whatever_the_total() {
     let scratch = Scratch::new();
-    scratch.write("before", "main;encode 1000\n");
-    scratch.write("cloned", "main;encode.constprop.0 3000\n");
-    scratch.write("idle", "main;encode 0\n");
-    assert_ends(
-        &scratch,
-        "diff before cloned --focus '^encode$' --fail-above 2%",
-        1,
-        "grew by 200",
-    );
-    assert_ends(&scratch, "diff before idle --fail-above 2%", 2, "idle has no samples");
+    scratch.write("delta", "main;grown 25\nmain;freed -75\n");
+    insta::assert_snapshot!(run(&scratch, "report delta -n 2"), @r"
+    delta
+    -50 samples
+    Some costs are negative, so percentages are of 100 samples.
+
+      own      %  total      %  function
+      -75 -75.0%    -75 -75.0%  freed
+       25  25.0%     25  25.0%  grown
+    1 more; -n 0 lists them all
+    ");
 }
 
 #[test]
