@@ -150,6 +150,11 @@ impl Elf {
         &self.segments
     }
 
+    /// The address of its first segment. That is zero unless it is linked at a fixed address.
+    pub fn base(&self) -> ElfAddress {
+        self.segments.first().map_or(ElfAddress(0), |segment| segment.address)
+    }
+
     /// All its program headers.
     pub fn program_headers(&self) -> &[ProgramHeader64<LE>] {
         &self.headers

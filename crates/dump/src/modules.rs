@@ -20,6 +20,8 @@ pub struct Module {
     /// Whether it is the process's executable.
     pub is_executable: bool,
     pub(crate) file_index: usize,
+    /// The ELF address of its first segment, or zero if the file was not found.
+    pub(crate) base: u64,
 }
 
 /// The programs and libraries of a process.
@@ -59,6 +61,7 @@ impl Module {
             found,
             is_executable: target.executable().is_some_and(|main| main.index == file.index),
             file_index: file.index,
+            base: binary.map_or(0, |binary| binary.elf.base().0),
         })
     }
 

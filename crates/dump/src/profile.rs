@@ -56,7 +56,7 @@ impl Snapshot {
 }
 
 fn add_module(profile: &mut Profile, module: &Module) -> ModuleId {
-    profile.add_module(&module.path, module.build_id.as_deref())
+    profile.add_module_at(&module.path, module.build_id.as_deref(), module.base)
 }
 
 /// Returns them root first.

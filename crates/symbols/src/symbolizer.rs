@@ -34,7 +34,8 @@ impl Symbolizer {
     /// Adds `binary` to `profile`'s modules. Only the main executable needs this, to come first.
     pub fn add_module(profile: &mut Profile, binary: &Binary) -> ModuleId {
         let build_id = binary.elf.build_id().map(ToString::to_string);
-        profile.add_module(&binary.path.to_string_lossy(), build_id.as_deref())
+        let path = binary.path.to_string_lossy();
+        profile.add_module_at(&path, build_id.as_deref(), binary.elf.base().0)
     }
 
     /// Adds the frames at each of `addresses`, **outermost first** as stacks take them. None is empty.

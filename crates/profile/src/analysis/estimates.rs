@@ -79,6 +79,12 @@ impl Estimates {
             .collect()
     }
 
+    /// Records those functions in the `filtered` profile, for the viewer.
+    pub fn mark_profile(&self, filtered: &mut Profile) {
+        let names = self.marked(filtered).into_iter().map(|it| self.names[it].clone());
+        filtered.estimated = names.collect();
+    }
+
     /// Marks the rows beyond a function that has several callers, and those of the functions that
     /// are marked in `top`.
     pub fn mark_tree(&self, tree: &mut Tree, top: &Top) {

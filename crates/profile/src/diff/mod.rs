@@ -8,8 +8,6 @@ mod write;
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashSet;
-
 pub(crate) use identity::stable_name;
 pub use scale::Basis;
 use scale::Scale;
@@ -85,7 +83,6 @@ pub struct Diff {
     pub(crate) sample_sizes: Option<[f64; 2]>,
     /// The name here of each function of each side.
     names: [Vec<String>; 2],
-    estimates: FxHashSet<String>,
 }
 
 impl Diff {
@@ -122,7 +119,7 @@ impl Diff {
             profile.notes.extend(new_notes);
         }
         if profile.sums_fit() {
-            Ok(Self { profile, sample_sizes, names, estimates: FxHashSet::default() })
+            Ok(Self { profile, sample_sizes, names })
         } else {
             Err(DiffError::Overflow)
         }
@@ -136,9 +133,10 @@ impl Diff {
             .unwrap_or([first, second])
     }
 
-    /// Marks functions of the first (0) or the second (1) profile, as [`crate::Estimates::marked`] gives them.
+    /// Marks the functions that [`crate::Estimates::marked`] gives for the first (0) or the second
+    /// (1) profile.
     pub fn mark_estimates(&mut self, side: usize, functions: impl Iterator<Item = usize>) {
-        self.estimates.extend(functions.map(|function| self.names[side][function].clone()));
+        self.profile.estimated.extend(functions.map(|function| self.names[side][function].clone()));
     }
 
     /// The unit and precision of every cost.
@@ -163,7 +161,7 @@ impl Diff {
         let mut functions: Vec<_> =
             (costs.into_iter().filter(|(_, [before, after])| before != after))
                 .map(|(name, [before, after])| FunctionChange {
-                    is_estimate: self.estimates.contains(&name),
+                    is_estimate: self.profile.estimated.contains(&name),
                     name,
                     own: self.change(before.0, after.0),
                     total: self.change(before.1, after.1),

@@ -129,6 +129,8 @@ pub struct Module {
     pub build_id: Option<String>,
     /// Whether its frames give file offsets, not ELF addresses, as in other tools' pprof files.
     pub by_file_offset: bool,
+    /// The ELF address of its first segment. That is zero unless it is linked at a fixed address.
+    pub base: u64,
 }
 
 impl Module {

@@ -8,6 +8,7 @@ mod metric;
 mod timeline;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxBuildHasher;
@@ -100,6 +101,9 @@ pub struct Profile {
     pub sampling: Option<Sampling>,
     /// When the samples happened, by the indices that [`Profile::add_sample`] returns.
     pub timeline: Option<Timeline>,
+    /// The names of the functions whose costs a call graph leaves open. Only the viewer's page
+    /// stores them, since a reader of the other formats finds them again.
+    pub estimated: BTreeSet<String>,
     metrics: Vec<Metric>,
     strings: IndexSet<Box<str>>,
     modules: IndexSet<Module>,
@@ -126,6 +130,7 @@ impl Profile {
             ending: None,
             sampling: None,
             timeline: None,
+            estimated: BTreeSet::new(),
             metrics,
             strings: IndexSet::default(),
             modules: IndexSet::default(),
@@ -144,8 +149,13 @@ impl Profile {
 
     /// Adds a file that holds code. Add the main executable first. `build_id` is hexadecimal.
     pub fn add_module(&mut self, path: &str, build_id: Option<&str>) -> ModuleId {
+        self.add_module_at(path, build_id, 0)
+    }
+
+    /// Like [`Self::add_module`], for a file whose first segment has the ELF address `base`.
+    pub fn add_module_at(&mut self, path: &str, build_id: Option<&str>, base: u64) -> ModuleId {
         let build_id = build_id.map(str::to_owned);
-        self.insert_module(Module { path: path.to_owned(), build_id, by_file_offset: false })
+        self.insert_module(Module { path: path.to_owned(), build_id, by_file_offset: false, base })
     }
 
     pub(crate) fn insert_module(&mut self, module: Module) -> ModuleId {

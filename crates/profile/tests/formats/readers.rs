@@ -137,7 +137,7 @@ fn weights_stay_exact() {
 #[test]
 fn bad_input_gets_its_place_and_cause() {
     let pprof = bytes(&recording(), Format::Pprof);
-    let newer = text(&recording(), Format::Firefox).replace(r#""version":1,"#, r#""version":2,"#);
+    let newer = text(&recording(), Format::Firefox).replace(r#""version":2,"#, r#""version":3,"#);
     for (input, cause) in [
         (&b"a 1\n\nb;c\n"[..], "line 3: expected frames, a space and a weight, but found `b;c`"),
         (b"a \x1b[2J\n", r"line 1: the weight `\u{1b}[2J` is not a number"),

@@ -1,4 +1,4 @@
-use unspool_profile::{Diff, Format, Frame, LabelsId, Profile, Thread};
+use unspool_profile::{Diff, Estimates, Format, Frame, LabelsId, Profile, Thread};
 use unspool_testkit::Scratch;
 
 use crate::example::{AWKWARD_NAMES, bytes, read, recording, with_names, with_node};
@@ -21,6 +21,7 @@ fn the_viewer_works_in_chromium() {
         ("names", with_names(names)),
         ("wide", read(leaves + "main;hot 6000")),
         ("signed", signed()),
+        ("graph", recursive_graph()),
         ("recording", read(bytes(&recording(), Format::Pprof))),
         ("awkward", awkward),
         ("deep", read("f;".repeat(5000) + "leaf 1.5")),
@@ -62,6 +63,16 @@ fn signed() -> Profile {
     let mut profile = with_names([]);
     add(&mut profile, "grown", LabelsId::NONE, 10);
     add(&mut profile, "freed", LabelsId::NONE, -30);
+    profile
+}
+
+/// A call graph in which `even` and `odd` call each other, and only `even` is called from outside.
+fn recursive_graph() -> Profile {
+    let mut profile = read(
+        "events: Ir\nfn=main\ncfn=even\ncalls=1 1\n1 30\n\
+         fn=even\n1 20\ncfn=odd\ncalls=1 1\n1 20\nfn=odd\n1 10\ncfn=even\ncalls=1 1\n1 10",
+    );
+    Estimates::of(&profile, 0).unwrap().mark_profile(&mut profile);
     profile
 }
 

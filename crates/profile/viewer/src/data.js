@@ -26,6 +26,7 @@ import { inflate, Numbers } from "./numbers.js";
  * @property {{sampleSizes: [number, number] | null} | null} diff If set, the first two metrics are before and after.
  * @property {string[]} names
  * @property {(string | null)[]} outlines A name without its arguments, if it has any.
+ * @property {number[]} estimated The functions whose costs a call graph leaves open.
  * @property {string[]} kinds
  * @property {(number | null)[]} moduleOf
  * @property {string[]} modules

@@ -184,11 +184,14 @@ export function changeCells(profile, { metric }, [before, after], whole) {
  * @param {number} fn
  * @param {Update} update
  */
-export function nameCell({ names, outlines, kinds }, fn, update) {
+export function nameCell({ names, outlines, kinds, estimated }, fn, update) {
   // The first click of a double one may have put another row under the pointer.
   const onclick = (/** @type {MouseEvent} */ event) =>
     event.detail < 2 && update({ fn: names[fn] });
   const button = element("button", { type: "button", name: `fn${fn}`, title: names[fn], onclick });
-  button.append(swatch(kindColor(kinds[fn])), outlines[fn] ?? names[fn]);
+  button.append(swatch(kindColor(kinds[fn])));
+  if (estimated.includes(fn))
+    button.append(element("span", { title: "an estimate from a call graph" }, "≈ "));
+  button.append(outlines[fn] ?? names[fn]);
   return element("td", { className: "name" }, button);
 }

@@ -276,6 +276,15 @@ test("shares of signed weights refer to their sizes", async () => {
   assert.equal(await text("#matched"), "25.0% matched");
 });
 
+test("the table marks what a call graph leaves open", async () => {
+  await open(page, "graph.html");
+  const marked = (await rows("#functions")).filter((row) => row.includes("≈"));
+  assert.deepEqual(
+    marked.map((row) => row.split(" ").pop()),
+    ["odd"],
+  );
+});
+
 test("very deep and empty profiles open", async () => {
   await open(page, "deep.html");
   await page.locator("#graph").evaluate((graph) => graph.scrollTo(0, graph.scrollHeight));

@@ -76,6 +76,7 @@ impl ReportArgs {
         let estimates = Estimates::of(&profile, metric);
         let choice = self.common.filter.choose(&[&profile], false)?;
         choice.apply(0, &mut profile);
+        estimates.iter().for_each(|it| it.mark_profile(&mut profile));
         if choice.is_estimate(0, estimates.as_ref()) {
             profile.notes.push(print::ESTIMATED_TOTAL.to_owned());
         }

@@ -56,8 +56,9 @@ fn a_stripped_function_is_one_row_and_keeps_its_addresses() {
 
         let firefox: Value = serde_json::from_str(&scratch.read("a.json")).unwrap();
         let addresses = list(&firefox["threads"][0]["frameTable"]["address"]).iter();
-        let inside = |at: &u64| functions["spin"].contains(at) && *at > functions["spin"].start;
-        assert!(addresses.filter_map(Value::as_u64).any(|at| inside(&at)));
+        let base = firefox["meta"]["unspool"]["libBases"][0].as_u64().unwrap();
+        let inside = |at: u64| functions["spin"].contains(&at) && at > functions["spin"].start;
+        assert!(addresses.filter_map(Value::as_u64).any(|at| inside(base + at)));
 
         for file in ["a.pb.gz", "a.json"] {
             let named = rows(

@@ -63,7 +63,9 @@ pub fn read(text: &str, limit: u64) -> Result<Profile, ReadError> {
     let mut profile = header(&extension)?;
     let module = |(index, lib): (usize, Lib)| {
         let by_file_offset = extension.libs_by_file_offset.contains(&index);
-        profile.insert_module(Module { path: lib.path, build_id: lib.code_id, by_file_offset })
+        let base = extension.lib_bases.get(index).copied().unwrap_or(0);
+        let (path, build_id) = (lib.path, lib.code_id);
+        profile.insert_module(Module { path, build_id, by_file_offset, base })
     };
     let mut reader = Reader {
         modules: libs.into_iter().enumerate().map(module).collect(),
@@ -137,7 +139,9 @@ impl Reader {
             Ok(resource) => Some(*row(&self.modules, *row(&tables.resource_table.lib, resource)?)?),
             Err(_) => None,
         };
-        let address = (*row(&frames.address, index)?).try_into().ok();
+        let base = module.map_or(0, |id| self.profile.module(id).base);
+        let address = u64::try_from(*row(&frames.address, index)?).ok();
+        let address = address.and_then(|relative| relative.checked_add(base));
         let unnamed = placeholder(module.map(|id| self.profile.module(id)), address);
         let file = row(&funcs.file_name, func)?.map(|file| row(strings, file)).transpose()?;
         let defined_in = funcs.unspool_defined_in.get(func).copied().flatten();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The version of the processed format. The Firefox Profiler upgrades it as it loads.
 pub const PROCESSED_VERSION: u32 = 55;
 /// The layout of the `unspool` fields. New fields do not change it; a new meaning for an old one does.
-pub const EXTENSION_VERSION: u32 = 1;
+pub const EXTENSION_VERSION: u32 = 2;
 
 /// What the model holds and the format has no place for.
 #[derive(Default, Deserialize, Serialize)]
@@ -29,6 +29,9 @@ pub struct Extension {
     pub label_sets: Vec<Vec<(String, String)>>,
     /// The libraries whose frames give file offsets.
     pub libs_by_file_offset: Vec<usize>,
+    /// For each library, the ELF address from which its frames' addresses count. Version 1 lacks
+    /// them, and counts from zero.
+    pub lib_bases: Vec<u64>,
 }
 
 #[derive(Deserialize, Serialize)]

@@ -70,7 +70,9 @@ impl<'a> TableBuilder<'a> {
             let defined_in = frame.definition.file.map(|file| string(file.into()));
             let func = (name, file, resource, frame.kind, defined_in, frame.definition.line);
             frame_table.func.push(funcs.insert_full(func).0);
-            frame_table.address.push(frame.address.and_then(|a| a.try_into().ok()).unwrap_or(-1));
+            let base = frame.module.map_or(0, |module| profile.module(module).base);
+            let address = frame.address.and_then(|at| at.checked_sub(base)?.try_into().ok());
+            frame_table.address.push(address.unwrap_or(-1));
             frame_table.inline_depth.push(depth);
             frame_table.category.push(frame.kind as usize);
             frame_table.line.push(frame.line);

@@ -218,6 +218,7 @@ fn extension(profile: &Profile, metric: usize, label_sets: &IndexSet<LabelsId>) 
         ending: profile.ending.map(Ending::code),
         sampling: profile.sampling.map(|s| [s.lost, s.walks, s.walks_in_kernel]),
         label_sets: label_sets.iter().map(owned).collect(),
+        lib_bases: profile.modules().map(|module| module.base).collect(),
         libs_by_file_offset: (profile.modules().zip(0..))
             .filter_map(|(module, index)| module.by_file_offset.then_some(index))
             .collect(),

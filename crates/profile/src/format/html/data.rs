@@ -47,6 +47,7 @@ pub fn json(profile: &Profile, metric: usize, diff: Option<&Diff>) -> io::Result
         "diff": diff.map(|diff| json!({ "sampleSizes": diff.sample_sizes })),
         "names": Vec::from_iter(functions.iter().map(|(name, _)| printable(name))),
         "outlines": Vec::from_iter(functions.iter().map(|(name, _)| outline_if_shorter(name))),
+        "estimated": Vec::from_iter((0..functions.len()).filter(|&it| profile.estimated.contains(functions.name(it)))),
         "kinds": Vec::from_iter(kinds),
         "moduleOf": Vec::from_iter(frames().map(|frame| frame.module.map(|id| id.index()))),
         "modules": Vec::from_iter(profile.modules().map(|module| printable(&module.path))),

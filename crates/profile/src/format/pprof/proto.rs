@@ -146,6 +146,9 @@ pub struct Extension {
     /// The file that defines each function, in that order.
     #[prost(int64, repeated, tag = "21")]
     pub function_files: Vec<i64>,
+    /// The ELF address of each mapping's first segment, in the order of `mappings`.
+    #[prost(uint64, repeated, tag = "22")]
+    pub mapping_bases: Vec<u64>,
     /// The mappings whose locations hold ELF addresses.
     #[prost(uint64, repeated, tag = "5")]
     pub elf_address_mappings: Vec<u64>,

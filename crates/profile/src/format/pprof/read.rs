@@ -161,13 +161,14 @@ impl Decoder<'_> {
     fn locations(&self, profile: &mut Profile) -> Result<FxHashMap<u64, Vec<FrameId>>> {
         let extension = self.file.extension.as_ref();
         let mut mappings = FxHashMap::default();
-        for mapping in &self.file.mappings {
+        for (index, mapping) in self.file.mappings.iter().enumerate() {
             let module = Module {
                 path: self.string(mapping.filename)?.to_owned(),
                 build_id: Some(self.string(mapping.build_id)?.to_owned())
                     .filter(|id| !id.is_empty()),
                 by_file_offset: !extension
                     .is_some_and(|e| e.elf_address_mappings.contains(&mapping.id)),
+                base: extension.and_then(|e| e.mapping_bases.get(index).copied()).unwrap_or(0),
             };
             if !module.path.is_empty() || module.build_id.is_some() {
                 let in_kernel = extension.is_none() && module.path.starts_with("[kernel");

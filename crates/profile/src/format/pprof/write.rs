@@ -201,6 +201,7 @@ impl<'a> Encoder<'a> {
             function_kinds: kinds.into_iter().map(|kind| self.string(kind.name())).collect(),
             function_names: self.functions.iter().map(|function| function.plain_name).collect(),
             function_files: self.functions.iter().map(|function| function.defined_in).collect(),
+            mapping_bases: profile.modules().map(|module| module.base).collect(),
             elf_address_mappings: (profile.modules().zip(1..))
                 .filter_map(|(module, id)| (!module.by_file_offset).then_some(id))
                 .collect(),

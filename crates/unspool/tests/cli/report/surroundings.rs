@@ -70,8 +70,6 @@ fn memory_follows_the_distinct_stacks() {
 #[test]
 fn samply_finds_the_source_of_a_recorded_frame() {
     let scratch = Scratch::new();
-    scratch.build("gcc -O1 -g -pie -fPIE $W/shapes.c -o shapes -pthread -ldl");
-    run(&scratch, "record -o a.json -- ./shapes plain 100");
     // Asks samply's server what the Firefox Profiler asks when `main` is opened.
     scratch.write(
         "ask.py",
@@ -95,6 +93,11 @@ finally:
 "#,
     );
     let samply = unspool_testkit::environment("samply").join("bin/samply");
-    let answer = scratch.run(&format!("HOME=$PWD python3 ask.py {}", samply.display()));
-    assert!(answer.contains("int main("), "{answer}");
+    for flags in ["-pie -fPIE", "-no-pie"] {
+        scratch.build(&format!("gcc -O1 -g {flags} $W/shapes.c -o shapes -pthread -ldl"));
+        run(&scratch, "record -o a.pb.gz -- ./shapes plain 100");
+        run(&scratch, "report a.pb.gz -o a.json");
+        let answer = scratch.run(&format!("HOME=$PWD python3 ask.py {}", samply.display()));
+        assert!(answer.contains("int main("), "{flags}: {answer}");
+    }
 }
