@@ -8,6 +8,8 @@ mod write;
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashSet;
+
 pub(crate) use identity::stable_name;
 pub use scale::Basis;
 use scale::Scale;
@@ -101,8 +103,9 @@ impl Diff {
         profile.default_metric = AFTER;
         profile.notes = notes;
         let functions = [before.0, after.0].map(Functions::of);
+        let builds = &stripped_builds(before.0) & &stripped_builds(after.0);
         let names = namesakes::names(
-            &[(before.0, &functions[0]), (after.0, &functions[1])].map(stable_functions),
+            &[0, 1].map(|side| stable_functions(profiles[side], &functions[side], &builds)),
         );
         for (side, source) in [(BEFORE, before.0), (AFTER, after.0)] {
             let values = |values: &[i64]| {
@@ -188,13 +191,33 @@ impl Diff {
     }
 }
 
+/// The build IDs of the files whose unnamed functions are called after their first addresses.
+fn stripped_builds(profile: &Profile) -> FxHashSet<&str> {
+    let build = |id| {
+        let Frame { function, module, .. } = profile.frame(id);
+        let module = profile.module(module?);
+        module.has_stand_in(function?).then_some(module.build_id.as_deref()?)
+    };
+    profile.frame_ids().filter_map(build).collect()
+}
+
+/// An address is as good as a name in the `shared_builds`, which both profiles have.
 fn stable_functions<'a>(
-    (source, functions): (&Profile, &Functions<'a>),
+    source: &Profile,
+    functions: &Functions<'a>,
+    shared_builds: &FxHashSet<&str>,
 ) -> Vec<namesakes::Function<'a>> {
-    let function = |(index, (_, frame))| namesakes::Function {
-        name: stable_name(&functions.plain_name(index)),
-        origin: functions.origin(index),
-        is_script: source.frame(frame).kind.is_script(),
+    let function = |(index, (_, id))| {
+        let (frame, name) = (source.frame(id), functions.plain_name(index));
+        let keeps_address = frame.module.map(|id| source.module(id)).is_some_and(|module| {
+            module.has_stand_in(&name)
+                && module.build_id.as_deref().is_some_and(|id| shared_builds.contains(id))
+        });
+        namesakes::Function {
+            name: if keeps_address { name } else { stable_name(&name) },
+            origin: functions.origin(index),
+            is_script: frame.kind.is_script(),
+        }
     };
     functions.iter().enumerate().map(function).collect()
 }

@@ -109,8 +109,8 @@ impl Scale {
     }
 }
 
-/// The durations to allow for, if any. Unless asked, that is done only where the user chose both.
-/// Otherwise a longer duration may be the very growth that is looked for, or a busy machine.
+/// The durations to allow for, if any. Unless asked, that is done only for two stretches of longer
+/// runs. Otherwise a longer duration may be the very growth that is looked for, or a busy machine.
 fn durations(
     profiles: [&Profile; 2],
     metric: &Metric,

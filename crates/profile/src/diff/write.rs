@@ -30,13 +30,14 @@ impl Diff {
         }
     }
 
-    /// A change as its size and its percentage, such as `+120` and `+4.0%`.
-    pub fn describe(&self, change: Change) -> (String, String) {
+    /// A change as its size and its percentage, such as `+120` and `+4.0%`. It is "new" or "gone"
+    /// only if the `whole` that it is part of is.
+    pub fn describe(&self, change: Change, whole: Change) -> (String, String) {
         let sign = if change.delta() > 0 { "+" } else { "" };
         let percent = match change.percent() {
             _ if change.delta() == 0 => "0%".to_owned(),
-            _ if change.before == 0 => "new".to_owned(),
-            _ if change.after == 0 => "gone".to_owned(),
+            _ if change.before == 0 => if whole.before == 0 { "new" } else { "from 0" }.to_owned(),
+            _ if change.after == 0 && whole.after == 0 => "gone".to_owned(),
             percent => format!("{percent:+.*}%", if percent.abs() < 10.0 { 2 } else { 1 }),
         };
         (format!("{sign}{}", self.metric().display(change.delta())), percent)
@@ -45,15 +46,16 @@ impl Diff {
     /// `functions` under a heading, safe for a terminal, and no wider than `columns`.
     /// A change within sampling noise is marked `~`.
     pub fn table(&self, functions: &[FunctionChange], columns: Option<usize>) -> String {
-        let cells = |change: Change| {
-            let (delta, percent) = self.describe(change);
+        let cells = |change: Change, whole| {
+            let (delta, percent) = self.describe(change, whole);
             let mark = if change.is_noise { "~" } else { "" };
             [self.metric().display(change.before), format!("{mark}{delta}"), percent]
         };
         let heading =
             ["own before", "change", "%", "total before", "change", "%"].map(String::from);
-        let rows = (functions.iter())
-            .map(|f| ([cells(f.own), cells(f.total)].concat(), f.is_estimate, &*f.name));
+        let rows = (functions.iter()).map(|f| {
+            ([f.own, f.total].map(|it| cells(it, f.total)).concat(), f.is_estimate, &*f.name)
+        });
         let rows: Vec<_> =
             [(heading.to_vec(), false, "function")].into_iter().chain(rows).collect();
         let width = |column: usize| {

@@ -61,9 +61,12 @@ impl Profile {
         (self.whole_run || self.duration.is_none()) && !self.is_a_stretch()
     }
 
-    /// Whether the recording was stopped while its programs ran on.
+    /// Whether it is one of unspool's recordings of programs that ran on, or had begun before it.
     pub(crate) fn is_a_stretch(&self) -> bool {
-        matches!(self.ending, Some(Ending::Window | Ending::Cut))
+        match self.ending {
+            Some(ending) => matches!(ending, Ending::Window | Ending::Cut),
+            None => self.sampling.is_some() && !self.whole_run,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use unspool_profile::{Basis, Diff, Ending, Format, Profile};
+use unspool_profile::{Basis, Diff, Ending, Format, Frame, LabelsId, Metric, Profile};
 
 use crate::example::read;
 
@@ -31,9 +31,47 @@ fn functions_match_across_builds_and_noise_is_marked() {
 }
 
 #[test]
+fn a_function_is_new_or_gone_only_as_a_whole() {
+    let (direct, wrapping) = (read("wrapper 300"), read("wrapper;work 900"));
+    for (diff, word) in
+        [(compare(&direct, &wrapping), "-100.0%"), (compare(&wrapping, &direct), "from 0")]
+    {
+        let rows = diff.functions(false);
+        let row = rows.iter().find(|row| row.name == "wrapper").unwrap();
+        assert_eq!(diff.describe(row.own, row.total).1, word);
+    }
+}
+
+#[test]
+fn stripped_functions_match_by_address_within_one_build() {
+    let stripped = |build, costs: [i64; 2]| {
+        let mut profile = Profile::new([Metric::samples()]);
+        let module = Some(profile.add_module("/bin/app", Some(build)));
+        for (name, cost) in ["app+0x10", "app+0x80"].into_iter().zip(costs) {
+            let frame = profile.add_frame(Frame { module, ..Frame::named(name) });
+            let stack = profile.add_stack([frame], None);
+            profile.add_sample(stack, LabelsId::NONE, &[cost]);
+        }
+        profile
+    };
+    for (build, expected) in [("aa", "app+0x10 app+0x80"), ("bb", "app")] {
+        let diff = compare(&stripped("aa", [900, 100]), &stripped(build, [100, 800]));
+        let names = Vec::from_iter(diff.functions(false).into_iter().map(|row| row.name));
+        assert_eq!(names.join(" "), expected);
+    }
+}
+
+#[test]
 fn rate_and_duration_are_allowed_for() {
     let diff = compare(&sampled("a 1000", 100, 10), &sampled("a 15000", 500, 30));
     assert_eq!((diff.total().delta(), diff.functions(false).len()), (0, 0));
+    // The agent's files have no ending, nor have those of the first release.
+    let stretch = |stacks, seconds| {
+        let mut profile = sampled(stacks, 100, seconds);
+        (profile.ending, profile.sampling) = (None, Some(Default::default()));
+        profile
+    };
+    assert_eq!(compare(&stretch("a 1000", 10), &stretch("a 3000", 30)).total().delta(), 0);
     // The first has few samples, so it decides how large a change must be.
     assert!(compare(&sampled("a 100", 10, 10), &sampled("a 36000", 1000, 30)).total().is_noise);
     assert!(

@@ -43,7 +43,7 @@ pub struct DiffArgs {
 
     /// How to compare recordings of different lengths
     ///
-    /// The default is by the second if both recordings were stopped while their programs ran on,
+    /// The default is by the second if unspool recorded both for only a stretch, as with -d or -p,
     /// and otherwise by the run. --fail-above needs this flag for anything but whole runs.
     #[arg(long, value_name = "BASIS")]
     per: Option<Per>,
@@ -147,7 +147,7 @@ impl DiffArgs {
 
     fn text(&self, diff: &Diff) -> String {
         let (total, metric) = (diff.total(), diff.metric());
-        let (delta, percent) = diff.describe(total);
+        let (delta, percent) = diff.describe(total, total);
         let mut text = format!(
             "{}: {} → {} ({delta}, {percent}{})\n",
             self.subject(),
