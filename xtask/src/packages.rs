@@ -6,6 +6,7 @@ pub const BUILD: &[&str] = &["clang", "g++", "libelf-dev", "make", "pkg-config",
 /// Debian packages that the tests need as well.
 #[rustfmt::skip]
 pub const TEST: &[&str] = &[
+    "bindfs",
     "binutils",
     "bsdutils",
     "binutils-aarch64-linux-gnu",
@@ -35,6 +36,7 @@ pub const TEST: &[&str] = &[
     "python3",
     "python3-greenlet",
     "python3-yappi",
+    "strace",
     "systemd",
     "util-linux",
     "valgrind",

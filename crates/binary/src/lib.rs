@@ -8,7 +8,9 @@ mod debug;
 mod elf;
 mod error;
 mod go;
+mod guarded;
 mod mapped;
+pub mod patience;
 mod root;
 mod symbol_table;
 
@@ -18,6 +20,7 @@ pub use debug::{Binary, DebugSearch, Debuginfod};
 pub use elf::{BuildId, Elf, Parsed, Section, Segment};
 pub use error::Error;
 pub use go::{GoFrame, GoFunction, GoTable};
+pub use guarded::GuardedFile;
 pub use mapped::MappedFile;
 pub use root::Root;
 pub use symbol_table::{Symbol, SymbolTable};

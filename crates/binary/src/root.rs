@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+
+use crate::patience::{self, Place};
 
 const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
@@ -14,13 +17,14 @@ const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 ///
 /// Whoever owns that process controls what lies below, so no path or symbolic link leads out of
 /// it, and only regular files are opened.
-#[derive(Debug)]
-pub struct Root(OwnedFd);
+#[derive(Clone, Debug)]
+pub struct Root(Arc<OwnedFd>);
 
 impl Root {
     /// Holds `folder` open, so that it stays usable after its process has exited.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self(rustix::fs::open(folder.as_ref(), LOOK_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+        let open = |path: &Path| Ok(rustix::fs::open(path, LOOK_ONLY | OFlags::DIRECTORY, Mode::empty())?);
+        Ok(Self(Arc::new(look_up(None, folder.as_ref(), open)?)))
     }
 
     /// Opens the regular file at `path` below this root, for reading.
@@ -45,16 +49,33 @@ impl Root {
 
     fn open_with(&self, path: &Path, flags: OFlags, links: ResolveFlags) -> io::Result<File> {
         let (flags, resolve) = (LOOK_ONLY | flags, ResolveFlags::IN_ROOT | links);
-        let find = || rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve);
-        // The kernel asks for a retry when a rename races with a `..` in the path.
-        let found = (0..8).map(|_| find()).find(|result| !matches!(result, Err(Errno::AGAIN)));
-        reopen_regular(&found.unwrap_or(Err(Errno::AGAIN))?)
+        let root = self.0.clone();
+        look_up(Some(self), path, move |path| {
+            let find = || rustix::fs::openat2(&root, path, flags, Mode::empty(), resolve);
+            // The kernel asks for a retry when a rename races with a `..` in the path.
+            let found = (0..8).map(|_| find()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+            reopen_regular(&found.unwrap_or(Err(Errno::AGAIN))?)
+        })
     }
 
     /// Opens a regular file in unspool's own view. Links are followed, those in `/proc` too.
     pub fn open_own(path: impl AsRef<Path>) -> io::Result<File> {
-        reopen_regular(&rustix::fs::open(path.as_ref(), LOOK_ONLY, Mode::empty())?)
+        let open = |path: &Path| reopen_regular(&rustix::fs::open(path, LOOK_ONLY, Mode::empty())?);
+        look_up(None, path.as_ref(), open)
     }
+}
+
+/// Any path may lead into a file system that has hung, and which one cannot be known without asking
+/// it. So paths are grouped by their first two names, such as `/mnt/data`.
+fn look_up<T: Send + 'static>(
+    root: Option<&Root>,
+    path: &Path,
+    open: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+    let group = (root.map(|root| root.0.as_raw_fd()), names.take(2).collect::<Vec<_>>());
+    let owned = path.to_owned();
+    patience::within(Place::new(group, path), || path.to_owned(), move || open(&owned))
 }
 
 /// Opening a FIFO blocks and opening a device can act on it, so the type is checked first.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use unspool_binary::{ElfAddress, ProcessAddress};
 use unspool_profile::Kind;
-use unspool_symbols::{FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
+use unspool_symbols::{Allowance, FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
 use unspool_target::{Target, TargetFile, open_mapped_file};
 use unspool_unwind::runtimes::{MixedFrame, Script};
 use unspool_unwind::{AddressSpace, Code, CodeAddress, Rule, Stack};
@@ -161,12 +161,14 @@ impl GeneratedNames {
         let announced = target.files().iter().filter(|file| JitDump::is_announced_by(&file.path));
         let mut names = Self { dumps: announced.filter_map(open_dump).collect(), map: open_map() };
         names.dumps.iter_mut().for_each(JitDump::refresh);
-        names.map.iter_mut().for_each(|map| map.refresh(|| 0));
+        if let Some(map) = &mut names.map {
+            map.refresh(&Allowance::default(), || 0);
+        }
         names
     }
 
     fn lookup(&self, address: ProcessAddress) -> Option<SourceFrame> {
         let dumped = self.dumps.iter().find_map(|dump| dump.lookup(address, u64::MAX));
-        dumped.or_else(|| self.map.as_ref()?.name(address, 0).map(PerfMap::function))
+        dumped.or_else(|| self.map.as_ref()?.lookup(address, 0, None))
     }
 }

@@ -9,9 +9,12 @@ use std::time::{Duration, SystemTime};
 use unspool_profile::{Format, Profile};
 
 use crate::courier::Courier;
+use crate::error::{Error, Result, error};
+use crate::labels::Labels;
+use crate::lock;
 use crate::metrics::{Loss, Metrics, Tally};
+use crate::server::Server;
 use crate::store::{Folder, Queue, spool};
-use crate::{Error, Labels, Result, Server, error, lock};
 
 /// How many profiles may wait in memory for a disk that has stalled.
 const BACKLOG: usize = 8;

@@ -1,4 +1,4 @@
-//! The labels that every sample of one agent carries, and each label's name in each protocol.
+//! The labels that every sample of one agent carries.
 
 use std::collections::BTreeMap;
 
@@ -6,39 +6,13 @@ use rustc_hash::FxHashMap;
 use unspool_profile::{Profile, label};
 
 use crate::copy::Extract;
-use crate::server::pairs;
-use crate::{Environment, Result, error};
+use crate::environment::{Environment, pairs};
+use crate::error::{Result, error};
+use crate::label_names::{MAX_VALUE_BYTES, built_in, series_name};
 
 /// Pyroscope takes 30 labels in a series, and the sampler and the server need the rest.
 const MAX_LABELS: usize = 16;
 const MAX_KEY_BYTES: usize = 128;
-/// Pyroscope's limit.
-pub const MAX_VALUE_BYTES: usize = 2048;
-
-/// Each built-in label, and its name in OpenTelemetry's semantic conventions.
-const BUILT_IN: &[(&str, &str)] = &[
-    (label::HOST, "host.name"),
-    (label::SERVICE, "service.name"),
-    (label::PID, "process.pid"),
-    (label::PROCESS, "process.executable.name"),
-    (label::EXECUTABLE, "process.executable.path"),
-    (label::TID, "thread.id"),
-    (label::THREAD, "thread.name"),
-    (label::STATE, "thread.state"),
-    (label::UNIT, "systemd.unit"),
-    (label::CONTAINER, "container.id"),
-    (label::POD, "k8s.pod.uid"),
-];
-
-/// A label's name as an attribute in OTLP.
-pub fn attribute_name(key: &str) -> &str {
-    BUILT_IN.iter().find(|(ours, _)| *ours == key).map_or(key, |(_, theirs)| theirs)
-}
-
-/// A label's name by Prometheus's rules, which Pyroscope and Parca follow.
-pub fn series_name(key: &str) -> String {
-    key.replace(|character: char| !character.is_ascii_alphanumeric(), "_")
-}
 
 /// Labels for every sample.
 #[derive(Clone, Debug)]
@@ -117,12 +91,6 @@ impl Labels {
             source.timeline.as_ref().map(|line| line.renumber(|old| indices.get(old).copied()));
         profile
     }
-}
-
-/// The built-in label that `key` means in any protocol's spelling.
-fn built_in(key: &str) -> Option<&'static str> {
-    let is_key = |name: &str| series_name(name) == series_name(key);
-    BUILT_IN.iter().find(|(ours, theirs)| is_key(ours) || is_key(theirs)).map(|names| names.0)
 }
 
 fn differs_by_process(key: &str) -> bool {

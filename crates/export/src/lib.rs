@@ -9,34 +9,27 @@
 //!
 //! The spooler, each courier and each archivist is a thread, so nothing slow holds up the rest.
 //! Every profile is a pprof file first, and takes a protocol's form only as it is sent.
+//!
+//! Imports run one way: `exporter`, `courier`, `server`, `protocol`, and last `label_names`.
 
-mod backoff;
 mod copy;
 mod courier;
-mod doubts;
+mod environment;
+mod error;
 mod exporter;
+mod label_names;
 mod labels;
 pub mod metrics;
 mod protocol;
 mod server;
 mod store;
 
+pub use environment::Environment;
+pub use error::Error;
 pub use exporter::{Exporter, Plan};
 pub use labels::Labels;
 pub use protocol::Protocol;
-pub use server::{Environment, Server, ServerFlags};
-
-/// A setting that cannot work, found before anything is sent. It never quotes a secret.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-type Result<T> = std::result::Result<T, Error>;
-
-macro_rules! error {
-    ($($message:tt)*) => { $crate::Error(format!($($message)*)) };
-}
-use error;
+pub use server::{Server, ServerFlags};
 
 /// Locks `mutex`. What a panic leaves behind here is still fit to use.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

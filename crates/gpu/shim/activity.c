@@ -14,6 +14,8 @@ enum { MAX_MARKS = 4096 };
 static _Atomic uint32_t marks[MAX_MARKS];
 static atomic_size_t mark_count;
 
+static int kernel_kind;
+
 static atomic_int lent;
 // Faulting fresh pages in would cost a launch more than all the rest of the shim does.
 static uint8_t *_Atomic spares[MAX_SPARES];
@@ -94,6 +96,7 @@ static void add_unless_paused(struct execution_item item, const char *name) {
 
 static void add(const struct activity *record) {
     switch (record->kind) {
+    case KIND_SERIAL_KERNEL:
     case KIND_KERNEL:
         add_unless_paused(EXECUTION(record, kernel),
                           record->kernel.name ? record->kernel.name : "[kernel]");
@@ -113,7 +116,8 @@ static void add(const struct activity *record) {
 static void take_back(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
     (void)size;
     size_t dropped = 0;
-    cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
+    succeeds(cupti.ActivityGetNumDroppedRecords(context, stream, &dropped),
+             "count the records that it has dropped");
     if (batch_hold()) {
         totals.dropped += dropped;
         struct activity *record = NULL;
@@ -128,26 +132,32 @@ static void take_back(void *context, uint32_t stream, uint8_t *buffer, size_t si
     put_buffer(buffer);
 }
 
-bool activity_register(void) {
-    int result = cupti.ActivityRegisterCallbacks(lend, take_back);
-    if (result != RESULT_SUCCESS)
-        complain("CUPTI takes no buffers (%s)", library_explain(result));
-    return result == RESULT_SUCCESS;
+bool activity_register(bool samples_pcs) {
+    // Triton's profiler notes that continuous PC sampling does not work with the timing of
+    // concurrent kernels. The other kind of timing runs kernels one at a time.
+    kernel_kind = samples_pcs ? KIND_SERIAL_KERNEL : KIND_KERNEL;
+    return succeeds(cupti.ActivityRegisterCallbacks(lend, take_back), "take buffers");
 }
 
 void activity_switch(bool on) {
-    static const struct {
+    const struct {
         int kind;
-        const char *name;
-    } KINDS[] = {{KIND_KERNEL, "kernels"},
-                 {KIND_COPY, "copies"},
-                 {KIND_PEER_COPY, "copies between devices"},
-                 {KIND_FILL, "memsets"}};
+        const char *what;
+    } kinds[] = {{kernel_kind, "time kernels"},
+                 {KIND_COPY, "time copies"},
+                 {KIND_PEER_COPY, "time copies between devices"},
+                 {KIND_FILL, "time memsets"}};
     if (on)
         mark_count = 0;
-    for (size_t i = 0; i < COUNT(KINDS); i++) {
-        int result = (on ? cupti.ActivityEnable : cupti.ActivityDisable)(KINDS[i].kind);
-        if (on && result != RESULT_SUCCESS)
-            complain("CUPTI cannot time %s (%s)", KINDS[i].name, library_explain(result));
+    for (size_t i = 0; i < COUNT(kinds) && !is_cupti_gone; i++) {
+        if (on)
+            succeeds(cupti.ActivityEnable(kinds[i].kind), kinds[i].what);
+        else
+            succeeds(cupti.ActivityDisable(kinds[i].kind), "stop timing");
     }
+}
+
+void activity_flush(uint32_t flags) {
+    if (!is_cupti_gone)
+        succeeds(cupti.ActivityFlushAll(flags), "hand over the GPU's finished work");
 }

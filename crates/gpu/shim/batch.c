@@ -22,7 +22,7 @@ static void send_message(void) {
     if (used > sizeof(struct header_item) && SEMAPHORE(message)) {
         struct header_item header = {.kind = ITEM_HEADER, .totals = totals};
         header.totals.launches = launch_count;
-        cupti.GetTimestamp(&header.now);
+        succeeds(cupti.GetTimestamp(&header.now), "tell the time");
         memcpy(bytes, &header, sizeof header);
         PROBE_MESSAGE(bytes, used);
     }

@@ -25,7 +25,7 @@ static void set(bool *condition, bool value, uint32_t correlation) {
     if (!lock_soon(&switch_lock))
         return;
     *condition = value;
-    bool records = is_wanted && !is_paused;
+    bool records = is_wanted && !is_paused && !is_cupti_gone;
     // CUPTI's timing runs on through a pause. Switched off, it would misdate the work under way.
     bool times = records || (is_wanted && is_timing);
     if (records != is_recording && times && is_timing)
@@ -82,7 +82,9 @@ static void on_callback(void *user, int domain, uint32_t id, const void *data) {
     (void)user;
     const struct api_call *call = data;
     int error = errno;
-    if (domain == DOMAIN_RESOURCE) {
+    if (domain == DOMAIN_STATE) {
+        trouble_notice(id, data);
+    } else if (domain == DOMAIN_RESOURCE) {
         on_resource(id, data);
     } else if (domain <= DOMAIN_RUNTIME && id < CALLBACK_LIMIT && call->site == SITE_ENTER) {
         uint16_t role = roles[domain][id];
@@ -133,7 +135,7 @@ static void choose_calls(void) {
             } else {
                 continue;
             }
-            cupti.EnableCallback(true, subscriber, domain, id);
+            succeeds(cupti.EnableCallback(true, subscriber, domain, id), "report every launch");
         }
     }
     link_send(PACKET_CALLS, 0, names, used, -1);
@@ -149,7 +151,10 @@ bool calls_subscribe(int orders) {
                  library_explain(result));
     if (result != RESULT_SUCCESS)
         return false;
-    if (!activity_register()) {
+    // Releases that lack one of these refuse it, which is no trouble.
+    for (uint32_t id = STATE_FATAL_ERROR; id <= STATE_WARNING; id++)
+        cupti.EnableCallback(true, subscriber, DOMAIN_STATE, id);
+    if (!activity_register(orders & ORDER_SAMPLE_PCS)) {
         calls_unsubscribe();
         return false;
     }
@@ -162,7 +167,8 @@ bool calls_subscribe(int orders) {
     static const uint32_t RESOURCES[] = {RESOURCE_CONTEXT_ENDING, RESOURCE_MODULE_LOADED,
                                          RESOURCE_MODULE_ENDING};
     for (size_t i = 0; samples_pcs && i < COUNT(RESOURCES); i++)
-        cupti.EnableCallback(true, subscriber, DOMAIN_RESOURCE, RESOURCES[i]);
+        succeeds(cupti.EnableCallback(true, subscriber, DOMAIN_RESOURCE, RESOURCES[i]),
+                 "report modules and contexts");
     return true;
 }
 
@@ -179,5 +185,6 @@ void calls_stop(void) {
 }
 
 void calls_unsubscribe(void) {
-    cupti.Unsubscribe(subscriber);
+    if (!is_cupti_gone)
+        succeeds(cupti.Unsubscribe(subscriber), "let go of the program");
 }

@@ -33,7 +33,7 @@ void cubin_send(const struct module *module) {
         getrlimit(RLIMIT_FSIZE, &limit) != 0 || module->size > limit.rlim_cur)
         return;
     struct cubin_crc request = {sizeof request, module->size, module->cubin, 0};
-    if (cupti.GetCubinCrc(&request) != RESULT_SUCCESS)
+    if (!succeeds(cupti.GetCubinCrc(&request), "identify a cubin"))
         return;
     int file = syscall(SYS_memfd_create, "unspool-cubin", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file < 0)

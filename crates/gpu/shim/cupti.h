@@ -17,10 +17,17 @@ enum {
     RESULT_INSUFFICIENT_PRIVILEGES = 35,
     RESULT_MULTIPLE_SUBSCRIBERS = 39,
 };
-enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2, DOMAIN_RESOURCE = 3 };
+enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2, DOMAIN_RESOURCE = 3, DOMAIN_STATE = 6 };
+enum { STATE_FATAL_ERROR = 1, STATE_ERROR = 2, STATE_WARNING = 3 };
 enum { SITE_ENTER = 0 };
 enum { RESOURCE_CONTEXT_ENDING = 2, RESOURCE_MODULE_LOADED = 6, RESOURCE_MODULE_ENDING = 7 };
-enum { KIND_COPY = 1, KIND_FILL = 2, KIND_KERNEL = 10, KIND_PEER_COPY = 22 };
+enum {
+    KIND_COPY = 1,
+    KIND_FILL = 2,
+    KIND_SERIAL_KERNEL = 3,
+    KIND_KERNEL = 10,
+    KIND_PEER_COPY = 22
+};
 enum {
     COPY_HOST_TO_DEVICE = 1,
     COPY_DEVICE_TO_HOST = 2,
@@ -52,6 +59,11 @@ struct resource {
     const struct module *module;
 };
 
+struct notice {
+    int result;
+    const char *message;
+};
+
 struct module {
     uint32_t id;
     size_t size;
@@ -81,7 +93,7 @@ struct activity {
 };
 
 enum { STALL_NAME_BYTES = 128 };
-enum { SETTING_PERIOD = 1, SETTING_HARDWARE_BYTES = 4, SETTING_MODE = 5, SETTING_BUFFER = 8 };
+enum { SETTING_SCRATCH_BYTES = 3, SETTING_MODE = 5, SETTING_BUFFER = 8 };
 enum { MODE_CONTINUOUS = 1 };
 
 struct pc_stall {

@@ -1,4 +1,7 @@
-// PC sampling, in the continuous mode, which leaves kernels to run side by side.
+// PC sampling, in CUPTI's continuous mode.
+//
+// The period and the size of the hardware's buffer are left to CUPTI. The authors of parcagpu found
+// that on Blackwell, setting either one stops all samples.
 
 #include <stdlib.h>
 #include <string.h>
@@ -6,13 +9,19 @@
 #include "shim.h"
 
 enum { MAX_CONTEXTS = 64, MAX_STALLS = 128, BUFFER_PCS = 4096, MAX_DRAINS = 64 };
-// Each multiprocessor takes a sample every 2^PERIOD cycles. CUPTI's default buffer would take
-// 512 MB of the program's GPU memory.
-enum { PERIOD = 18, HARDWARE_BYTES = 64 << 20 };
+// A busy program overflows the default of 1 MB within minutes.
+enum { SCRATCH_BYTES = 16 << 20 };
+enum { MAX_FAILURES = 8 };
 
 static struct sampled {
     void *_Atomic context;
     bool is_on;
+    // CUPTI would not let go of it, so its place stays taken.
+    bool is_stuck;
+    // Whether to enable it at its next launch.
+    atomic_bool is_due;
+    // How often CUPTI has failed to deliver since it last delivered a sample.
+    int failures;
     size_t stall_count;
     uint32_t reasons[MAX_STALLS];
     char (*names)[STALL_NAME_BYTES];
@@ -69,23 +78,23 @@ static void report(const struct sampled *sampled, const struct pc_buffer *buffer
     batch_send_and_release();
 }
 
-static void drain(struct sampled *sampled) {
+static bool drain(struct sampled *sampled) {
     struct pc_buffer *taken = &sampled->taken;
-    for (int round = 0; round < MAX_DRAINS; round++) {
+    for (int round = 0; round < MAX_DRAINS && !is_cupti_gone; round++) {
         taken->count = taken->remaining = taken->dropped = taken->hardware_full = 0;
         struct pc_get_data get = {REQUEST(get, sampled), taken};
         int result = cupti.PCSamplingGetData(&get);
-        static bool has_complained;
-        if (taken->hardware_full && !has_complained) {
-            has_complained = true;
+        if (taken->hardware_full)
             complain("the GPU's buffer for PC samples overflowed, so some are missing");
-        }
-        if (result != RESULT_SUCCESS)
-            return;
+        if (!succeeds(result, "deliver PC samples, so some are missing"))
+            return false;
         report(sampled, taken);
+        if (taken->count > 0)
+            sampled->failures = 0;
         if (taken->count == 0 || (taken->remaining == 0 && sampled->held.count == 0))
-            return;
+            break;
     }
+    return true;
 }
 
 static int configure(struct sampled *sampled) {
@@ -104,46 +113,66 @@ static int configure(struct sampled *sampled) {
     if ((result = cupti.PCSamplingGetStallReasons(&get)) != RESULT_SUCCESS)
         return result;
     struct pc_setting settings[] = {
-        {.type = SETTING_PERIOD, .value = {PERIOD}},
-        {.type = SETTING_HARDWARE_BYTES, .value = {HARDWARE_BYTES}},
+        {.type = SETTING_SCRATCH_BYTES, .value = {SCRATCH_BYTES}},
         {.type = SETTING_MODE, .value = {MODE_CONTINUOUS}},
         {.type = SETTING_BUFFER, .value = {(uintptr_t)&sampled->held}},
     };
     struct pc_configure set = {REQUEST(set, sampled), COUNT(settings), settings};
-    return cupti.PCSamplingSetConfigurationAttribute(&set);
+    result = cupti.PCSamplingSetConfigurationAttribute(&set);
+    for (size_t i = 0; i < COUNT(settings) && result == RESULT_SUCCESS; i++)
+        result = settings[i].status;
+    return result;
 }
 
-static void start(struct sampled *sampled) {
+// Turns sampling off and frees its buffers, unless CUPTI may still write to them.
+static void disable(struct sampled *sampled) {
     struct pc_request request = REQUEST(request, sampled);
-    int result = cupti.PCSamplingEnable(&request);
-    if (result == RESULT_SUCCESS && (result = configure(sampled)) != RESULT_SUCCESS)
-        cupti.PCSamplingDisable(&request);
-    sampled->is_on = result == RESULT_SUCCESS;
-    if (result == RESULT_INSUFFICIENT_PRIVILEGES)
-        complain("the driver keeps PC sampling for administrators; run the program as root, or "
-                 "load the driver with NVreg_RestrictProfilingToAdminUsers=0");
-    else if (result != RESULT_SUCCESS)
-        complain("CUPTI cannot sample PCs (%s)", library_explain(result));
-}
-
-static void stop(struct sampled *sampled) {
-    bool is_free = true;
-    if (sampled->is_on) {
-        drain(sampled);
-        struct pc_request request = REQUEST(request, sampled);
-        if ((is_free = cupti.PCSamplingDisable(&request) == RESULT_SUCCESS))
-            report(sampled, &sampled->held);
-    }
     sampled->is_on = false;
-    // Otherwise CUPTI may still write to them, so this place stays taken.
-    if (!is_free)
-        return;
+    if (!is_cupti_gone) {
+        sampled->is_stuck = !succeeds(cupti.PCSamplingDisable(&request), "stop sampling PCs");
+        if (sampled->is_stuck)
+            return;
+        report(sampled, &sampled->held);
+    }
     free(sampled->names);
     free(sampled->held.pcs);
     free(sampled->taken.pcs);
+}
+
+static void enable(struct sampled *sampled) {
     sampled->names = NULL;
-    sampled->held.pcs = sampled->taken.pcs = NULL;
-    sampled->context = NULL;
+    sampled->held = sampled->taken = (struct pc_buffer){0};
+    struct pc_request request = REQUEST(request, sampled);
+    int result = cupti.PCSamplingEnable(&request);
+    sampled->is_on = result == RESULT_SUCCESS;
+    if (sampled->is_on && (result = configure(sampled)) != RESULT_SUCCESS)
+        disable(sampled);
+    if (result == RESULT_INSUFFICIENT_PRIVILEGES)
+        complain("the driver keeps PC sampling for administrators; run the program as root, or "
+                 "load the driver with NVreg_RestrictProfilingToAdminUsers=0");
+    else
+        succeeds(result, "sample PCs");
+}
+
+// After an error, a context gives no more samples until it is disabled and enabled again.
+static void collect(struct sampled *sampled) {
+    if (!sampled->is_on || drain(sampled))
+        return;
+    disable(sampled);
+    if (!sampled->is_stuck && ++sampled->failures < MAX_FAILURES)
+        sampled->is_due = true;
+    else
+        complain("PC sampling keeps failing, so it has ended for one context");
+}
+
+static void stop(struct sampled *sampled) {
+    if (sampled->is_on) {
+        drain(sampled);
+        disable(sampled);
+    }
+    sampled->is_due = false;
+    if (!sampled->is_stuck)
+        sampled->context = NULL;
 }
 
 static struct sampled *find(void *context) {
@@ -155,13 +184,18 @@ static struct sampled *find(void *context) {
 
 // Sampling begins at a context's first launch, which also covers those older than the session.
 void pcs_watch(void *context) {
-    if (find(context) || !lock_soon(&lock))
+    struct sampled *sampled = find(context);
+    if ((sampled && !sampled->is_due) || !lock_soon(&lock))
         return;
-    struct sampled *sampled = find(context) ? NULL : find(NULL);
-    if (sampled) {
+    if (!(sampled = find(context)) && (sampled = find(NULL))) {
+        sampled->failures = 0;
+        sampled->is_due = true;
         sampled->context = context;
-        start(sampled);
     }
+    if (!sampled)
+        succeeds(RESULT_OUT_OF_MEMORY, "sample PCs in more than 64 contexts");
+    else if (atomic_exchange(&sampled->is_due, false))
+        enable(sampled);
     pthread_mutex_unlock(&lock);
 }
 
@@ -175,13 +209,8 @@ static void for_each(void *context, void (*work)(struct sampled *)) {
     pthread_mutex_unlock(&lock);
 }
 
-static void drain_if_on(struct sampled *sampled) {
-    if (sampled->is_on)
-        drain(sampled);
-}
-
 void pcs_collect(void) {
-    for_each(NULL, drain_if_on);
+    for_each(NULL, collect);
 }
 
 void pcs_end(void *context) {

@@ -20,17 +20,25 @@ static _Thread_local struct thread {
     bool has_changed;
 } thread;
 
+// What stands for the text, or the ranges, that did not fit.
+static const char CUT[] = "…";
+
 // Cuts the text to fit, and writes `?` for a wide character that is not ASCII.
 static void copy_text(char *to, int type, const void *from) {
     size_t length = 0;
+    bool is_cut = false;
     if (from && type == TEXT_WIDE) {
         for (const wchar_t *wide = from; wide[length] && length < TEXT_BYTES - 1; length++)
             to[length] = (uint32_t)wide[length] < 128 ? (char)wide[length] : '?';
+        is_cut = ((const wchar_t *)from)[length] != 0;
     } else if (from && (type == TEXT_NARROW || type == TEXT_REGISTERED)) {
         length = strnlen(from, TEXT_BYTES - 1);
         memcpy(to, from, length);
+        is_cut = ((const char *)from)[length] != 0;
     }
     to[length] = 0;
+    if (is_cut)
+        memcpy(to + TEXT_BYTES - sizeof CUT, CUT, sizeof CUT);
 }
 
 // NVTX returns the level of the range within its domain.
@@ -46,9 +54,8 @@ static int push(const void *domain, int type, const void *text) {
     if (thread.depth < MAX_DEPTH) {
         thread.ranges[thread.depth].domain = domain;
         copy_text(thread.ranges[thread.depth].text, type, text);
-        thread.has_changed = true;
     }
-    thread.depth++;
+    thread.has_changed |= thread.depth++ <= MAX_DEPTH;
     return level;
 }
 
@@ -62,9 +69,8 @@ static int pop_in(const void *domain) {
             return -1;
         struct range *rest = thread.ranges + after;
         memmove(rest - 1, rest, (thread.depth - after) * sizeof *rest);
-        thread.has_changed = true;
     }
-    thread.depth--;
+    thread.has_changed |= --thread.depth <= MAX_DEPTH;
     return level_in(domain);
 }
 
@@ -157,7 +163,7 @@ EXPORTED int InitializeInjectionNvtx2(const struct nvtx_callbacks *(*get_export)
 __attribute__((noinline)) static void announce(void) {
     struct {
         struct name_item name;
-        char rest[MAX_DEPTH * TEXT_BYTES + 4 + sizeof(struct range_item)];
+        char rest[MAX_DEPTH * TEXT_BYTES + sizeof CUT + 4 + sizeof(struct range_item)];
     } message = {.name.kind = ITEM_NAME};
     char *end = message.rest;
     for (uint32_t i = 0; i < thread.depth && i < MAX_DEPTH; i++) {
@@ -165,6 +171,8 @@ __attribute__((noinline)) static void announce(void) {
             *end++ = '/';
         end = stpcpy(end, thread.ranges[i].text);
     }
+    if (thread.depth > MAX_DEPTH)
+        end = stpcpy(stpcpy(end, "/"), CUT);
     message.name.length = end - message.rest;
     size_t padded = (message.name.length + 3) & ~(size_t)3;
     struct range_item range = {.kind = ITEM_RANGE, .number = thread.number};

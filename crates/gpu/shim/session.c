@@ -46,13 +46,16 @@ bool lock_soon(pthread_mutex_t *lock) {
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec += PATIENCE_MS / 1000;
-    return pthread_mutex_timedlock(lock, &limit) == 0;
+    int error = pthread_mutex_timedlock(lock, &limit);
+    if (error == ETIMEDOUT)
+        complain("the shim gave up waiting for CUPTI, so some work may be missing");
+    return error == 0;
 }
 
 static void end(void) {
     if (is_subscribed) {
         calls_stop();
-        cupti.ActivityFlushAll(FLUSH_FORCED);
+        activity_flush(FLUSH_FORCED);
         calls_unsubscribe();
         activity_free_spares();
     }
@@ -84,6 +87,7 @@ static bool subscribe(int orders) {
     static bool is_loaded;
     if (!is_loaded && !(is_loaded = library_load()))
         return false;
+    trouble_reset();
     batch_reset(true);
     if (!calls_subscribe(orders))
         return false;
@@ -127,7 +131,7 @@ static void *run(void *unused) {
         }
         serve(ROUND_MS);
         if (is_subscribed) {
-            cupti.ActivityFlushAll(0);
+            activity_flush(0);
             pcs_collect();
         }
     }

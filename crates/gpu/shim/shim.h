@@ -40,6 +40,14 @@ extern struct library {
 bool library_load(void);
 const char *library_explain(int result);
 
+// trouble.c: CUPTI's errors.
+// Says that CUPTI cannot do `what`, unless `result` is success or that was said in this session.
+bool succeeds(int result, const char *what);
+void trouble_notice(uint32_t id, const struct notice *notice);
+void trouble_reset(void);
+// CUPTI has finalized itself after a fatal error. Any call to it would start it again.
+extern atomic_bool is_cupti_gone;
+
 // calls.c: CUPTI's callbacks.
 bool calls_subscribe(int orders);
 void calls_obey(int orders);
@@ -49,9 +57,10 @@ extern atomic_bool is_recording;
 extern atomic_uint_fast64_t launch_count;
 
 // activity.c: what the GPU has run.
-bool activity_register(void);
+bool activity_register(bool samples_pcs);
 void activity_switch(bool on);
 void activity_mark(uint32_t correlation); // Pauses and resumes in turn, while it is on.
+void activity_flush(uint32_t flags);
 void activity_free_spares(void);
 
 // batch.c: messages. Hold the batch for all the rest.

@@ -40,16 +40,33 @@ pub fn counts(ledger: &Ledger, pcs: Option<&NamedPcs>) -> Vec<String> {
         .collect()
 }
 
+/// What PC sampling has done to the figures, if there are any.
+pub fn pc_sampling(ledger: &Ledger, pcs: Option<&NamedPcs>) -> Option<String> {
+    let pcs = pcs.filter(|_| !ledger.rows.is_empty())?;
+    let shares = "; a kernel's lines have the shares of all its launches together";
+    let shares = if pcs.kernels.is_empty() { "" } else { shares };
+    Some(format!("kernels ran one at a time, as PC sampling needs{shares}"))
+}
+
 /// Each device's busy and idle time, in a recording that lasted `duration`.
 pub fn devices(ledger: &Ledger, duration: Duration) -> Vec<String> {
     let named = ledger.devices.iter().map(|(&name, busy)| (ledger.names.get(name), busy.total()));
     let mut devices: Vec<_> = named.collect();
     devices.sort_by_key(|&(name, _)| (name.len(), name));
+    let counts = &ledger.counts;
+    // Work whose device or length is unknown would pass for idle time.
+    let unknown = [
+        counts.executions_lost,
+        counts.executions_dropped,
+        counts.executions_untimed,
+        counts.abrupt_ends,
+    ];
+    let (least, most) = if unknown == [0; 4] { ("", "") } else { ("at least ", "at most ") };
     let line = |(name, busy): (&str, u64)| {
         let idle = (duration.as_nanos() as u64).saturating_sub(busy);
         let share = percent((busy / 1000) as i64, ((busy + idle) / 1000) as i64);
         let [busy, idle] = [busy, idle].map(|time| nanoseconds(time as f64));
-        format!("GPU {}: {busy} busy ({share}), {idle} idle", printable(name))
+        format!("GPU {}: {least}{busy} busy ({share}), {most}{idle} idle", printable(name))
     };
     devices.into_iter().map(line).collect()
 }

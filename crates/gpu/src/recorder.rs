@@ -225,6 +225,7 @@ impl Gpu {
         let duration = profile.duration.unwrap_or_default();
         let problems = self.problems.iter().cloned();
         let mut notes: Vec<_> = problems.chain(notes::counts(&self.ledger, pcs.as_ref())).collect();
+        notes.extend(notes::pc_sampling(&self.ledger, pcs.as_ref()));
         if self.ledger.rows.is_empty() && self.problems.is_empty() {
             notes.push(notes::why_empty(&self.ledger, self.options).into());
         }

@@ -26,6 +26,7 @@ SAME(RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_LOADED);
 SAME(RESOURCE_MODULE_ENDING, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING);
 SAME(KIND_COPY, CUPTI_ACTIVITY_KIND_MEMCPY);
 SAME(KIND_FILL, CUPTI_ACTIVITY_KIND_MEMSET);
+SAME(KIND_SERIAL_KERNEL, CUPTI_ACTIVITY_KIND_KERNEL);
 SAME(KIND_KERNEL, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
 SAME(KIND_PEER_COPY, CUPTI_ACTIVITY_KIND_MEMCPY2);
 SAME(COPY_HOST_TO_DEVICE, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD);
@@ -49,6 +50,16 @@ FIELD(resource, context, CUpti_ResourceData, context);
 FIELD(resource, module, CUpti_ResourceData, resourceDescriptor);
 FIELD(module, size, CUpti_ModuleResourceData, cubinSize);
 FIELD(module, cubin, CUpti_ModuleResourceData, pCubin);
+
+// CUDA 12.0 has no such notices.
+#if CUPTI_API_VERSION >= 130500
+SAME(DOMAIN_STATE, CUPTI_CB_DOMAIN_STATE);
+SAME(STATE_FATAL_ERROR, CUPTI_CBID_STATE_FATAL_ERROR);
+SAME(STATE_ERROR, CUPTI_CBID_STATE_ERROR);
+SAME(STATE_WARNING, CUPTI_CBID_STATE_WARNING);
+FIELD(notice, result, CUpti_StateData, notification.result);
+FIELD(notice, message, CUpti_StateData, notification.message);
+#endif
 
 #define RECORD(part, type)                                                                         \
     FIELD(activity, kind, type, kind);                                                             \
@@ -81,8 +92,7 @@ RECORD(copy, CUpti_ActivityMemset5);
 #endif
 
 SAME(STALL_NAME_BYTES, CUPTI_STALL_REASON_STRING_SIZE);
-SAME(SETTING_PERIOD, CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD);
-SAME(SETTING_HARDWARE_BYTES, CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_HARDWARE_BUFFER_SIZE);
+SAME(SETTING_SCRATCH_BYTES, CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SCRATCH_BUFFER_SIZE);
 SAME(SETTING_MODE, CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE);
 SAME(SETTING_BUFFER, CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER);
 SAME(MODE_CONTINUOUS, CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS);
@@ -110,6 +120,7 @@ FIELD(pc_buffer, hardware_full, CUpti_PCSamplingData, hardwareBufferFull);
 
 SAME(sizeof(struct pc_setting), sizeof(CUpti_PCSamplingConfigurationInfo));
 FIELD(pc_setting, type, CUpti_PCSamplingConfigurationInfo, attributeType);
+FIELD(pc_setting, status, CUpti_PCSamplingConfigurationInfo, attributeStatus);
 FIELD(pc_setting, value, CUpti_PCSamplingConfigurationInfo, attributeData);
 
 #define REQUEST(ours, theirs)                                                                      \

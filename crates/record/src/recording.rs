@@ -9,6 +9,7 @@ use unspool_sample::{Error, Losses, Mode, Options, Sampler, now};
 use unspool_symbols::Symbolizer;
 
 use crate::aggregate::Aggregate;
+use crate::generated::GeneratedCode;
 use crate::{gpu, naming};
 
 /// Samples are fetched at least this often.
@@ -59,7 +60,8 @@ impl Recording {
     pub fn new(sampler: Box<dyn Sampler>, options: Options, schedule: Schedule) -> Self {
         let unit = if options.mode == Mode::Cpu { options.period.as_nanos() as u64 } else { 1000 };
         let timeline = (!options.frugal).then(Timeline::default);
-        let raw = Aggregate { unit, timeline, ..Aggregate::default() };
+        let generated = GeneratedCode::new(options.frugal);
+        let raw = Aggregate { unit, timeline, generated, ..Aggregate::default() };
         let (created, (earlier, earlier_losses)) = (Instant::now(), Default::default());
         Self {
             sampler,

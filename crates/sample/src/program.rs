@@ -1,10 +1,10 @@
 //! One program, as one process runs it.
 
-use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
+use unspool_binary::GuardedFile;
 use unspool_symbols::JitProcess;
 
 /// A process from its fork or `exec` to its next `exec` or its exit. Samples keep it alive, so it
@@ -22,7 +22,7 @@ pub struct Program {
     /// Where to find its perf map, once it has generated code.
     pub jit: OnceLock<JitProcess>,
     /// The jitdump file that it has announced.
-    pub jitdump: OnceLock<File>,
+    pub jitdump: OnceLock<GuardedFile>,
 }
 
 impl Program {

@@ -16,7 +16,7 @@ mod symbolizer;
 
 pub use demangle::demangle;
 pub use file::{FileSymbols, FunctionRange};
-pub use jit::{JitDump, JitProcess, PerfMap};
+pub use jit::{Allowance, JitDump, JitProcess, MapLine, PerfMap};
 pub use kernel::{KernelSymbol, KernelSymbols};
 pub use source_frame::SourceFrame;
 pub use symbolizer::Symbolizer;

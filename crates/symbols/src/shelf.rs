@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use unspool_binary::{Binary, DebugSearch};
+use unspool_binary::{Binary, DebugSearch, patience};
 
 use crate::FileSymbols;
 
@@ -19,6 +19,8 @@ pub struct Shelf {
     dwarf_limit: u64,
     /// By where the `Elf` lies in memory. Each entry keeps its own alive, so no key is reused.
     files: FxHashMap<usize, Entry>,
+    /// How many hung calls had returned at the end of the last interval.
+    recoveries: u64,
 }
 
 struct Entry {
@@ -29,7 +31,7 @@ struct Entry {
 
 impl Shelf {
     pub fn new(search: Arc<DebugSearch>, dwarf_limit: u64) -> Self {
-        Self { search, dwarf_limit, files: FxHashMap::default() }
+        Self { search, dwarf_limit, files: FxHashMap::default(), recoveries: 0 }
     }
 
     /// The names in `binary`. All that share its `Arc<Elf>` share them.
@@ -44,6 +46,11 @@ impl Shelf {
 
     /// Ends an interval.
     pub fn tidy(&mut self, now: Instant) {
+        // Any file's debug information may have been on a file system that had hung.
+        let recoveries = patience::recoveries();
+        if std::mem::replace(&mut self.recoveries, recoveries) != recoveries {
+            self.files.clear();
+        }
         self.shrink_to(BUDGET_BYTES);
         self.files.retain(|_, entry| {
             if entry.idle_since.is_none() {

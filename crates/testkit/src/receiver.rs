@@ -54,10 +54,13 @@ impl Receiver {
         eventually("the requests", || Some(self.requests()).filter(|all| all.len() >= count))
     }
 
-    /// The profiles in the requests that it accepted.
+    /// The profiles that it has kept: those of accepted requests, and any kept of the others.
     pub fn profiles(&self) -> Vec<Value> {
-        let accepted = self.requests().into_iter().filter(|request| request["accepted"] == true);
-        accepted.flat_map(|request| request["profiles"].as_array().unwrap().clone()).collect()
+        let kept = |request: Value| {
+            let key = if request["accepted"] == true { "profiles" } else { "kept" };
+            request[key].as_array().cloned().unwrap_or_default()
+        };
+        self.requests().into_iter().flat_map(kept).collect()
     }
 
     /// The Prometheus metrics at `address`, each by its name and the values of its labels.

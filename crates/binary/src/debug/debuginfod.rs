@@ -1,31 +1,27 @@
 //! A client for servers that have files by build ID: debuginfod's, and NVIDIA's.
 
-use std::env;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::fs::MemfdFlags;
-use ureq::http::Response;
-use ureq::tls::TlsConfig;
-use ureq::{Agent, Body};
+use unspool_http::HeaderMap;
+use unspool_http::headers::{self, Source};
 
 use super::cache::Cache;
+use super::download::{Downloader, Failure};
 use super::{Binary, nvidia};
-use crate::{BuildId, Elf};
+use crate::{BuildId, Elf, Root};
 
 const MAX_CACHE_BYTES: u64 = 4 << 30;
-const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;
-const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(600);
-const MAX_CONNECT_TIME: Duration = Duration::from_secs(5);
-/// Servers unpack a package before they answer, which takes a while.
-const MAX_SILENCE: Duration = Duration::from_secs(30);
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 const MAX_LISTING_BYTES: u64 = 1 << 20;
 const MAX_ID_BYTES: usize = 64;
+/// A server is given up once this many files in a row have failed.
+const MAX_FAILURES: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub(super) enum Artifact<'a> {
@@ -41,32 +37,27 @@ pub struct Debuginfod {
     servers: Vec<Server>,
     nvidia: Option<Server>,
     cache: Option<Cache>,
-    max_bytes: u64,
-    timeout: Duration,
-    agent: OnceLock<Agent>,
-    cancelled: Arc<AtomicBool>,
+    /// Where elfutils keeps what other tools have downloaded. It is only read.
+    elfutils_cache: Option<PathBuf>,
+    downloader: Downloader,
 }
 
 #[derive(Debug)]
 struct Server {
     url: String,
-    dead: AtomicBool,
+    headers: HeaderMap,
+    failures: AtomicU32,
 }
 
 impl Server {
-    fn new(url: &str) -> Self {
+    fn new(url: &str, headers: HeaderMap) -> Self {
         let scheme = if url.contains("://") { "" } else { "http://" };
-        Self { url: format!("{scheme}{}", url.trim_end_matches('/')), dead: false.into() }
+        Self { url: format!("{scheme}{}", url.trim_end_matches('/')), headers, failures: 0.into() }
     }
-}
 
-/// Why a server did not deliver.
-enum Failure {
-    NotFound,
-    /// This file cannot be had, but the next one may.
-    File(String),
-    /// The server is not worth asking again.
-    Server(String),
+    fn is_alive(&self) -> bool {
+        self.failures.load(Relaxed) < MAX_FAILURES
+    }
 }
 
 impl Default for Debuginfod {
@@ -78,30 +69,42 @@ impl Default for Debuginfod {
 impl Debuginfod {
     /// The servers at `urls`, which are separated by spaces. Downloads are not kept.
     pub fn new(urls: &str) -> Self {
-        // The list may also hold settings for other clients, such as `ima:enforcing`.
-        let urls = urls.split_whitespace().filter(|url| !url.starts_with("ima:"));
-        Self {
-            servers: urls.map(Server::new).collect(),
-            nvidia: None,
-            cache: None,
-            max_bytes: MAX_DOWNLOAD_BYTES,
-            timeout: MAX_SILENCE,
-            agent: OnceLock::new(),
-            cancelled: Arc::default(),
-        }
+        let variable = |name: &str| (name == "DEBUGINFOD_URLS").then(|| urls.to_owned());
+        Self::from_variables(&variable, None)
     }
 
-    /// Follows `DEBUGINFOD_URLS`, `DEBUGINFOD_TIMEOUT` and `DEBUGINFOD_MAXSIZE`, with the user's cache.
+    /// Follows elfutils' variables and the proxy's, with the user's cache.
     pub fn from_environment() -> Self {
-        let number = |name| env::var(name).ok()?.parse::<u32>().ok().filter(|&n| n > 0);
-        let size = env::var("DEBUGINFOD_MAXSIZE").ok().and_then(|size| size.parse().ok());
-        let client = Self::new(&env::var("DEBUGINFOD_URLS").unwrap_or_default()).with_limits(
-            size.filter(|&size| size > 0).unwrap_or(MAX_DOWNLOAD_BYTES),
-            number("DEBUGINFOD_TIMEOUT").map_or(MAX_SILENCE, |n| Duration::from_secs(n.into())),
-        );
-        match unspool_caller::cache_folder() {
-            Some(folder) => client.with_cache(folder.join("debuginfod"), MAX_CACHE_BYTES),
-            None => client,
+        Self::from_variables(&|name| std::env::var(name).ok(), unspool_caller::cache_folder())
+    }
+
+    /// The same, with the variables that `variable` gives. `own_cache` is unspool's cache folder.
+    pub fn from_variables(
+        variable: &dyn Fn(&str) -> Option<String>,
+        own_cache: Option<PathBuf>,
+    ) -> Self {
+        let variable = |name: &str| variable(name).filter(|value| !value.trim().is_empty());
+        let file = variable("DEBUGINFOD_HEADERS_FILE").map(|path| Source::HeaderFile(path.into()));
+        let headers = headers::gather(file.as_slice()).unwrap_or_else(|error| {
+            tracing::warn!("ignoring DEBUGINFOD_HEADERS_FILE: {error}");
+            HeaderMap::new()
+        });
+        let urls = variable("DEBUGINFOD_URLS").unwrap_or_default();
+        // The list may also hold settings for other clients, such as `ima:enforcing`.
+        let urls = urls.split_whitespace().filter(|url| !url.starts_with("ima:"));
+        let (folder, elfutils_cache) = match variable("DEBUGINFOD_CACHE_PATH") {
+            Some(path) => (Some(Path::new(&path).join("unspool")), Some(path.into())),
+            None => {
+                let beside = own_cache.as_ref().map(|own| own.with_file_name("debuginfod_client"));
+                (own_cache.map(|own| own.join("debuginfod")), beside)
+            }
+        };
+        Self {
+            servers: urls.map(|url| Server::new(url, headers.clone())).collect(),
+            nvidia: None,
+            cache: folder.map(|folder| Cache { folder, max_bytes: MAX_CACHE_BYTES }),
+            elfutils_cache,
+            downloader: Downloader::new(&variable),
         }
     }
 
@@ -112,12 +115,13 @@ impl Debuginfod {
 
     /// Also asks NVIDIA's symbol server, at `url`, about NVIDIA's libraries.
     pub fn with_nvidia(self, url: &str) -> Self {
-        Self { nvidia: Some(Server::new(url)), ..self }
+        Self { nvidia: Some(Server::new(url, HeaderMap::new())), ..self }
     }
 
     /// Refuses files over `max_bytes`, and gives up on a server that is silent for `timeout`.
-    pub fn with_limits(self, max_bytes: u64, timeout: Duration) -> Self {
-        Self { max_bytes, timeout, ..self }
+    pub fn with_limits(mut self, max_bytes: u64, timeout: Duration) -> Self {
+        (self.downloader.max_bytes, self.downloader.silence) = (max_bytes, Some(timeout));
+        self
     }
 
     /// Whether there is anyone to ask.
@@ -127,7 +131,7 @@ impl Debuginfod {
 
     /// A flag that ends the download under way, and keeps others from starting.
     pub fn canceller(&self) -> &Arc<AtomicBool> {
-        &self.cancelled
+        &self.downloader.cancelled
     }
 
     /// The symbols of the library at `path`, if it is NVIDIA's and that server may be asked.
@@ -152,11 +156,16 @@ impl Debuginfod {
         };
         let name = format!("{id}.{kind}");
         let cached = || self.cache.as_ref().and_then(|cache| checked(cache.open(&name)?, id));
+        let from_elfutils = || {
+            let folder = Root::new(self.elfutils_cache.as_ref()?).ok()?;
+            checked(folder.open(format!("{id}/{kind}")).ok()?, id)
+        };
         let download = || {
-            let mut alive = servers.iter().filter(|server| !server.dead.load(Relaxed));
+            let mut alive = servers.iter().filter(|server| server.is_alive());
             alive.find_map(|server| self.ask(server, id, &name, || locate(server)))
         };
-        let elf = unspool_caller::as_caller(|| Ok(cached().or_else(download)));
+        let elf =
+            unspool_caller::as_caller(|| Ok(cached().or_else(from_elfutils).or_else(download)));
         let elf =
             elf.inspect_err(|error| tracing::warn!("cannot fetch {name}: {error}")).ok()??;
         let path = self.cache.as_ref().map_or(name.clone().into(), |c| c.folder.join(&name));
@@ -168,98 +177,53 @@ impl Debuginfod {
         server: &Server,
         id: &BuildId,
         name: &str,
-        url: impl FnOnce() -> Result<String, Failure>,
+        url: impl Fn() -> Result<String, Failure>,
     ) -> Option<Elf> {
         let miss = format!("{name}.{:08x}.miss", crc32fast::hash(server.url.as_bytes()));
         let cache = self.cache.as_ref();
         let age = || cache?.open(&miss)?.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if self.cancelled.load(Relaxed) || age().is_some_and(|age| age < MISS_LIFETIME) {
+        if self.canceller().load(Relaxed) || age().is_some_and(|age| age < MISS_LIFETIME) {
             return None;
         }
         let shown = without_password(&server.url);
-        match url().and_then(|url| self.download(&url, id, name)) {
-            Ok(elf) => return Some(elf),
-            Err(Failure::NotFound) => cache?.keep(cache?.draft()?, &miss),
-            Err(Failure::File(why)) => tracing::warn!("cannot use {name} from {shown}: {why}"),
-            Err(Failure::Server(why)) => {
-                if !server.dead.swap(true, Relaxed) {
+        let outcome = self.downloader.retrying(|| self.download(&url()?, server, id, name));
+        let count = |failures| server.failures.fetch_add(failures, Relaxed);
+        match outcome {
+            Ok(_) | Err(Failure::NotFound) => server.failures.store(0, Relaxed),
+            Err(Failure::File(ref why)) => tracing::warn!("cannot use {name} from {shown}: {why}"),
+            Err(Failure::Passing(ref why)) if count(1) + 1 < MAX_FAILURES => {
+                tracing::warn!("cannot get {name} from {shown}: {why}");
+            }
+            Err(Failure::Passing(ref why) | Failure::Server(ref why)) => {
+                if count(MAX_FAILURES) <= MAX_FAILURES {
                     tracing::warn!("giving up on the symbol server {shown}: {why}");
                 }
             }
         }
-        None
+        if let Err(Failure::NotFound) = outcome {
+            cache?.keep(cache?.draft()?, &miss);
+        }
+        outcome.ok()
     }
 
     /// The URL of the symbol file in one of the folders of NVIDIA's server.
     fn listed_file(&self, folder: &str) -> Result<String, Failure> {
-        let mut page = self.get(&format!("{folder}/index.html"))?.into_body();
-        let page = page.with_config().limit(MAX_LISTING_BYTES).read_to_vec();
-        let page = page.map_err(|error| Failure::Server(error.to_string()))?;
+        let (url, mut page) = (format!("{folder}/index.html"), Vec::new());
+        self.downloader.copy(&url, &HeaderMap::new(), MAX_LISTING_BYTES, &mut page)?;
         let name = nvidia::symbol_file(&page).ok_or(Failure::NotFound)?;
         Ok(format!("{folder}/{name}"))
     }
 
-    fn get(&self, url: &str) -> Result<Response<Body>, Failure> {
-        self.agent().get(url).call().map_err(|error| match error {
-            // Servers on object storage answer 403 for a file that they lack.
-            ureq::Error::StatusCode(403 | 404 | 410) => Failure::NotFound,
-            error => Failure::Server(error.to_string()),
-        })
-    }
-
-    fn download(&self, url: &str, id: &BuildId, name: &str) -> Result<Elf, Failure> {
-        let response = self.get(url)?;
-        let too_large = || {
-            Failure::File(format!("it is over {} bytes; raise DEBUGINFOD_MAXSIZE", self.max_bytes))
-        };
-        if response.body().content_length().is_some_and(|length| length > self.max_bytes) {
-            return Err(too_large());
-        }
-        let local = |error: io::Error| Failure::File(error.to_string());
+    fn download(&self, url: &str, from: &Server, id: &BuildId, name: &str) -> Result<Elf, Failure> {
         let draft = self.cache.as_ref().and_then(Cache::draft);
         let file = draft.as_ref().map_or_else(unnamed_file, |draft| draft.as_file().try_clone());
-        let mut file = file.map_err(local)?;
-        let mut body = response.into_body().into_reader();
-        let (mut buffer, mut total) = (vec![0; 1 << 16], 0);
-        while let count @ 1.. =
-            body.read(&mut buffer).map_err(|error| Failure::Server(error.to_string()))?
-        {
-            if self.cancelled.load(Relaxed) {
-                return Err(Failure::Server("interrupted".into()));
-            }
-            total += count as u64;
-            if total > self.max_bytes {
-                return Err(too_large());
-            }
-            file.write_all(&buffer[..count]).map_err(local)?;
-        }
+        let mut file = file.map_err(|error| Failure::File(error.to_string()))?;
+        self.downloader.copy(url, &from.headers, self.downloader.max_bytes, &mut file)?;
         let elf = checked(file, id).ok_or(Failure::File("it is not that build".into()))?;
         if let (Some(cache), Some(draft)) = (&self.cache, draft) {
             cache.keep(draft, name);
         }
         Ok(elf)
-    }
-
-    fn agent(&self) -> &Agent {
-        self.agent.get_or_init(|| {
-            #[allow(
-                deprecated,
-                reason = "the other provider needs CMake, and these files are public"
-            )]
-            let provider = Arc::new(rustls::crypto::ring::default_provider());
-            let connect = Some(self.timeout.min(MAX_CONNECT_TIME));
-            Agent::config_builder()
-                .tls_config(
-                    TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build(),
-                )
-                .user_agent(concat!("unspool/", env!("CARGO_PKG_VERSION")))
-                .timeout_resolve(connect)
-                .timeout_connect(connect)
-                .timeout_per_read(Some(self.timeout))
-                .timeout_global(Some(MAX_DOWNLOAD_TIME))
-                .build()
-                .new_agent()
-        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod debuginfod;
+mod download;
 mod mini;
 mod nvidia;
 mod search;

@@ -1,14 +1,24 @@
 //! The protocols: how each spells a profile, and what each answer means.
 
+mod answer;
+mod failures;
+mod interval;
 mod otlp;
 mod parca;
 mod part;
 mod pyroscope;
 mod series;
 
-use ureq::http::{Response, StatusCode};
+use unspool_profile::Profile;
 
-pub(crate) use part::{Interval, Part};
+pub(crate) use self::answer::{Answer, Verdict, header};
+use self::answer::{by_status, text};
+pub(crate) use self::failures::Failures;
+pub(crate) use self::interval::Interval;
+pub(crate) use self::part::{Body, Part};
+
+/// Pyroscope's default limit. It drops a deeper stack's leaves, and does not say so.
+const PYROSCOPE_DEPTH: usize = 1000;
 
 /// What a server speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,35 +29,6 @@ pub enum Protocol {
     Pyroscope,
     /// Parca's `WriteRaw`, over gRPC-Web.
     Parca,
-}
-
-/// A request's body.
-pub(crate) struct Body {
-    pub bytes: Vec<u8>,
-    /// Its size once all in it is unpacked, which is what servers limit.
-    pub unpacked: usize,
-}
-
-pub(crate) type Answer = Response<Vec<u8>>;
-
-/// What to do after an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Accepted,
-    /// The server kept some of it. Sending it again would count that twice.
-    PartlyAccepted,
-    /// Send it again, for as long as it takes.
-    Unavailable,
-    /// Send it again, unless the server takes others: the fault may lie in this request.
-    Failed,
-    /// Send it in halves.
-    TooLarge,
-    /// This request will never be accepted.
-    Refused,
-    /// The URL or the credentials are wrong, or a proxy has lost its server. Send it again.
-    Misdirected,
-    /// The same, where the protocol forbids sending it again.
-    Barred,
 }
 
 impl Protocol {
@@ -90,6 +71,16 @@ impl Protocol {
         }
     }
 
+    /// Divides `profile` into this protocol's series. Fails unless a sampler made it.
+    pub(crate) fn interval(self, profile: Profile) -> Option<Interval> {
+        match self {
+            // A collector may pass it on to Pyroscope.
+            Self::Otlp => Interval::new(profile, otlp::series_labels, PYROSCOPE_DEPTH),
+            Self::Pyroscope => Interval::new(profile, series::series_labels, PYROSCOPE_DEPTH),
+            Self::Parca => Interval::new(profile, series::series_labels, usize::MAX),
+        }
+    }
+
     pub(crate) fn encode(self, part: &Part<'_>) -> Body {
         match self {
             Self::Otlp => otlp::encode(part),
@@ -114,24 +105,4 @@ impl Protocol {
         };
         (verdict, if is_page { String::new() } else { message })
     }
-}
-
-/// What a status means in HTTP itself, and in Connect, which maps its codes onto these.
-fn by_status(status: StatusCode) -> Verdict {
-    match status.as_u16() {
-        200..=299 => Verdict::Accepted,
-        401 | 403 | 404 | 405 | 407 | 415 | 501 => Verdict::Misdirected,
-        413 => Verdict::TooLarge,
-        409 | 500 => Verdict::Failed,
-        408 | 429 | 499 | 502..=599 => Verdict::Unavailable,
-        _ => Verdict::Refused,
-    }
-}
-
-pub(crate) fn header<'a>(answer: &'a Answer, name: &str) -> Option<&'a str> {
-    answer.headers().get(name)?.to_str().ok()
-}
-
-fn text(answer: &Answer) -> String {
-    String::from_utf8_lossy(answer.body()).trim().to_owned()
 }

@@ -5,8 +5,9 @@
 use percent_encoding::percent_decode_str;
 use prost::Message;
 
+use super::answer::{Answer, Verdict, by_status, header, text};
+use super::part::{Body, Part};
 use super::series::{self, Label, RawSample, Series};
-use super::{Answer, Body, Part, Verdict, by_status, header, text};
 
 /// The bit that marks a frame of trailers.
 const TRAILERS: u8 = 0x80;
@@ -35,7 +36,7 @@ struct LabelSet {
 }
 
 pub fn encode(part: &Part<'_>) -> Body {
-    let (series, unpacked) = series::split(part);
+    let (series, unpacked) = series::encode(part);
     let raw = |Series { labels, sample }| RawProfileSeries {
         labels: Some(LabelSet { labels }),
         samples: vec![sample],

@@ -1,12 +1,12 @@
-//! One interval's profile, and the parts of it that fit in a request.
+//! What goes into one request.
 
-use std::ops::Range;
-use std::time::{Duration, UNIX_EPOCH};
+use std::borrow::Cow;
+use std::time::SystemTime;
 
 use unspool_profile::{LabelsId, Metric, Profile, StackId, Unit};
 
-/// Pyroscope's default limit for one profile.
-const MAX_SAMPLES: usize = 16_000;
+/// The labels that make samples one series: a profile that the server stores by itself.
+pub type SeriesLabels<'a> = Vec<(&'a str, Cow<'a, str>)>;
 
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -15,68 +15,19 @@ pub struct Row {
     pub value: i64,
 }
 
-/// A profile on its way to one server.
-pub struct Interval {
-    profile: Profile,
-    metric: Metric,
-    /// In order of their labels, so that a part holds whole processes where it can.
-    rows: Vec<Row>,
-    /// The rows that are still to go, a request each, the next one last.
-    unsent: Vec<Range<usize>>,
-    finished: u32,
+/// A series, or as much of it as fits in a request.
+pub struct Piece<'a> {
+    /// At least one, in order of their labels.
+    pub rows: &'a [Row],
+    pub start: SystemTime,
 }
 
-/// What goes into one request.
 pub struct Part<'a> {
     pub profile: &'a Profile,
     /// Samples, or else nanoseconds. Its name has no hyphen, which Pyroscope would refuse.
     pub metric: &'a Metric,
-    pub rows: &'a [Row],
-    /// How many parts of the interval came before it.
-    pub ordinal: u32,
-}
-
-impl Interval {
-    /// Fails unless `profile` is one that a sampler made.
-    pub fn new(profile: Profile) -> Option<Self> {
-        let Metric { name, unit, .. } = &profile.metrics()[0];
-        let (metric, scale) = match unit {
-            Unit::Samples => profile.period.map(|_| (Metric::samples(), 1))?,
-            time => (Metric::new(name.replace('-', "_"), Unit::Nanoseconds), time.nanoseconds()?),
-        };
-        profile.start?;
-        let mut rows: Vec<_> = (profile.samples())
-            .map(|sample| Row {
-                labels: sample.labels,
-                stack: sample.stack,
-                value: sample.values[0].saturating_mul(scale as i64),
-            })
-            .collect();
-        rows.sort_by_key(|row| row.labels);
-        let starts = (0..rows.len()).step_by(MAX_SAMPLES).rev();
-        let unsent = starts.map(|start| start..rows.len().min(start + MAX_SAMPLES)).collect();
-        Some(Self { profile, metric, rows, unsent, finished: 0 })
-    }
-
-    /// The next part to send.
-    pub fn part(&self) -> Option<Part<'_>> {
-        let rows = &self.rows[self.unsent.last()?.clone()];
-        Some(Part { profile: &self.profile, metric: &self.metric, rows, ordinal: self.finished })
-    }
-
-    /// Moves on from that part.
-    pub fn finish_part(&mut self) {
-        self.unsent.pop();
-        self.finished += 1;
-    }
-
-    /// Halves that part, unless it is a single sample.
-    pub fn split_part(&mut self) -> bool {
-        let Some(whole) = self.unsent.pop_if(|rows| rows.len() > 1) else { return false };
-        let middle = whole.start.midpoint(whole.end);
-        self.unsent.extend([middle..whole.end, whole.start..middle]);
-        true
-    }
+    /// A request must keep their order, since an answer names them by position.
+    pub pieces: Vec<Piece<'a>>,
 }
 
 impl Part<'_> {
@@ -84,10 +35,11 @@ impl Part<'_> {
     pub fn is_cpu(&self) -> bool {
         self.metric.unit == Unit::Samples
     }
+}
 
-    /// When the interval began, since the Unix epoch.
-    pub fn start(&self) -> Duration {
-        let start = self.profile.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok());
-        start.unwrap_or_default()
-    }
+/// A part in a protocol's form.
+pub struct Body {
+    pub bytes: Vec<u8>,
+    /// Its size once the server has unpacked all in it, which is what servers limit.
+    pub unpacked: usize,
 }

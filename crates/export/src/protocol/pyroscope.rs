@@ -2,8 +2,8 @@
 
 use prost::Message;
 
+use super::part::{Body, Part};
 use super::series::{self, Label, RawSample, Series};
-use super::{Body, Part};
 
 #[derive(Message)]
 struct PushRequest {
@@ -20,7 +20,7 @@ struct RawProfileSeries {
 }
 
 pub fn encode(part: &Part<'_>) -> Body {
-    let (series, unpacked) = series::split(part);
+    let (series, unpacked) = series::encode(part);
     let raw = |Series { labels, sample }| RawProfileSeries { labels, samples: vec![sample] };
     let request = PushRequest { series: series.into_iter().map(raw).collect() };
     Body { bytes: request.encode_to_vec(), unpacked }

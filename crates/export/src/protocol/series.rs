@@ -1,16 +1,15 @@
 //! A profile as series: sets of labels, each with a pprof file. Pyroscope and Parca both take these.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::Message;
-use unspool_profile::label;
 use unspool_profile::text::shortened;
+use unspool_profile::{LabelsId, Profile, label};
 
-use super::Part;
+use super::part::{Part, Piece, SeriesLabels};
 use crate::copy::Extract;
-use crate::labels::{MAX_VALUE_BYTES, series_name};
+use crate::label_names::{MAX_VALUE_BYTES, series_name};
 
 /// `LabelPair` to Pyroscope, and `Label` to Parca.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Message)]
@@ -33,56 +32,53 @@ pub struct Series {
     pub sample: RawSample,
 }
 
-/// The series of `part`, and their size when unpacked.
-///
 /// A server indexes every distinct set of labels for as long as it keeps data, so the IDs of
-/// processes and threads are left out. The samples get no labels of their own, which Parca drops.
-pub fn split(part: &Part<'_>) -> (Vec<Series>, usize) {
-    let source = part.profile;
-    let mut profiles = BTreeMap::new();
-    for rows in part.rows.chunk_by(|a, b| a.labels == b.labels) {
-        let shared = source.labels(rows[0].labels).filter_map(|(key, value)| match key {
-            label::PID | label::TID => None,
-            label::THREAD => Some((key, Cow::from(without_numbers(value)))),
-            _ => Some((key, value.into())),
-        });
-        let extract = profiles.entry(shared.collect::<Vec<_>>()).or_insert_with(|| empty(part));
-        let labels = extract.profile.add_labels([]);
-        for row in rows {
-            let stack = extract.stack(row.stack);
-            extract.profile.add_sample(stack, labels, &[row.value]);
-        }
-    }
+/// processes and threads are left out.
+pub fn series_labels(profile: &Profile, labels: LabelsId) -> SeriesLabels<'_> {
+    let shared = profile.labels(labels).filter_map(|(key, value)| match key {
+        label::PID | label::TID => None,
+        label::THREAD => Some((key, Cow::from(without_numbers(value)))),
+        _ => Some((key, value.into())),
+    });
+    shared.collect()
+}
 
+/// A series for each piece of `part`, and their size when unpacked.
+pub fn encode(part: &Part<'_>) -> (Vec<Series>, usize) {
     let name = if part.is_cpu() { "process_cpu" } else { &part.metric.name };
-    let series = profiles.into_iter().map(|(mut labels, extract)| {
+    let series = part.pieces.iter().map(|piece| {
+        let mut labels = series_labels(part.profile, piece.rows[0].labels);
         if !labels.iter().any(|label| label.0 == label::SERVICE) {
             labels.push((label::SERVICE, "unknown_service".into()));
         }
-        let mut labels: Vec<_> = labels
-            .iter()
-            .map(|(key, value)| (*key, &**value))
-            .chain([("__name__", name)])
-            .map(pair)
-            .collect();
+        labels.push(("__name__", name.into()));
+        let mut labels: Vec<_> = labels.iter().map(|(key, value)| pair((key, value))).collect();
         labels.sort();
-        let mut raw_profile = Vec::new();
-        extract.profile.write_pprof_to_merge(&mut raw_profile).expect("memory takes any write");
-        Series { labels, sample: RawSample { raw_profile } }
+        Series { labels, sample: RawSample { raw_profile: pprof(part, piece) } }
     });
     let series: Vec<_> = series.collect();
-    let unpacked = series.iter().map(|series| unpacked_size(&series.sample.raw_profile)).sum();
+    let size = |Series { labels, sample }: &Series| {
+        labels.iter().map(Label::encoded_len).sum::<usize>() + unpacked_size(&sample.raw_profile)
+    };
+    let unpacked = series.iter().map(size).sum();
     (series, unpacked)
 }
 
-fn empty<'a>(part: &Part<'a>) -> Extract<'a> {
+/// The samples get no labels of their own, which Parca drops.
+fn pprof(part: &Part<'_>, piece: &Piece<'_>) -> Vec<u8> {
     let mut extract = Extract::new(part.profile, [part.metric.clone()]);
-    let profile = &mut extract.profile;
+    let labels = extract.profile.add_labels([]);
+    for row in piece.rows {
+        let stack = extract.stack(row.stack);
+        extract.profile.add_sample(stack, labels, &[row.value]);
+    }
+    let mut profile = extract.profile;
     // A profile's type is named for its period, so waits need one too.
     profile.period = profile.period.or(Some(Duration::from_nanos(1)));
-    // A series can span parts, and a server may take two profiles of one moment for copies.
-    profile.start = profile.start.map(|start| start + Duration::from_millis(part.ordinal.into()));
-    extract
+    profile.start = Some(piece.start);
+    let mut file = Vec::new();
+    profile.write_pprof_to_merge(&mut file).expect("memory takes any write");
+    file
 }
 
 fn pair((key, value): (&str, &str)) -> Label {

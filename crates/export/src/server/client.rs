@@ -5,17 +5,18 @@ use std::time::{Duration, SystemTime};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use unspool_http::headers::{self, Source};
+use unspool_http::{Failure, HeaderMap, HeaderValue, Proxies, Timeouts, TlsFiles};
 use unspool_profile::text::shortened;
-use ureq::Agent;
-use ureq::http::HeaderMap;
 
-use super::credentials::{self, Source};
-use super::tls::TlsFiles;
 use super::url::Url;
-use crate::protocol::{Answer, Body, Verdict, header};
-use crate::{Protocol, Result, backoff};
+use crate::error::Result;
+use crate::protocol::{Answer, Body, Failures, Protocol, Verdict, header};
 
-const MAX_ANSWER_BYTES: u64 = 64 << 10;
+/// Pyroscope describes each series that failed, with its labels.
+const MAX_ANSWER_BYTES: u64 = 8 << 20;
+/// A server that asks for a longer wait has a wrong clock or a wrong setting.
+const LONGEST_ASKED: Duration = Duration::from_secs(3600);
 const MAX_MESSAGE_CHARACTERS: usize = 300;
 
 pub struct Settings {
@@ -23,6 +24,7 @@ pub struct Settings {
     pub url: Url,
     pub headers: Vec<Source>,
     pub tls: TlsFiles,
+    pub proxies: Proxies,
     pub timeout: Option<Duration>,
     pub gzip: bool,
 }
@@ -30,6 +32,8 @@ pub struct Settings {
 /// The outcome of a request.
 pub struct Reply {
     pub verdict: Verdict,
+    /// Which series failed, where the server keeps the others.
+    pub failures: Failures,
     /// For the log. Empty if all is well.
     pub message: String,
     /// How long the server asks to be left alone.
@@ -39,26 +43,27 @@ pub struct Reply {
 
 pub struct Client {
     pub settings: Settings,
-    agent: Agent,
+    http: unspool_http::Client,
     headers: HeaderMap,
 }
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self> {
-        let (agent, headers) = (agent(&settings)?, credentials::headers(&settings.headers)?);
-        let url = &settings.url;
-        if !url.is_tls() && settings.tls.are_given() {
-            settings.tls.load()?;
-            tracing::warn!("certificates are not used with {}; use https://", url.origin);
-        } else if headers.contains_key("authorization") && !url.is_tls() && !url.is_loopback() {
-            tracing::warn!("credentials go to {} unencrypted; use https://", url.origin);
+        let (http, headers) = (connect(&settings)?, headers::gather(&settings.headers)?);
+        let Url { origin, server, .. } = &settings.url;
+        settings.proxies.check(server)?;
+        if !server.is_tls && settings.tls.are_given() {
+            tracing::warn!("certificates are not used with {origin}; use https://");
         }
-        Ok(Self { settings, agent, headers })
+        if headers.contains_key("authorization") && !server.is_tls && !server.is_loopback() {
+            tracing::warn!("credentials go to {origin} unencrypted; use https://");
+        }
+        Ok(Self { settings, http, headers })
     }
 
     pub fn post(&mut self, body: Body) -> Reply {
         // Tokens are rotated. While a file is being replaced, the last good one serves.
-        match credentials::headers(&self.settings.headers) {
+        match headers::gather(&self.settings.headers) {
             Ok(headers) => self.headers = headers,
             Err(error) => tracing::debug!("{error}"),
         }
@@ -67,32 +72,30 @@ impl Client {
             Ok(answer) => self.judge(&answer, bytes.len()),
             Err(error) => {
                 // So are certificates, and an old one shows as a failed connection.
-                match agent(&self.settings) {
-                    Ok(agent) => self.agent = agent,
+                match connect(&self.settings) {
+                    Ok(http) => self.http = http,
                     Err(error) => tracing::debug!("{error}"),
                 }
-                let message = match error {
-                    ureq::Error::Io(cause) => cause.to_string(),
-                    ureq::Error::Timeout(_) => "it did not answer in time".to_owned(),
-                    error => error.to_string(),
-                };
-                Reply { verdict: Verdict::Unavailable, message, retry_after: None, bytes_sent: 0 }
+                Reply {
+                    verdict: Verdict::Unavailable,
+                    failures: Failures::default(),
+                    message: error.to_string(),
+                    retry_after: None,
+                    bytes_sent: 0,
+                }
             }
         };
         reply.message = self.fit_for_log(&reply.message);
         reply
     }
 
-    fn exchange(&self, bytes: &[u8]) -> std::result::Result<Answer, ureq::Error> {
+    fn exchange(&self, bytes: &[u8]) -> std::result::Result<Answer, Failure> {
         let Settings { protocol, url, gzip, .. } = &self.settings;
-        let mut request = self.agent.post(&url.request);
-        for (name, value) in &self.headers {
-            request = request.header(name, value);
-        }
+        let mut headers = self.headers.clone();
         for (name, value) in protocol.headers().iter().chain(gzip.then_some(&GZIP)) {
-            request = request.header(*name, *value);
+            headers.insert(*name, HeaderValue::from_static(value));
         }
-        let (head, body) = request.send(bytes)?.into_parts();
+        let (head, body) = self.http.post(&url.request, &headers, bytes)?.into_parts();
         let mut content = Vec::new();
         // The status has come, so the server has decided, whether or not the rest follows.
         let _ = body.into_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut content);
@@ -101,6 +104,7 @@ impl Client {
 
     fn judge(&self, answer: &Answer, bytes_sent: usize) -> Reply {
         let (verdict, said) = self.settings.protocol.judge(answer);
+        let failures = Failures::named_in(&said);
         let message = match (verdict, &*said) {
             (Verdict::Accepted, "") => said,
             (_, "") => answer.status().to_string(),
@@ -108,8 +112,8 @@ impl Client {
             _ => format!("{}: {said}", answer.status()),
         };
         let asked = header(answer, "retry-after");
-        let retry_after = asked.and_then(|asked| backoff::retry_after(asked, SystemTime::now()));
-        Reply { verdict, message, retry_after, bytes_sent }
+        let retry_after = asked.and_then(|asked| retry_after(asked, SystemTime::now()));
+        Reply { verdict, failures, message, retry_after, bytes_sent }
     }
 
     fn fit_for_log(&self, message: &str) -> String {
@@ -117,7 +121,7 @@ impl Client {
         let query = request.query().unwrap_or_default().split('&');
         let mut secrets: Vec<_> = query.map(|p| p.split_once('=').map_or(p, |p| p.1)).collect();
         secrets.extend(login.iter().flat_map(|(user, password)| [&**user, &**password]));
-        let message = credentials::redact(message, &self.headers, &secrets);
+        let message = headers::redact(message, &self.headers, &secrets);
         shortened(&message, MAX_MESSAGE_CHARACTERS).into_owned()
     }
 }
@@ -129,18 +133,29 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("memory takes any write")
 }
 
-fn agent(Settings { url, tls, timeout, .. }: &Settings) -> Result<Agent> {
-    let mut config = Agent::config_builder()
-        .user_agent(concat!("unspool/", env!("CARGO_PKG_VERSION")))
-        .http_status_as_error(false)
-        // A redirect would take the headers to a host that the user did not name.
-        .max_redirects(0)
-        .timeout_global(*timeout);
-    if url.is_tls() {
-        config = config.tls_config(tls.load()?);
+fn connect(Settings { tls, proxies, timeout, .. }: &Settings) -> Result<unspool_http::Client> {
+    let timeouts = Timeouts { whole: *timeout, ..Timeouts::default() };
+    Ok(unspool_http::Client::new(tls, proxies.clone(), timeouts)?)
+}
+
+/// The wait that a `Retry-After` header asks for, in seconds or as a date.
+fn retry_after(header: &str, now: SystemTime) -> Option<Duration> {
+    let until = || httpdate::parse_http_date(header).ok()?.duration_since(now).ok();
+    let asked = header.parse().ok().map(Duration::from_secs).or_else(until);
+    asked.map(|wait| wait.min(LONGEST_ASKED))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = httpdate::parse_http_date("Sun, 06 Nov 1994 08:49:37 GMT").unwrap();
+        let seconds = |header| retry_after(header, now).map(|wait| wait.as_secs());
+        assert_eq!(seconds("120"), Some(120));
+        assert_eq!(seconds("Sun, 06 Nov 1994 08:50:00 GMT"), Some(23));
+        assert_eq!(seconds("18446744073709551615"), Some(3600));
+        assert_eq!([seconds("-1"), seconds("Sun, 06 Nov 1994 08:00:00 GMT")], [None, None]);
     }
-    if url.is_loopback() {
-        config = config.proxy(None);
-    }
-    Ok(config.build().new_agent())
 }

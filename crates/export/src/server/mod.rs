@@ -1,42 +1,26 @@
 //! A server: its settings, from flags and the environment, and the requests to it.
 
 mod client;
-mod credentials;
-mod environment;
-mod tls;
+mod flags;
 mod url;
+mod variables;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use unspool_http::headers::Source;
+use unspool_http::{Proxies, TlsFiles};
+
 pub(crate) use self::client::Reply;
 use self::client::{Client, Settings};
-use self::credentials::Source;
-pub use self::environment::Environment;
-pub(crate) use self::environment::pairs;
-use self::tls::TlsFiles;
+pub use self::flags::ServerFlags;
 use self::url::Url;
-use crate::protocol::Body;
-use crate::{Protocol, Result, error};
+use self::variables::{Claimant, OTEL_PROFILES, Variables};
+use crate::environment::{Environment, pairs};
+use crate::error::{Result, error};
+use crate::protocol::{Body, Protocol};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What the command line says for every server. It outranks the environment.
-#[derive(Default)]
-pub struct ServerFlags {
-    /// Each is `Name: value`.
-    pub headers: Vec<String>,
-    /// A file with one such header on each line.
-    pub header_file: Option<PathBuf>,
-    /// A file with a bearer token.
-    pub token_file: Option<PathBuf>,
-    /// The authorities to trust instead of the system's, in PEM.
-    pub ca_cert: Option<PathBuf>,
-    /// The agent's own certificate, in PEM.
-    pub client_cert: Option<PathBuf>,
-    /// Its key.
-    pub client_key: Option<PathBuf>,
-}
 
 /// A server whose settings have been checked. Nothing has contacted it yet.
 pub struct Server {
@@ -44,75 +28,56 @@ pub struct Server {
     client: Client,
 }
 
+/// A server's URL, and the flag or the variable that gave it.
+struct Address {
+    protocol: Protocol,
+    url: Url,
+    given_by: String,
+}
+
 impl Server {
-    /// The server at `url`, which the protocol's flag gave.
-    pub fn new(
-        protocol: Protocol,
-        url: &str,
+    /// The servers at `urls`, which each protocol's flag gave.
+    pub fn from_flags(
+        urls: &[(Protocol, &str)],
         flags: &ServerFlags,
         environment: &Environment,
-    ) -> Result<Self> {
-        Self::given_by(&format!("--{}", protocol.name()), protocol, url, flags, environment)
+    ) -> Result<Vec<Self>> {
+        let address = |&(protocol, url): &(Protocol, _)| {
+            Address::parse(protocol, url, format!("--{}", protocol.name()))
+        };
+        Self::at(&urls.iter().map(address).collect::<Result<Vec<_>>>()?, flags, environment)
     }
 
-    /// The server of this protocol that the environment names, if any.
-    pub fn from_environment(
-        protocol: Protocol,
-        flags: &ServerFlags,
-        environment: &Environment,
-    ) -> Result<Option<Self>> {
-        let Some((variable, url)) = environment.setting(protocol, "ENDPOINT") else {
-            return Ok(None);
-        };
-        if protocol == Protocol::Otlp
-            && let Some((name, transport)) = environment.setting(protocol, "PROTOCOL")
-            && transport != "http/protobuf"
-        {
-            return Err(error!(
-                "{name} asks for {transport}, but unspool sends only http/protobuf; \
-                 give the server's HTTP port, usually 4318, with --otlp"
-            ));
+    /// The servers that the environment names: at most one of each protocol.
+    pub fn from_environment(flags: &ServerFlags, environment: &Environment) -> Result<Vec<Self>> {
+        let mut addresses = Vec::new();
+        for protocol in Protocol::ALL {
+            let variables = Variables { protocol, environment };
+            let mut endpoints = variables.all("ENDPOINT");
+            let Some((variable, url)) = endpoints.next() else { continue };
+            if let Some((own, _)) = endpoints.find(|(name, _)| name.starts_with("UNSPOOL")) {
+                tracing::warn!("ignoring {own}, since {variable} comes first");
+            }
+            if protocol == Protocol::Otlp
+                && let Some((name, transport)) = variables.all("PROTOCOL").next()
+                && transport != "http/protobuf"
+            {
+                return Err(error!(
+                    "{name} asks for {transport}, but unspool sends only http/protobuf; \
+                     give the server's HTTP port, usually 4318, with --otlp"
+                ));
+            }
+            addresses.push(Address::parse(protocol, url, variable)?);
         }
-        Self::given_by(&variable, protocol, url, flags, environment).map(Some)
+        Self::at(&addresses, flags, environment)
     }
 
-    fn given_by(
-        origin: &str,
-        protocol: Protocol,
-        url: &str,
-        flags: &ServerFlags,
-        environment: &Environment,
-    ) -> Result<Self> {
-        let is_exact = origin == "OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT";
-        let url = Url::parse(url, protocol, is_exact).map_err(|why| {
-            let port = protocol.usual_port();
-            error!("bad URL in {origin}: {why}; expected one such as http://localhost:{port}")
-        })?;
-        let setting = |name: &str| environment.setting(protocol, name);
-        let file =
-            |flag: &Option<PathBuf>, name| flag.clone().or(setting(name).map(|s| s.1.into()));
-        let tls = TlsFiles {
-            authorities: file(&flags.ca_cert, "CERTIFICATE"),
-            certificate: file(&flags.client_cert, "CLIENT_CERTIFICATE"),
-            key: file(&flags.client_key, "CLIENT_KEY"),
+    fn at(all: &[Address], flags: &ServerFlags, environment: &Environment) -> Result<Vec<Self>> {
+        let server = |address: &Address| {
+            let client = Client::new(address.settings(all, flags, environment)?)?;
+            Ok(Self { protocol: address.protocol, client })
         };
-        let timeout = match setting("TIMEOUT").map(|(name, value)| (name, value.parse::<u32>())) {
-            None => Some(DEFAULT_TIMEOUT),
-            Some((_, Ok(0))) => None,
-            Some((_, Ok(milliseconds))) => Some(Duration::from_millis(milliseconds.into())),
-            Some((name, Err(_))) => return Err(error!("{name} is not a number of milliseconds")),
-        };
-        let gzip = match setting("COMPRESSION") {
-            // The others' profiles are compressed already.
-            _ if protocol != Protocol::Otlp => false,
-            None | Some((_, "gzip")) => true,
-            Some((_, "none")) => false,
-            Some((name, _)) => return Err(error!("{name} must be gzip or none")),
-        };
-        let mut headers = header_sources(flags, setting)?;
-        headers.extend(url.login.as_ref().map(|login| Source::basic(origin.to_owned(), login)));
-        let client = Client::new(Settings { protocol, url, headers, tls, timeout, gzip })?;
-        Ok(Self { protocol, client })
+        all.iter().map(server).collect()
     }
 
     /// Its scheme, host and port.
@@ -133,24 +98,74 @@ impl Server {
     }
 }
 
-fn header_sources<'a>(
-    flags: &ServerFlags,
-    setting: impl Fn(&str) -> Option<(String, &'a str)>,
-) -> Result<Vec<Source>> {
+impl Address {
+    fn parse(protocol: Protocol, url: &str, given_by: String) -> Result<Self> {
+        let url =
+            Url::parse(url, protocol, given_by.starts_with(OTEL_PROFILES)).map_err(|why| {
+                let port = protocol.usual_port();
+                error!("bad URL in {given_by}: {why}; expected one such as http://localhost:{port}")
+            })?;
+        Ok(Self { protocol, url, given_by })
+    }
+
+    /// Its settings as one of `all` servers. A flag outranks a variable.
+    fn settings(
+        &self,
+        all: &[Self],
+        flags: &ServerFlags,
+        environment: &Environment,
+    ) -> Result<Settings> {
+        let Self { protocol, url, given_by } = self;
+        let origins: Vec<_> = all.iter().map(|other| &other.url.server).collect();
+        let flags = flags.for_server(&url.server, &origins)?;
+        let variables = Variables { protocol: *protocol, environment };
+        let is_rival = |other: &Self| other.protocol == *protocol && other.url.server != url.server;
+        let is_from_flag = given_by.starts_with("--");
+        let claimant = Claimant { url, is_from_flag, is_alone: !all.iter().any(is_rival) };
+
+        let file = |flag: Option<PathBuf>, ending| match flag {
+            Some(path) => Ok(Some(path)),
+            None => variables.credential(ending, &claimant).map(|it| it.map(|it| it.1.into())),
+        };
+        let tls = TlsFiles {
+            authorities: file(flags.ca_cert, "CERTIFICATE")?,
+            certificate: file(flags.client_cert, "CLIENT_CERTIFICATE")?,
+            key: file(flags.client_key, "CLIENT_KEY")?,
+        };
+        let mut headers = header_sources(variables, &claimant)?;
+        headers.extend(flags.headers);
+        headers.extend(url.login.as_ref().map(|login| Source::basic(given_by.clone(), login)));
+
+        let timeout = variables.all("TIMEOUT").next();
+        let timeout = match timeout.map(|(name, value)| (name, value.parse::<u32>())) {
+            None => Some(DEFAULT_TIMEOUT),
+            Some((_, Ok(0))) => None,
+            Some((_, Ok(milliseconds))) => Some(Duration::from_millis(milliseconds.into())),
+            Some((name, Err(_))) => return Err(error!("{name} is not a number of milliseconds")),
+        };
+        let gzip = match variables.all("COMPRESSION").next() {
+            // The others' profiles are compressed already.
+            _ if *protocol != Protocol::Otlp => false,
+            None | Some((_, "gzip")) => true,
+            Some((_, "none")) => false,
+            Some((name, _)) => return Err(error!("{name} must be gzip or none")),
+        };
+        let proxies = Proxies::new(|name| environment.get(name).map(str::to_owned));
+        Ok(Settings { protocol: *protocol, url: url.clone(), headers, tls, proxies, timeout, gzip })
+    }
+}
+
+fn header_sources(variables: Variables<'_>, server: &Claimant<'_>) -> Result<Vec<Source>> {
+    let setting = |ending| variables.credential(ending, server);
     let mut sources = Vec::new();
-    if let Some((variable, list)) = setting("HEADERS") {
+    if let Some((variable, list)) = setting("HEADERS")? {
         for ((name, value), position) in pairs(&variable, list)?.into_iter().zip(1..) {
             let origin = format!("entry {position} of {variable}");
             sources.push(Source::Header { origin, name, value });
         }
     }
-    sources.extend(setting("HEADER_FILE").map(|(_, path)| Source::HeaderFile(path.into())));
-    sources.extend(setting("TOKEN").map(|(variable, token)| Source::bearer(variable, token)));
-    sources.extend(setting("TOKEN_FILE").map(|(_, path)| Source::TokenFile(path.into())));
-    sources.extend(flags.header_file.clone().map(Source::HeaderFile));
-    sources.extend(flags.token_file.clone().map(Source::TokenFile));
-    for (header, position) in flags.headers.iter().zip(1..) {
-        sources.push(Source::line(format!("--header number {position}"), header)?);
-    }
+    sources.extend(setting("HEADER_FILE")?.map(|(_, path)| Source::HeaderFile(path.into())));
+    sources.extend(setting("TOKEN")?.map(|(variable, token)| Source::bearer(variable, token)));
+    sources.extend(setting("TOKEN_FILE")?.map(|(_, path)| Source::TokenFile(path.into())));
     Ok(sources)
 }

@@ -1,17 +1,18 @@
 //! A server's URL, which may hold a password or a key, and so is never quoted whole.
 
-use std::net::IpAddr;
+use unspool_http::{Origin, Uri};
 
-use ureq::http::Uri;
+use crate::environment::decode;
+use crate::protocol::Protocol;
 
-use super::environment::decode;
-use crate::Protocol;
-
+#[derive(Clone)]
 pub struct Url {
     /// Where requests go. It has no user or password.
     pub request: Uri,
     /// Only the scheme, the host and the port, which are fit to show.
     pub origin: String,
+    /// The same, in a form that can be compared.
+    pub server: Origin,
     pub login: Option<(String, String)>,
 }
 
@@ -43,16 +44,8 @@ impl Url {
             return Err("its port is not a number from 1 to 65535");
         }
         let login = login.map(|(user, password)| (decode(user), decode(password)));
-        Ok(Self { request, origin, login })
-    }
-
-    pub fn is_tls(&self) -> bool {
-        self.origin.starts_with("https:")
-    }
-
-    pub fn is_loopback(&self) -> bool {
-        let host = self.request.host().unwrap_or_default().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        let server = Origin::of(&request).ok_or("it has no host")?;
+        Ok(Self { request, origin, server, login })
     }
 }
 

@@ -84,14 +84,16 @@ impl Folder {
         Ok(files)
     }
 
-    /// Writes a file whole or not at all. It is not synced: that would stall the host's own writes
-    /// every interval, and gzip's checksum tells a file that a power cut has damaged.
+    /// Writes a file whole or not at all, so that it outlasts a power cut.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         self.owner.does(|| {
             let (draft, mut file) = self.draft()?;
-            let written =
-                file.write_all(contents).and_then(|()| fs::rename(&draft, self.path.join(name)));
-            written.inspect_err(|_| drop(fs::remove_file(&draft)))
+            let written = file.write_all(contents).and_then(|()| file.sync_all());
+            (written.and_then(|()| fs::rename(&draft, self.path.join(name))))
+                .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+            // The file is in place, so it must not be written again where a folder cannot be synced.
+            let _ = File::open(&self.path).and_then(|folder| folder.sync_all());
+            Ok(())
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::RangeFrom;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -16,16 +17,27 @@ const MAX_UNWRITTEN_BYTES: usize = 8 << 20;
 const BLOCK: u64 = 4096;
 
 struct Entry {
+    /// It rises from one to the next.
+    serial: u64,
     name: String,
     size: u64,
     /// Its contents, until they are on disk.
     unwritten: Option<Arc<[u8]>>,
+    /// Whether some of it is lost already, and has been counted.
+    has_loss: bool,
+}
+
+impl Entry {
+    fn new(serial: u64, name: String, size: u64, unwritten: Option<Arc<[u8]>>) -> Self {
+        Self { serial, name, size: size.next_multiple_of(BLOCK), unwritten, has_loss: false }
+    }
 }
 
 pub struct Queue {
     pub folder: Folder,
     limit: u64,
     entries: VecDeque<Entry>,
+    next_serial: u64,
     size: u64,
     /// The position of the one that is being sent, and so must stay.
     lent: Option<usize>,
@@ -39,12 +51,20 @@ impl Queue {
     /// Takes over the profiles that `folder` holds.
     pub fn new(folder: Folder, limit: u64, tally: Arc<Tally>) -> io::Result<Self> {
         folder.check()?;
-        let entries: VecDeque<_> = (folder.list()?.into_iter())
-            .map(|(name, size)| Entry { name, size: size.next_multiple_of(BLOCK), unwritten: None })
+        let entries: VecDeque<_> = (folder.list()?.into_iter().zip(0..))
+            .map(|((name, size), serial)| Entry::new(serial, name, size, None))
             .collect();
-        let size = entries.iter().map(|entry| entry.size).sum();
-        let (lent, said_full, said_unwritable) = (None, false, false);
-        let queue = Self { folder, limit, entries, size, lent, said_full, said_unwritable, tally };
+        let queue = Self {
+            folder,
+            limit,
+            next_serial: entries.len() as u64,
+            size: entries.iter().map(|entry| entry.size).sum(),
+            entries,
+            lent: None,
+            said_full: false,
+            said_unwritable: false,
+            tally,
+        };
         queue.publish();
         Ok(queue)
     }
@@ -61,9 +81,9 @@ impl Queue {
             start += Duration::from_millis(1);
             name = name_at(start);
         }
-        let size = (contents.len() as u64).next_multiple_of(BLOCK);
-        self.entries.push_back(Entry { name, size, unwritten: Some(contents) });
-        self.size += size;
+        let entry = Entry::new(self.next_serial, name, contents.len() as u64, Some(contents));
+        (self.next_serial, self.size) = (entry.serial + 1, self.size + entry.size);
+        self.entries.push_back(entry);
         while self.size > self.limit
             && let Some(oldest) = (0..self.len() - 1).find(|&index| self.lent != Some(index))
         {
@@ -102,13 +122,38 @@ impl Queue {
         count
     }
 
-    /// The name of the oldest profile that `is_preferred`, or else of the oldest. That profile
-    /// stays until [`Self::keep`] or [`Self::finish`].
-    pub fn lend(&mut self, is_preferred: impl Fn(&str) -> bool) -> Option<String> {
-        let index = self.entries.iter().position(|entry| is_preferred(&entry.name)).unwrap_or(0);
-        let name = self.entries.get(index)?.name.clone();
+    /// The serial number of each profile, oldest first.
+    pub fn serials(&self) -> impl DoubleEndedIterator<Item = u64> + Clone {
+        self.entries.iter().map(|entry| entry.serial)
+    }
+
+    /// Those of the profiles that are yet to come.
+    pub fn later_serials(&self) -> RangeFrom<u64> {
+        self.next_serial..
+    }
+
+    /// The name of one of those profiles, which stays until [`Self::keep`] or [`Self::finish`].
+    pub fn lend(&mut self, serial: u64) -> String {
+        let index = self.entries.partition_point(|entry| entry.serial < serial);
         self.lent = Some(index);
-        Some(name)
+        self.entries[index].name.clone()
+    }
+
+    /// Gives the profile that is lent other contents.
+    pub fn replace(&mut self, contents: Arc<[u8]>) {
+        let entry = &mut self.entries[self.lent.expect("one is lent")];
+        let size = (contents.len() as u64).next_multiple_of(BLOCK);
+        self.size = self.size - entry.size + size;
+        (entry.size, entry.unwritten) = (size, Some(contents));
+        self.settle();
+    }
+
+    /// Counts the profile that is lent as lost in whole or in part, unless it has been.
+    pub fn lose(&mut self, why: Loss) {
+        let entry = &mut self.entries[self.lent.expect("one is lent")];
+        if !std::mem::replace(&mut entry.has_loss, true) {
+            self.tally.lose(why);
+        }
     }
 
     /// The contents of the profile that is lent.
@@ -122,13 +167,14 @@ impl Queue {
         self.lent = None;
     }
 
-    /// Forgets the profile that was lent.
-    pub fn finish(&mut self) {
-        if let Some(index) = self.lent.take() {
-            self.remove(index);
-        }
+    /// Forgets the profile that was lent. Returns whether none of it was lost.
+    pub fn finish(&mut self) -> bool {
+        let index = self.lent.take().expect("one is lent");
+        let is_whole = !self.entries[index].has_loss;
+        self.remove(index);
         self.said_full &= !self.entries.is_empty();
         self.publish();
+        is_whole
     }
 
     fn evict(&mut self, index: usize) {
@@ -148,7 +194,8 @@ impl Queue {
         let Some(entry) = self.entries.remove(index) else { return false };
         self.size -= entry.size;
         self.lent = self.lent.map(|lent| lent - usize::from(index < lent));
-        entry.unwritten.is_some() || self.folder.remove(&entry.name).is_ok()
+        // One that is in memory may have an older file too.
+        self.folder.remove(&entry.name).is_ok() || entry.unwritten.is_some()
     }
 
     fn publish(&self) {

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use unspool_export::Exporter;
 use unspool_export::Protocol::{self, Otlp, Parca, Pyroscope};
-use unspool_export::{Environment, Exporter, Server, ServerFlags};
 use unspool_testkit::{Receiver, Scratch, eventually};
 
 use crate::example::{interval, wide};
-use crate::rig::{LONG, arrived, await_arrival, export, plan, serve_metrics, server};
+use crate::rig::{LONG, arrived, await_arrival, export, plan, server, server_at};
 
 #[test]
 fn each_protocol_keeps_or_drops_a_profile_by_its_own_rules() {
@@ -19,8 +19,8 @@ fn each_protocol_keeps_or_drops_a_profile_by_its_own_rules() {
         (Otlp, r#"{"status": 504}"#, KEPT),
         (Otlp, r#"{"status": 307, "headers": {"location": "/elsewhere"}}"#, KEPT),
         (Otlp, r#"{"status": 400}"#, DROPPED),
-        (Otlp, r#"{"status": 401}"#, DROPPED),
-        (Otlp, r#"{"status": 500}"#, DROPPED),
+        (Otlp, r#"{"status": 401}"#, KEPT),
+        (Otlp, r#"{"status": 500}"#, KEPT),
         (Otlp, r#"{"rejected": 1}"#, DROPPED),
         (Otlp, r#"{"limit": 1}"#, DROPPED),
         (Pyroscope, r#"{"status": 500}"#, KEPT),
@@ -66,22 +66,37 @@ fn after_an_outage_every_interval_arrives_once_and_in_order() {
 }
 
 #[test]
-fn a_profile_that_fails_is_dropped_only_if_the_server_takes_others() {
+fn over_otlp_a_refused_profile_waits_until_a_newer_one_is_taken() {
+    for status in [401, 403, 404, 500] {
+        let (scratch, receiver) = (Scratch::new(), Receiver::new());
+        receiver.answer(&format!(r#"{{"status": {status}}}"#));
+        let exporter = Exporter::start(plan(&scratch, [server(Otlp, &receiver)])).unwrap();
+        for number in 0..3 {
+            exporter.submit(interval(number));
+            receiver.await_requests(number as usize + 1);
+        }
+        receiver.answer("{}");
+        exporter.submit(interval(3));
+        exporter.finish(LONG);
+        assert_eq!((arrived(&receiver), receiver.requests().len()), (vec![3, 0, 1, 2], 7));
+        assert_eq!(scratch.run("find spool -type f"), "");
+    }
+}
+
+#[test]
+fn a_profile_that_always_fails_holds_up_no_other_and_is_kept() {
     let (scratch, receiver) = (Scratch::new(), Receiver::new());
     receiver.answer(r#"{"limit": 2000, "over": 500}"#);
     let exporter = Exporter::start(plan(&scratch, [server(Pyroscope, &receiver)])).unwrap();
-    let address = serve_metrics(&exporter);
-    let dropped = || {
-        Receiver::scrape(&address)["unspool_export_dropped_profiles_total pyroscope refused"] == 1.0
-    };
     exporter.submit(wide(1000, 1));
-    receiver.await_requests(4);
-    assert!(!dropped());
-    exporter.submit(interval(1));
-    await_arrival(&receiver, &[1]);
-    eventually("the loss", || dropped().then_some(()));
+    // Only OTLP forbids trying again while there is no newer one.
+    receiver.await_requests(2);
+    for number in 1..4 {
+        exporter.submit(interval(number));
+        await_arrival(&receiver, &[1, 2, 3][..number as usize]);
+    }
     exporter.finish(LONG);
-    assert_eq!(scratch.run("find spool -type f"), "");
+    assert_eq!(scratch.run("find spool -type f").lines().count(), 1);
 }
 
 #[test]
@@ -102,8 +117,7 @@ fn retry_after_is_obeyed_even_at_the_end() {
 fn a_server_that_hangs_holds_up_neither_the_others_nor_the_end() {
     let (scratch, stuck, healthy) = (Scratch::new(), Receiver::new(), Receiver::new());
     stuck.answer(r#"{"hang": true}"#);
-    let for_ever = Environment::from_iter([("OTEL_EXPORTER_OTLP_TIMEOUT", "0")]);
-    let first = Server::new(Otlp, &stuck.url, &ServerFlags::default(), &for_ever).unwrap();
+    let first = server_at(Otlp, &stuck.url, &[("OTEL_EXPORTER_OTLP_TIMEOUT", "0")]);
     let exporter = Exporter::start(plan(&scratch, [first, server(Otlp, &healthy)])).unwrap();
     exporter.submit(interval(0));
     stuck.await_requests(1);
@@ -120,8 +134,7 @@ fn a_server_that_hangs_holds_up_neither_the_others_nor_the_end() {
 fn a_request_that_times_out_is_made_again() {
     let (scratch, receiver) = (Scratch::new(), Receiver::new());
     receiver.answer(r#"{"hang": true}"#);
-    let brief = Environment::from_iter([("UNSPOOL_PARCA_TIMEOUT", "500")]);
-    let server = Server::new(Parca, &receiver.url, &ServerFlags::default(), &brief).unwrap();
+    let server = server_at(Parca, &receiver.url, &[("UNSPOOL_PARCA_TIMEOUT", "500")]);
     let exporter = Exporter::start(plan(&scratch, [server])).unwrap();
     exporter.submit(interval(0));
     let requests = receiver.await_requests(2);

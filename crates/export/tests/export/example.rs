@@ -98,3 +98,43 @@ pub fn crowd(count: u32) -> Profile {
     }
     profile
 }
+
+/// `count` processes of the service `pool`, each with a sample in each of the same `functions`,
+/// whose names have `length` bytes.
+pub fn workers(count: u32, functions: usize, length: usize) -> Profile {
+    let mut profile = idle(0);
+    for pid in 1..=count {
+        let thread = Thread { pid, tid: pid, process: "worker", name: "worker" };
+        let labels = profile.add_thread(thread, [(label::SERVICE, "pool")]);
+        for index in 0..functions {
+            let frame = profile.add_frame(Frame::named(&format!("{index:f<length$}")));
+            let stack = profile.add_stack([frame], None);
+            profile.add_sample(stack, labels, &[1]);
+        }
+    }
+    profile
+}
+
+/// A process for each of `names`. The first has one sample, the second two, and so on.
+pub fn services(names: &[&str]) -> Profile {
+    let mut profile = idle(0);
+    let frame = profile.add_frame(Frame::named(&"f".repeat(40)));
+    let stack = profile.add_stack([frame], None);
+    for (name, pid) in names.iter().zip(1..) {
+        let thread = Thread { pid, tid: pid, process: name, name };
+        let labels = profile.add_thread(thread, [(label::SERVICE, *name)]);
+        profile.add_sample(stack, labels, &[pid.into()]);
+    }
+    profile
+}
+
+/// One stack, from `f1` at its root to `fDEPTH`.
+pub fn deep(depth: usize) -> Profile {
+    let mut profile = idle(0);
+    let labels = profile.add_thread(Thread { pid: 1, tid: 1, process: "a", name: "a" }, []);
+    let frames: Vec<_> =
+        (1..=depth).map(|level| profile.add_frame(Frame::named(&format!("f{level}")))).collect();
+    let stack = profile.add_stack(frames, None);
+    profile.add_sample(stack, labels, &[1]);
+    profile
+}

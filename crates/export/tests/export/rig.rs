@@ -14,7 +14,12 @@ use crate::example;
 pub const LONG: Duration = Duration::from_secs(90);
 
 pub fn server(protocol: Protocol, receiver: &Receiver) -> Server {
-    Server::new(protocol, &receiver.url, &ServerFlags::default(), &Environment::default()).unwrap()
+    server_at(protocol, &receiver.url, &[])
+}
+
+pub fn server_at(protocol: Protocol, url: &str, variables: &[(&str, &str)]) -> Server {
+    let environment = variables.iter().copied().collect();
+    Server::from_flags(&[(protocol, url)], &ServerFlags::default(), &environment).unwrap().remove(0)
 }
 
 pub fn plan(scratch: &Scratch, servers: impl IntoIterator<Item = Server>) -> Plan {

@@ -6,12 +6,13 @@ use unspool_export::{Environment, Exporter, Server, ServerFlags};
 use unspool_testkit::{Receiver, Scratch};
 
 use crate::example::interval;
-use crate::rig::{arrived, await_arrival, export, plan};
+use crate::rig::{arrived, await_arrival, export, plan, server_at};
 
 fn configured(protocol: Protocol, variables: &[(&str, &str)]) -> Result<Server, String> {
     let environment = variables.iter().copied().collect();
-    let server = Server::from_environment(protocol, &ServerFlags::default(), &environment);
-    server.map(Option::unwrap).map_err(|error| error.to_string())
+    let servers = Server::from_environment(&ServerFlags::default(), &environment);
+    let position = Protocol::ALL.iter().position(|&other| other == protocol).unwrap();
+    Ok(servers.map_err(|error| error.to_string())?.remove(position))
 }
 
 fn request(receiver: &Receiver, protocol: Protocol, variables: &[(&str, &str)]) -> Value {
@@ -50,15 +51,16 @@ fn the_most_specific_variable_counts_and_reaches_only_its_own_server() {
 fn files_of_tokens_and_headers_are_read_anew_for_each_request() {
     let (scratch, receiver) = (Scratch::new(), Receiver::new());
     scratch.write("token", "first\n");
-    scratch.write("headers", "# The tenant.\n\nX-Scope-OrgID: red\nx-a=file\n");
+    scratch.write("headers", "\u{feff}# The tenant.\n\nX-Scope-OrgID: red\r\nx-a=file\n");
     let flags = ServerFlags {
         headers: vec!["X-A: flag".into()],
-        token_file: Some(scratch.path("token")),
-        header_file: Some(scratch.path("headers")),
+        token_files: vec![scratch.path("token").into()],
+        header_files: vec![scratch.path("headers").into()],
         ..ServerFlags::default()
     };
-    let server = Server::new(Pyroscope, &receiver.url, &flags, &Environment::default()).unwrap();
-    let exporter = Exporter::start(plan(&scratch, [server])).unwrap();
+    let servers =
+        Server::from_flags(&[(Pyroscope, &receiver.url)], &flags, &Environment::default());
+    let exporter = Exporter::start(plan(&scratch, servers.unwrap())).unwrap();
     for (number, token, expected) in [(0, "first", "first"), (1, "next", "next"), (2, "", "next")] {
         scratch.write("token", token);
         exporter.submit(interval(number));
@@ -66,6 +68,17 @@ fn files_of_tokens_and_headers_are_read_anew_for_each_request() {
         assert_eq!(headers["authorization"], format!("Bearer {expected}"));
         assert_eq!([&headers["x-scope-orgid"], &headers["x-a"]], ["red", "flag"]);
     }
+}
+
+#[test]
+fn a_request_goes_through_the_proxy_for_its_scheme() {
+    let proxy = Receiver::new();
+    let with_login = proxy.url.replace("//", "//user:pass@");
+    let variables = [("http_proxy", &*with_login), ("HTTPS_PROXY", "http://127.0.0.1:1")];
+    let server = server_at(Otlp, "http://profiles.invalid:4318", &variables);
+    export(plan(&Scratch::new(), [server]), [interval(0)]);
+    assert_eq!(proxy.requests()[0]["tunnel"], "profiles.invalid:4318 Basic dXNlcjpwYXNz");
+    assert_eq!(arrived(&proxy), [0]);
 }
 
 #[test]

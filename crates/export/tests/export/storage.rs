@@ -5,7 +5,7 @@ use unspool_export::{Exporter, Plan};
 use unspool_testkit::{Receiver, Running, Scratch, eventually};
 
 use crate::example::{idle, interval};
-use crate::rig::{LONG, arrived, await_arrival, export, plan, serve_metrics, server};
+use crate::rig::{LONG, arrived, await_arrival, export, plan, serve_metrics, server, server_at};
 
 /// A receiver that is down.
 fn outage() -> (Scratch, Receiver) {
@@ -30,6 +30,42 @@ fn the_spool_is_private_and_outlasts_the_exporter() {
     receiver.answer("{}");
     export(plan(&scratch, [server(Otlp, &receiver)]), [interval(2)]);
     assert_eq!((arrived(&receiver), arrived(&other)), (vec![0, 1, 2], vec![]));
+}
+
+/// What `agent --otlp http://127.0.0.1:1` of the first release left in its spool, in base64.
+const RELEASED: &str = "\
+H4sIAAAAAAAA/42TP2zTQBTGOftsX5KWXgMU1/yLDBLBamznObGcTgwMHbshsQT7ciFGjm3l7CrsMCMxsTPwZ2JhQCwgscDA
+iMSAhASquiHEBAgJJWmRKjFw07133/d7uu90VUwQlaqYrFBa36xqSJKxomp1pfLr9durBiaYygYmKlUMTAjVDEyqtGJgskRr
+BibL8/1Rqs285MCrPXt498r/e41VgvTHrabsGgG6jLbQNjLqRNLv7Faap9zTBz2zRhBF+ssNUyKzQqJIv98yJSKZNSJTpD+a
+FbJZI5gife+iKRFsHiUKlfQ3XyomJgrdNFeISiX99m7FVIhK92ZWjSL96SVTIppZI4Qi/cV8gjVLZtXCRKJ1CxOZHrNmNzpu
+qUShJxprlkpUerKhW5hodB2OgCbCcZ5wAQrLyrSAmjNOC0eMwpwLqPIpZ2URRgkHOcqmUBllorDTcMxBAddtuyDn8QDUfb2W
+TzLGhQA5SwawJPhkJ2Z8oVeL0YSHA5CLeAAyy0uopWGaCc6ydCAAizxOQYnTlE9AycqCTwCPwziFtX4/iSPWF0U4KfosTJL+
+vL9hO0yUjm074pYY8Fw4aV4kzr+09ghWD1HmgPW/ACbKua81P7UZqAsdNNtRrwdRB6Ke124zH4ZBBN1uAG7gsiEfeh73go7P
+QjjvlGIygzjTwO/7nVYSp+W0dSNdkG2R2T40e17I/DZn3TDgUdvr+cPeMBp4XZd7bb8XdrtBF4Kw48LyfpKNRcor+6/USDJR
+bDZcUNOwiHf41vsH3179/v7jp779/Mmnr/K1+Ze4/vndx8pN6czZHN37IF8gqH4YZ2rnFsuSkASYUn3lD7patRhSAwAA";
+
+#[test]
+fn a_spool_of_the_first_release_is_found_and_sent_whole() {
+    let (scratch, receiver) = (Scratch::new(), Receiver::new());
+    scratch.write("released", RELEASED);
+    scratch.run(
+        "mkdir -p spool/v1/otlp-34360171-cpu && cd spool/v1/* &&
+         base64 -d <../../../released >unspool-20261230T023819.918Z.pb.gz",
+    );
+    // A queue is named for its server's port, and the receiver's differs from run to run.
+    let empty = Scratch::new();
+    export(plan(&empty, [server_at(Otlp, "http://127.0.0.1:1", &[])]), []);
+    assert_eq!(empty.run("ls spool/v1"), "otlp-34360171-cpu\n");
+    export(plan(&scratch, [server(Otlp, &receiver)]), []);
+    scratch.run("cd spool/v1 && mv otlp-34360171-cpu/* . && rmdir otlp-34360171-cpu && mv *.gz */");
+    export(plan(&scratch, [server(Otlp, &receiver)]), []);
+    let [profile] = &receiver.profiles()[..] else { panic!("{:?}", receiver.profiles()) };
+    let labels = ["host.name", "service.name", "process.executable.path"];
+    assert_eq!(labels.map(|key| &profile["labels"][key]), ["box", "old", "/mnt/shapes"]);
+    let samples = profile["samples"].as_array().unwrap();
+    let stack = "_start;__libc_start_main;__libc_start_call_main;main;outer;inner;spin";
+    assert!(samples.iter().all(|sample| sample["stack"] == stack), "{profile}");
+    assert_eq!(samples.iter().map(|sample| sample["value"].as_i64().unwrap()).sum::<i64>(), 16);
 }
 
 #[test]

@@ -220,6 +220,7 @@ impl Sampler for EventSampler {
         }
         events.for_each(|event| self.processes.apply(event));
         self.recapture();
+        self.processes.recover();
         self.keep_up(horizon);
         self.publish(horizon);
         self.horizon = horizon;

@@ -36,6 +36,8 @@ pub struct Processes {
     needs_identities: bool,
     /// Whether the records come from CPUs, which no process escapes.
     sees_everything: bool,
+    /// How many hung calls had returned when files were last opened again.
+    recoveries: u64,
 }
 
 impl Processes {
@@ -49,6 +51,7 @@ impl Processes {
             escaped: Vec::new(),
             needs_identities: options.labels,
             sees_everything: false,
+            recoveries: 0,
         }
     }
 
@@ -168,6 +171,8 @@ impl Processes {
             // Reading a whole machine again would lose more. Those that matter are discovered.
             if self.sees_everything {
                 self.remove(pid);
+                // Its exit will go unnoticed now, so what others keep for it is freed this way.
+                self.exits.push_back((time, pid));
                 continue;
             }
             self.by_pid.entry(pid).and_modify(|known| known.space = AddressSpace::new(Arch::HOST));
@@ -224,5 +229,19 @@ mod tests {
             [1, 7].into_iter().collect()
         );
         assert!(processes.exits.is_empty());
+    }
+
+    #[test]
+    fn after_lost_records_each_forgotten_process_is_reported_dead() {
+        let mut processes = Processes::new(&Options::continuous(19), &DebugSearch::default());
+        processes.see_everything();
+        let mut apply = |time, pid, change| processes.apply(Event { time, pid, tid: pid, change });
+        apply(0, 1, Change::Exec("gone".into()));
+        apply(0, 2, Change::Exec("seen again".into()));
+        apply(1, 0, Change::Lost);
+        apply(2, 1, Change::Exit);
+        apply(2, 2, Change::Exec("seen again".into()));
+        let dead = std::iter::from_fn(|| processes.pop_dead(2 * GRACE_NANOSECONDS));
+        assert_eq!(dead.collect::<Vec<_>>(), [1]);
     }
 }

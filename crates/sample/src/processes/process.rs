@@ -134,7 +134,7 @@ impl Process {
             if path.is_some_and(|path| JitDump::is_announced_by(path))
                 && let Ok(file) = open_mapped_file(pid, tid, mapping, root().as_deref())
             {
-                program.jitdump.get_or_init(|| file);
+                let _ = program.jitdump.set(file.into());
             }
         }
         // `exec` maps the executable first.

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use rustc_hash::FxHashMap;
+use unspool_binary::patience;
 use unspool_target::{self as target, Backing, Mapping};
-use unspool_unwind::AddressSpace;
+use unspool_unwind::{AddressSpace, Code, Region};
 
 use super::{GRACE_NANOSECONDS, Process, Processes};
 use crate::{Program, clock};
@@ -52,6 +54,26 @@ impl Processes {
         {
             process.surveyed = now;
             let _ = self.survey(pid, now);
+        }
+    }
+
+    /// Once a file system that had hung answers, opens again the files that could not be read.
+    pub fn recover(&mut self) {
+        let recoveries = patience::recoveries();
+        if std::mem::replace(&mut self.recoveries, recoveries) == recoveries {
+            return;
+        }
+        let mut checked = FxHashMap::default();
+        let mut is_unread = |region: &Region| match &region.code {
+            Code::File { module, .. } => {
+                *checked.entry(module.id()).or_insert_with(|| module.elf().has_changed())
+            }
+            code => matches!(code, Code::Missing { .. }),
+        };
+        let running = self.by_pid.iter().filter(|(_, process)| process.is_running());
+        let affected = running.filter(|(_, it)| it.space.regions().iter().any(&mut is_unread));
+        for pid in affected.map(|(&pid, _)| pid).collect::<Vec<_>>() {
+            let _ = self.survey(pid, clock::now());
         }
     }
 

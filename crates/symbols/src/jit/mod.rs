@@ -2,6 +2,8 @@
 
 mod jitdump;
 mod perf_map;
+mod placements;
+mod ranges;
 mod record;
 
 use std::sync::Arc;
@@ -11,7 +13,8 @@ use unspool_profile::Kind;
 use crate::{SourceFrame, demangle};
 
 pub use jitdump::JitDump;
-pub use perf_map::{JitProcess, PerfMap};
+pub use perf_map::{JitProcess, MapLine, PerfMap};
+pub use ranges::Allowance;
 
 /// Longer names are cut, since their writer chooses how much memory they take.
 const MAX_NAME: usize = 4096;

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 pub(super) const FILE_HEADER_SIZE: usize = 40;
 pub(super) const RECORD_HEADER_SIZE: usize = 16;
+/// Every number of a load or a move lies within this much of its body.
+pub(super) const FIXED_BODY_SIZE: usize = 48;
 
 pub(super) struct FileHeader {
     pub size: u32,
@@ -26,7 +28,8 @@ pub(super) enum Record {
         name: Arc<str>,
     },
     Move {
-        start: u64,
+        from: u64,
+        to: u64,
         index: u64,
     },
     /// The lines of the code that is loaded next at `start`.
@@ -93,8 +96,8 @@ impl RecordHeader {
                 Some(Record::Load { start: start?, size: size?, index: index?, name })
             }
             MOVE => {
-                let [_ids, _vma, _old, start, _size, index] = [(); 6].map(|()| fields.u64());
-                Some(Record::Move { start: start?, index: index? })
+                let [_ids, _vma, from, to, _size, index] = [(); 6].map(|()| fields.u64());
+                Some(Record::Move { from: from?, to: to?, index: index? })
             }
             DEBUG_INFO => {
                 let (start, count) = (fields.u64()?, fields.u64()?);

@@ -55,8 +55,8 @@ fn jit_files() {
     damaged(lines.as_bytes(), 300, |bytes| {
         let mut map = jit::perf_map(&scratch);
         scratch.write("tmp/perf-7.map", [&bytes[..], b"\n1000 1 sound\n"].concat());
-        map.refresh(|| 0);
-        assert_eq!(&**map.name(ProcessAddress(0x1000), 0).unwrap(), "sound");
+        map.refresh(&unspool_symbols::Allowance::default(), || 0);
+        assert_eq!(&*map.lookup(ProcessAddress(0x1000), 0, None).unwrap().function.unwrap(), "sound");
     });
 }
 

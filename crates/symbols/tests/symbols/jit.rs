@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use unspool_binary::{ProcessAddress, Root};
-use unspool_symbols::{JitDump, JitProcess, PerfMap};
+use unspool_symbols::{Allowance, JitDump, JitProcess, PerfMap};
 use unspool_testkit::Scratch;
 
 use crate::support::{hex, warnings};
@@ -20,8 +20,8 @@ pub fn perf_map(scratch: &Scratch) -> PerfMap {
 }
 
 fn names(map: &mut PerfMap, addresses: &[u64]) -> String {
-    map.refresh(|| 0);
-    let function = |at| PerfMap::function(map.name(ProcessAddress(at), 0)?).function;
+    map.refresh(&Allowance::default(), || 0);
+    let function = |at| map.lookup(ProcessAddress(at), 0, None)?.function;
     let name = |&at| function(at).unwrap_or("?".into());
     addresses.iter().map(name).collect::<Vec<_>>().join(",")
 }
@@ -40,7 +40,7 @@ fn later_lines_override_earlier_ones() {
     scratch.run(&format!("printf 'f\\nf0 70 wide\\n' >>{MAP}"));
     assert_eq!(names(&mut map, &probes), "wide,wide,wide,wide,?,half");
     scratch.write(MAP, format!("{}\n100 1 rewritten\n", "x".repeat(100_000)));
-    map.refresh(|| 0);
+    map.refresh(&Allowance::default(), || 0);
     scratch.run("rm -r tmp");
     assert_eq!(names(&mut map, &probes), "?,rewritten,?,?,?,?");
 }
@@ -50,15 +50,18 @@ fn a_line_that_replaces_another_names_no_earlier_sample() {
     let scratch = Scratch::new();
     let mut map = perf_map(&scratch);
     scratch.write(MAP, "100 10 old\n200 10 same\n300 10 hal");
-    map.refresh(|| 10);
+    map.refresh(&Allowance::default(), || 10);
+    let old = map.line(ProcessAddress(0x100), 5);
     scratch.run(&format!("printf 'f\n100 10 new\n200 10 same\n400 10 late\n' >>{MAP}"));
-    map.refresh(|| 20);
-    let at = |time| {
-        [0x100, 0x200, 0x300, 0x400]
-            .map(|at| map.name(ProcessAddress(at), time).map_or("?", |it| it))
+    map.refresh(&Allowance::default(), || 20);
+    let name = |at, time, known| {
+        let function = map.lookup(ProcessAddress(at), time, known).and_then(|it| it.function);
+        function.map_or("?".to_owned(), |it| it.to_string())
     };
+    let at = |time| [0x100, 0x200, 0x300, 0x400].map(|at| name(at, time, None));
     assert_eq!(at(15), ["?", "same", "half", "late"]);
     assert_eq!(at(20), ["new", "same", "half", "late"]);
+    assert_eq!(name(0x100, 5, old), "old");
 }
 
 #[test]
@@ -136,6 +139,69 @@ fn a_reused_address_is_named_by_the_time() {
         assert_eq!(loaded.and_then(|loaded| dump.lookup(address, loaded)), frame);
     }
     assert_eq!(dump.lookup(ProcessAddress(0x1020), 10).unwrap().file.as_deref(), Some("a.js"));
+}
+
+#[test]
+fn what_was_overwritten_is_freed_and_what_still_runs_keeps_its_name() {
+    let scratch = Scratch::new();
+    let mut file = File::create(scratch.path("dump")).unwrap();
+    let mut dump = JitDump::new(File::open(scratch.path("dump")).unwrap());
+    file.write_all(&jitdump(0)).unwrap();
+    for time in 100..20_100 {
+        let name = format!("f{time}\0");
+        let load = record(0, time, &[0, 0, 0x9000 + time % 10 * 16, 16, time], name.as_bytes());
+        file.write_all(&load).unwrap();
+    }
+    dump.refresh();
+    dump.forget_before(20_080);
+    assert!(dump.bytes() < 16 << 10 && !dump.has_forgotten(), "{}", dump.bytes());
+    file.write_all(&record(1, 30_000, &[0, 0, 0x2000, 0x3000, 0x100, 1], b"")).unwrap();
+    dump.refresh();
+    let name = |address, time| dump.lookup(ProcessAddress(address), time)?.function;
+    for (address, time, expected) in [
+        (0x9000, 20_089, Some("f20080")),
+        (0x9000, 20_090, Some("f20090")),
+        (0x9000, 500, None),
+        (0x2020, 29_999, Some("one")),
+        (0x2020, 30_000, None),
+        (0x3020, 30_000, Some("one")),
+    ] {
+        assert_eq!(name(address, time).as_deref(), expected, "{address:x} at {time}");
+    }
+}
+
+#[test]
+fn over_its_allowance_a_file_keeps_the_wanted_names_and_gives_no_wrong_one() {
+    let scratch = Scratch::new();
+    let (mut map, mut lines, mut log) = (perf_map(&scratch), String::new(), jitdump(0));
+    // The first function lies under all the others.
+    for number in 0..20_000 {
+        let (start, size) = (0x10000 + number * 16, if number == 0 { 1 << 20 } else { 16 });
+        lines += &format!("{start:x} {size:x} f{number}\n");
+        let name = format!("f{number}\0");
+        log.extend(record(0, 100 + number, &[0, 0, start, size, 10 + number], name.as_bytes()));
+    }
+    scratch.write(MAP, lines);
+    scratch.write("dump", log);
+    let mut dump = JitDump::new(File::open(scratch.path("dump")).unwrap());
+    let address = |number: u64| ProcessAddress(0x10004 + number * 16);
+    for wanted in [[0, 7], [5000, 19_999]] {
+        let allowance = Allowance { bytes: 64 << 10, wanted: wanted.map(address).into() };
+        map.refresh(&allowance, || 0);
+        dump.refresh_within(&allowance);
+        assert!(map.bytes().max(dump.bytes()) <= allowance.bytes);
+        assert!(map.has_forgotten() && dump.has_forgotten());
+        for number in 0..20_000 {
+            for frame in [map.lookup(address(number), 0, None), dump.lookup(address(number), u64::MAX)] {
+                match frame {
+                    Some(frame) => assert_eq!(*frame.function.unwrap(), *format!("f{number}")),
+                    None => assert!(!wanted.contains(&number)),
+                }
+            }
+        }
+        map.rewind();
+        dump.rewind();
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use unspool_binary::patience::{self, Place};
 use unspool_binary::{Elf, MappedFile, ProcessAddress, Root};
 
 use super::Process;
@@ -29,6 +30,18 @@ pub fn open_mapped_file(
     let Backing::File { path, id: Some(id), .. } = &mapping.backing else {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the mapping has no known file"));
     };
+    let (mapping, root, own_path, id) = (mapping.clone(), root.cloned(), path.clone(), *id);
+    let open = move || open((pid, tid), &mapping, root.as_ref(), &own_path, &id);
+    patience::within(Place::inode(id.device, id.inode), || path.clone(), open)
+}
+
+fn open(
+    (pid, tid): (u32, u32),
+    mapping: &Mapping,
+    root: Option<&Root>,
+    path: &Path,
+    id: &FileId,
+) -> io::Result<File> {
     let checked = |file: io::Result<File>, is_at_path: &dyn Fn() -> bool| {
         let file = file?;
         let found = FileId::of(&file)?;

@@ -8,6 +8,9 @@ answer.json says, and adds each request to requests.jsonl. An answer may have:
     rejected                OTLP's count of rejected profiles
     grpc                    the status in gRPC's trailers
     hang                    whether never to answer
+    pyroscope               settings for pyroscope.py, which then decides
+
+It also serves as a proxy, which leads every tunnel back to itself.
 """
 
 import gzip
@@ -21,6 +24,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import decode
+import pyroscope
 from opentelemetry.proto.collector.profiles.v1development import profiles_service_pb2
 
 DECODERS = {
@@ -28,7 +32,7 @@ DECODERS = {
     "application/proto": decode.pyroscope,
     "application/grpc-web+proto": decode.parca,
 }
-HARMLESS = {"status", "limit", "over"}
+HARMLESS = {"status", "limit", "over", "pyroscope"}
 LOG = threading.Lock()
 
 
@@ -51,6 +55,12 @@ def content(answer: decode.Json, kind: str) -> bytes:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    tunnel = None
+
+    def do_CONNECT(self) -> None:
+        self.tunnel = f"{self.path} {self.headers['proxy-authorization']}"
+        self.send_response(200)
+        self.end_headers()
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
@@ -65,12 +75,17 @@ class Handler(BaseHTTPRequestHandler):
             "headers": {name.lower(): value for name, value in self.headers.items()},
             "size": len(body),
             "answer": answer,
-            "accepted": answer["status"] == 200 and answer.keys() <= HARMLESS,
+            "tunnel": self.tunnel,
         }
         try:
             request["profiles"] = DECODERS[kind](body)
         except Exception:
             request["error"] = traceback.format_exc()
+        if "pyroscope" in answer:
+            kept, verdict = pyroscope.push(request["profiles"], answer["pyroscope"])
+            request["kept"] = kept
+            answer |= verdict
+        request["accepted"] = answer["status"] == 200 and answer.keys() <= HARMLESS
         with LOG, open("requests.jsonl", "a") as log:
             log.write(json.dumps(request) + "\n")
         if answer.get("hang"):

@@ -23,6 +23,20 @@ static struct buffer {
 } buffers[8192];
 static size_t buffer_count, dropped;
 
+// After a fatal error, the real one would start again inside a program that it has just failed in.
+static _Atomic bool is_finalized;
+#define REQUIRE_LIFE (is_finalized ? abort() : (void)0)
+
+static void notify(CUpti_CallbackIdState kind, const char *message) {
+    CUpti_StateData data = {.notification = {CUPTI_ERROR_UNKNOWN, message}};
+    if (callbacks[CUPTI_CB_DOMAIN_STATE][kind])
+        subscriber(NULL, CUPTI_CB_DOMAIN_STATE, kind, &data);
+    if (kind == CUPTI_CBID_STATE_FATAL_ERROR) {
+        subscriber = NULL;
+        is_finalized = true;
+    }
+}
+
 CUptiResult cuptiGetVersion(uint32_t *version) {
     const char *other = getenv("STAND_IN_VERSION");
     *version = other ? atoi(other) : CUPTI_API_VERSION;
@@ -51,6 +65,7 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+    REQUIRE_LIFE;
     memset(callbacks, 0, sizeof callbacks);
     subscriber = NULL;
     return CUPTI_SUCCESS;
@@ -106,6 +121,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+    REQUIRE_LIFE;
     kinds[kind] = false;
     cuda_tool.is_timing = kinds[CUPTI_ACTIVITY_KIND_MEMSET];
     return CUPTI_SUCCESS;
@@ -113,6 +129,10 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 
 // Buffers come back newest first, since CUPTI promises no order.
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+    if (cuda_tool.fails_to_flush) {
+        cuda_tool.flushes++;
+        return CUPTI_ERROR_UNKNOWN;
+    }
     if (cuda_tool.holds_buffers && !(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED))
         return CUPTI_SUCCESS;
     static struct buffer full[COUNT(buffers)];
@@ -187,7 +207,10 @@ static void write_record(union record *record, const struct work *work) {
         FILL(record->kernel), record->kernel.name = work->name;
 }
 
-static void ran(const struct work *work) {
+static void ran(const struct work *given) {
+    struct work copy = *given, *work = &copy;
+    if (work->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kinds[CUPTI_ACTIVITY_KIND_KERNEL])
+        work->kind = CUPTI_ACTIVITY_KIND_KERNEL;
     if (!kinds[work->kind])
         return;
     pthread_mutex_lock(&lock);
@@ -204,6 +227,7 @@ static void ran(const struct work *work) {
 __attribute__((constructor)) static void attach(void) {
     cuda_tool.call = call;
     cuda_tool.ran = ran;
+    cuda_tool.notify = notify;
     cuda_tool.loaded = loaded;
     cuda_tool.sampled = sampled;
 }

@@ -19,7 +19,8 @@ extern struct tool {
     void (*ran)(const struct work *work);
     void (*loaded)(const char *cubin, size_t size);
     void (*sampled)(const char *function, uint64_t offset, const char *stall, uint32_t count);
-    _Atomic bool is_timing, holds_buffers, drops_records, loses_times;
+    void (*notify)(CUpti_CallbackIdState kind, const char *message);
+    _Atomic bool is_timing, is_sampling, is_wedged, fails_to_flush, holds_buffers, drops_records, loses_times;
     _Atomic uint32_t correlation, flushes;
 } cuda_tool;
 

@@ -1,4 +1,5 @@
-// The part of cupti.c that loads modules and samples PCs.
+// The part of cupti.c that loads modules and samples PCs. It has the faults that
+// parcagpu and Triton's profiler report of the real one.
 #pragma once
 
 #define STALLED "smsp__pcsamp_warps_issue_stalled_"
@@ -20,6 +21,7 @@ static struct sample {
 } samples[64];
 static size_t sample_count, samples_dropped;
 static uint64_t last_crc;
+static bool is_misconfigured;
 static CUpti_PCSamplingData *_Atomic own_buffer;
 
 static uint64_t crc_of(const uint8_t *bytes, size_t size) {
@@ -80,13 +82,19 @@ static void move_samples(CUpti_PCSamplingData *data) {
 
 CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams *request) {
     CHECK(CUpti_PCSamplingEnableParams);
+    // Nothing else clears an error.
+    cuda_tool.is_wedged = false;
     return getenv("STAND_IN_RESTRICTED") ? CUPTI_ERROR_INSUFFICIENT_PRIVILEGES : CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams *request) {
     CHECK(CUpti_PCSamplingDisableParams);
+    REQUIRE_LIFE;
+    if (cuda_tool.is_wedged || is_misconfigured)
+        sample_count = 0;
     move_samples(own_buffer);
     own_buffer = NULL;
+    cuda_tool.is_sampling = false;
     return CUPTI_SUCCESS;
 }
 
@@ -108,16 +116,28 @@ CUptiResult cuptiPCSamplingGetStallReasons(CUpti_PCSamplingGetStallReasonsParams
 CUptiResult
 cuptiPCSamplingSetConfigurationAttribute(CUpti_PCSamplingConfigurationInfoParams *request) {
     CHECK(CUpti_PCSamplingConfigurationInfoParams);
+    size_t scratch_bytes = 1 << 20;
+    is_misconfigured = kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
     for (size_t i = 0; i < request->numAttributes; i++) {
         CUpti_PCSamplingConfigurationInfo *setting = &request->pPCSamplingConfigurationInfo[i];
-        if (setting->attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER)
+#define SETS(name) (setting->attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_##name)
+        if (SETS(SAMPLING_DATA_BUFFER))
             own_buffer = setting->attributeData.samplingDataBufferData.samplingDataBuffer;
+        if (SETS(SCRATCH_BUFFER_SIZE))
+            scratch_bytes = setting->attributeData.scratchBufferSizeData.scratchBufferSize;
+        if (getenv("STAND_IN_BAD_SETTING"))
+            setting->attributeStatus = CUPTI_ERROR_INVALID_PARAMETER;
+        is_misconfigured |= SETS(SAMPLING_PERIOD) || SETS(HARDWARE_BUFFER_SIZE);
     }
+    is_misconfigured |= scratch_bytes <= 1 << 20;
+    cuda_tool.is_sampling = true;
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams *request) {
     CHECK(CUpti_PCSamplingGetDataParams);
+    if (cuda_tool.is_wedged || is_misconfigured)
+        return CUPTI_ERROR_OUT_OF_MEMORY;
     move_samples(request->pcSamplingData);
     return CUPTI_SUCCESS;
 }

@@ -141,6 +141,14 @@ SEPARATE void step(char *text) {
         load(word);
     } else if (IS("pc")) {
         cuda_tool.sampled(word, strtol(words[2], NULL, 0), words[3], atoi(words[4]));
+    } else if (IS("wedge")) {
+        cuda_tool.is_wedged = true;
+    } else if (IS("sampling")) {
+        UNTIL(cuda_tool.is_sampling == number);
+    } else if (IS("no-flush")) {
+        cuda_tool.fails_to_flush = number;
+    } else if (IS("notify")) {
+        cuda_tool.notify(number, words[2]);
     } else if (IS("timed")) {
         UNTIL(cuda_tool.is_timing == number);
     } else if (IS("flushed")) {

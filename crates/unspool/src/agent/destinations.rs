@@ -1,5 +1,6 @@
 //! The flags that say where profiles go, and what goes with them.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -41,29 +42,32 @@ pub struct DestinationArgs {
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = parse_size)]
     spool_limit: u64,
 
-    /// Add a header to every request; may be repeated. Other users can see a command line
-    #[arg(long = "header", value_name = "NAME: VALUE")]
-    headers: Vec<String>,
+    /// Add a header to each request; may be repeated. Other users can see a command line
+    ///
+    /// With several servers, begin the value with the URL of the one that it is for, as in
+    /// --token-file https://host=token. The same goes for the next five flags.
+    #[arg(long = "header", value_name = "[URL=]NAME: VALUE")]
+    headers: Vec<OsString>,
 
     /// Add the headers in this file, one on each line
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    header_file: Option<PathBuf>,
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    header_file: Vec<OsString>,
 
     /// Send the bearer token in this file
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    token_file: Option<PathBuf>,
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    token_file: Vec<OsString>,
 
-    /// Trust the authorities in this PEM file instead of the system's
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    ca_cert: Option<PathBuf>,
+    /// Trust the authorities in this PEM file instead of the system's; without a URL, for all servers
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    ca_cert: Vec<OsString>,
 
-    /// Show servers the certificate in this PEM file
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    client_cert: Option<PathBuf>,
+    /// Show the server the certificate in this PEM file
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    client_cert: Vec<OsString>,
 
     /// That certificate's key, if it is in a file of its own
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    client_key: Option<PathBuf>,
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    client_key: Vec<OsString>,
 }
 
 impl DestinationArgs {
@@ -94,29 +98,26 @@ impl DestinationArgs {
     fn servers(&self, environment: &Environment) -> Result<Vec<Server>> {
         let flags = ServerFlags {
             headers: self.headers.clone(),
-            header_file: self.header_file.clone(),
-            token_file: self.token_file.clone(),
-            ca_cert: self.ca_cert.clone(),
-            client_cert: self.client_cert.clone(),
-            client_key: self.client_key.clone(),
+            header_files: self.header_file.clone(),
+            token_files: self.token_file.clone(),
+            ca_certs: self.ca_cert.clone(),
+            client_certs: self.client_cert.clone(),
+            client_keys: self.client_key.clone(),
         };
-        let mut servers = Vec::new();
+        let mut named = Vec::new();
         for (protocol, urls) in [
             (Protocol::Otlp, &self.otlp),
             (Protocol::Pyroscope, &self.pyroscope),
             (Protocol::Parca, &self.parca),
         ] {
-            for url in urls {
-                servers.push(Server::new(protocol, url, &flags, environment)?);
-            }
+            named.extend(urls.iter().map(|url| (protocol, url.as_str())));
         }
         // A variable that was set for other programs must not add a server to those that were named.
-        if servers.is_empty() && self.folders.is_empty() {
-            for protocol in Protocol::ALL {
-                servers.extend(Server::from_environment(protocol, &flags, environment)?);
-            }
-        }
-        Ok(servers)
+        Ok(if named.is_empty() && self.folders.is_empty() {
+            Server::from_environment(&flags, environment)?
+        } else {
+            Server::from_flags(&named, &flags, environment)?
+        })
     }
 }
 

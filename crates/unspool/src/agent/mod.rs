@@ -26,6 +26,8 @@ use crate::time_arg;
 
 /// How long the last profiles have to reach their servers. Docker kills after ten seconds.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a file system may hold up sampling.
+const FILE_PATIENCE: Duration = Duration::from_secs(1);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -79,6 +81,7 @@ impl AgentArgs {
         let listener = self.metrics.as_deref().map(listen::bind).transpose()?;
         let mut signals = Signals::catch()?;
 
+        unspool_binary::patience::set_limit(FILE_PATIENCE);
         let options = self.options();
         let mut sampler = scope::best_backend(&options, &search)?;
         sampler.attach(&scope)?;

@@ -1,59 +1,79 @@
 //! OpenTelemetry's profiles: a resource for each process, and attributes for each thread.
 
 mod dictionary;
+mod expansion;
 mod proto;
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::UNIX_EPOCH;
 
 use prost::Message;
-use unspool_profile::label;
+use unspool_profile::{LabelsId, Profile, label};
 
 use self::dictionary::{Dictionary, any_value};
-use super::{Answer, Body, Part, Verdict, by_status, header, text};
-use crate::labels::attribute_name;
+use super::answer::{Answer, Verdict, by_status, header, text};
+use super::part::{Body, Part, Piece, SeriesLabels};
+use crate::label_names::attribute_name;
 
-type Attributes<'a> = Vec<(&'a str, &'a str)>;
+/// The labels that go with each sample. All others go with its process.
+const OF_THREAD: [&str; 3] = [label::TID, label::THREAD, label::STATE];
+
+pub fn series_labels(profile: &Profile, labels: LabelsId) -> SeriesLabels<'_> {
+    let of_process = profile.labels(labels).filter(|label| !OF_THREAD.contains(&label.0));
+    of_process.map(|(key, value)| (key, value.into())).collect()
+}
 
 pub fn encode(part: &Part<'_>) -> Body {
     let source = part.profile;
     let mut dictionary = Dictionary::new(source);
-    let mut processes = BTreeMap::<Attributes<'_>, Vec<proto::Sample>>::new();
-    for rows in part.rows.chunk_by(|a, b| a.labels == b.labels) {
-        let (thread, process): (Attributes<'_>, _) = (source.labels(rows[0].labels))
-            .partition(|label| [label::TID, label::THREAD, label::STATE].contains(&label.0));
-        let attribute = |(key, value)| dictionary.attribute(attribute_name(key), value);
-        let attributes: Vec<_> = thread.into_iter().map(attribute).collect();
-        processes.entry(process).or_default().extend(rows.iter().map(|row| proto::Sample {
-            stack: dictionary.stack(row.stack),
-            attributes: attributes.clone(),
-            values: vec![row.value],
-        }));
-    }
-
     let unit = if part.is_cpu() { "count" } else { "nanoseconds" };
     let sample_type = Some(dictionary.value_type(&part.metric.name, unit));
     let period_type = part.is_cpu().then(|| dictionary.value_type("cpu", "nanoseconds"));
-    let resource_profiles = processes.into_iter().map(|(labels, samples)| {
+    let resource_profiles = part.pieces.iter().map(|piece| {
+        let labels = series_labels(source, piece.rows[0].labels);
+        let start = piece.start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        // The ID is the same each time that a piece is sent, so that a server can tell a copy.
+        let mut hasher = DefaultHasher::new();
+        (&labels, &part.metric.name, piece.rows.len()).hash(&mut hasher);
         let profile = proto::Profile {
             sample_type,
-            samples,
-            time_unix_nano: part.start().as_nanos() as u64,
+            samples: samples(source, piece, &mut dictionary),
+            time_unix_nano: start,
             duration_nano: source.duration.unwrap_or_default().as_nanos() as u64,
             period_type,
             period: source.period.unwrap_or_default().as_nanos() as i64,
-            profile_id: profile_id(part, &labels),
+            profile_id: [start, hasher.finish()].map(u64::to_be_bytes).concat(),
         };
         resource(&labels, profile)
     });
     let resource_profiles = resource_profiles.collect();
     let request = proto::Request { resource_profiles, dictionary: Some(dictionary.finish()) };
     let bytes = request.encode_to_vec();
-    Body { unpacked: bytes.len(), bytes }
+    let expanded = part.pieces.iter().map(|piece| expansion::size(source, piece.rows)).sum();
+    Body { unpacked: bytes.len().max(expanded), bytes }
 }
 
-fn resource(labels: &Attributes<'_>, profile: proto::Profile) -> proto::ResourceProfiles {
-    let attributes = labels.iter().map(|&(key, value)| {
+fn samples<'a>(
+    source: &'a Profile,
+    piece: &Piece<'_>,
+    dictionary: &mut Dictionary<'a>,
+) -> Vec<proto::Sample> {
+    let mut samples = Vec::with_capacity(piece.rows.len());
+    for rows in piece.rows.chunk_by(|a, b| a.labels == b.labels) {
+        let of_thread = source.labels(rows[0].labels).filter(|label| OF_THREAD.contains(&label.0));
+        let attribute = |(key, value)| dictionary.attribute(attribute_name(key), value);
+        let attributes: Vec<_> = of_thread.map(attribute).collect();
+        samples.extend(rows.iter().map(|row| proto::Sample {
+            stack: dictionary.stack(row.stack),
+            attributes: attributes.clone(),
+            values: vec![row.value],
+        }));
+    }
+    samples
+}
+
+fn resource(labels: &SeriesLabels<'_>, profile: proto::Profile) -> proto::ResourceProfiles {
+    let attributes = labels.iter().map(|(key, value)| {
         let key = attribute_name(key);
         proto::KeyValue { key: key.to_owned(), value: Some(any_value(key, value)) }
     });
@@ -64,19 +84,11 @@ fn resource(labels: &Attributes<'_>, profile: proto::Profile) -> proto::Resource
     }
 }
 
-/// The same each time that a part is sent, so that a server can tell a copy.
-fn profile_id(part: &Part<'_>, labels: &Attributes<'_>) -> Vec<u8> {
-    let mut hasher = DefaultHasher::new();
-    (labels, &part.metric.name, part.ordinal, part.rows.len()).hash(&mut hasher);
-    [part.start().as_nanos() as u64, hasher.finish()].map(u64::to_be_bytes).concat()
-}
-
-/// The specification names four statuses to retry, and forbids it for all others.
+/// The specification names the four statuses after which a request is repeated as it is.
 pub fn judge(answer: &Answer) -> (Verdict, String) {
     let verdict = match (answer.status().as_u16(), by_status(answer.status())) {
         (429 | 502 | 503 | 504, _) => Verdict::Unavailable,
-        (_, Verdict::Unavailable | Verdict::Failed) => Verdict::Refused,
-        (_, Verdict::Misdirected) => Verdict::Barred,
+        (_, Verdict::Unavailable) => Verdict::Failed,
         (_, verdict) => verdict,
     };
     let body = answer.body().as_slice();

@@ -16,6 +16,8 @@ fn a_setting_that_cannot_work_is_refused_at_the_start() {
         ("--parca ${URL}x", "bad URL in --parca"),
         ("--otlp $URL --otlp $URL/", "is given twice"),
         ("--otlp $URL --token-file missing", "cannot read missing"),
+        ("--otlp $URL --parca http://127.0.0.1:1 --token-file file", "say which one --token-file"),
+        ("--otlp $URL --token-file file --token-file $URL=file", "given twice for one server"),
         ("--otlp $URL --header s3cret", "--header number 1 is not NAME: VALUE"),
         ("--otlp ${URL/http/https} --ca-cert file", "holds no certificate"),
         ("--otlp $URL --ca-cert missing", "cannot read missing"),
@@ -45,8 +47,8 @@ fn secrets_reach_no_log_file_or_metric_even_if_the_server_quotes_them() {
     let url = receiver.url.replace("//", "//user:s3cret-login@");
     let flags = format!(
         "-F 199 --report-interval 200ms --metrics 0 --pyroscope '{url}/?key=s3cret-key' \
-         --parca {} --token-file token --header 'X-Key: s3cret-header'",
-        other.url
+         --parca {0} --token-file {0}=token --header '{1}=X-Key: s3cret-header'",
+        other.url, receiver.url
     );
     let variables = "UNSPOOL_LOG=trace UNSPOOL_PYROSCOPE_HEADERS=x-other=s3cret-variable";
     let agent = Agent::start(&scratch, command(&scratch, &shapes, variables, &flags));

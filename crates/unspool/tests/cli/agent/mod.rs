@@ -3,6 +3,8 @@
 mod command_line;
 mod delivery;
 mod deploy;
+mod hung_files;
+mod limits;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;

@@ -65,6 +65,18 @@ fn work_is_labelled_with_the_ranges_that_are_open() {
 }
 
 #[test]
+fn ranges_that_do_not_fit_are_marked_as_cut() {
+    let scratch = built();
+    let (long, deep) = ("x".repeat(200), "push,a ".repeat(17));
+    let steps =
+        format!("init push,{long} kernel,1,1000 pop {deep} kernel,2,1000 pop kernel,4,1000");
+    record(&scratch, &format!("--gpu {PRODUCER} {steps}"));
+    let time = |range| saved(&scratch, &format!("--label gpu.range={range}")).total();
+    let full = ["a"; 16].join("/");
+    assert_eq!([format!("{}…", &long[..116]), format!("{full}/…"), full].map(time), [1, 2, 4]);
+}
+
+#[test]
 fn wall_time_is_recorded_beside_it() {
     let scratch = built();
     let summary =

@@ -42,6 +42,7 @@ fn what_cupti_drops_or_never_announces_is_counted() {
     assert_eq!(launched(&saved(&scratch, "")), expected);
     assert_says(&summary, "executions dropped by CUPTI, whose time is unknown: 4\n");
     assert_says(&summary, "executions that CUPTI did not time: 5\n");
+    assert_says(&summary, "GPU 0: at least 7.00 µs busy");
 }
 
 #[test]

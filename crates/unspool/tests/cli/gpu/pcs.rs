@@ -33,7 +33,9 @@ fn a_kernels_time_is_shared_out_among_its_lines() {
          pc,{scale},{sine},selected,10 pc,{settle},{exponent},selected,5 \
          stop pc,{scale},{sine},selected,1000 start"
     );
-    record(&scratch, &format!("--gpu-pc-sampling {PRODUCER} {steps}"));
+    let summary = record(&scratch, &format!("--gpu-pc-sampling {PRODUCER} {steps}"));
+    assert_says(&summary, "kernels ran one at a time, as PC sampling needs; a kernel's lines have");
+    assert!(!summary.contains("warning: GPU"), "{summary}");
 
     let waits = format!("{SCALE};kernels.cu:12;[stall: long_scoreboard]");
     let inlined = format!("{SCALE};square(float);kernels.cu:4;[issued]");
@@ -62,6 +64,33 @@ fn samples_without_lines_keep_their_stalls_and_are_counted() {
     assert_says(&summary, "PC samples whose cubin is missing: 3\n");
     assert_says(&summary, "PC samples in code built without -lineinfo: 5\n");
     assert_says(&summary, "PC samples dropped by the GPU: 7\n");
+}
+
+#[test]
+fn after_an_error_a_context_is_enabled_again_until_that_proves_useless() {
+    let scratch = built();
+    let (fails, launch) = ("wedge sampling,0 flushed", "kernel,1,1000");
+    let steps = format!(
+        "init {launch} pc,_Z5scalePff,0,selected,3 flushed {fails} {launch} \
+         pc,_Z5scalePff,0,long_scoreboard,5"
+    );
+    let summary = record(&scratch, &format!("--gpu-pc-sampling {PRODUCER} {steps}"));
+    assert_says(&summary, "CUPTI cannot deliver PC samples, so some are missing");
+    let samples = tails(&saved(&scratch, "--metric gpu-pc-samples"), SCALE);
+    assert_eq!(samples, ["[issued] 3", "[stall: long_scoreboard] 5"]);
+
+    let steps = format!("{launch} {fails} ").repeat(9);
+    let summary = record(&scratch, &format!("--gpu-pc-sampling {PRODUCER} init {steps}"));
+    assert_says(&summary, "PC sampling keeps failing");
+    assert_eq!(saved(&scratch, "").total(), 9);
+}
+
+#[test]
+fn a_setting_that_cupti_refuses_is_reported() {
+    let scratch = built();
+    let command = format!("env STAND_IN_BAD_SETTING=1 {PRODUCER} init kernel,2,1000");
+    assert_says(&record(&scratch, &format!("--gpu-pc-sampling {command}")), "cannot sample PCs");
+    assert_eq!(saved(&scratch, "").total(), 2);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Without a working CUPTI there is a clear message, and the CPU's profile.
 
-use super::{assert_says, built, record, saved};
+use super::{PRODUCER, assert_says, built, record, saved};
 use crate::record::RECORD;
 
 #[test]
@@ -25,6 +25,21 @@ fn each_obstacle_is_named_and_the_cpu_is_still_recorded() {
             summary.lines().filter(|line| line.contains("warning: GPU")).collect();
         assert!(matches!(warnings[..], [one] if one.contains(message)), "{setting}: {summary}");
         assert!(saved(&scratch, "").with("main step spin").total() > 0, "{setting}");
+    }
+}
+
+#[test]
+fn every_error_is_reported_and_after_a_fatal_one_cupti_is_left_alone() {
+    let scratch = built();
+    let steps = "init kernel,3,1000 no-flush,1 flushed no-flush,0 flushed notify,3,slow \
+                 notify,2,shaken notify,1,broken kernel,5,1000 spin,100";
+    for flag in ["--gpu", "--gpu-pc-sampling"] {
+        let summary = record(&scratch, &format!("{flag} {PRODUCER} {steps}"));
+        assert_says(&summary, "CUPTI cannot hand over the GPU's finished work");
+        assert_says(&summary, "CUPTI reports a warning (a stand-in's error: slow)");
+        assert_says(&summary, "CUPTI reports an error (a stand-in's error: shaken)");
+        assert_says(&summary, "CUPTI has shut down after a fatal error");
+        assert_eq!(saved(&scratch, "").total(), 3);
     }
 }
 

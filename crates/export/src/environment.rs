@@ -1,10 +1,10 @@
-//! Settings from environment variables, with OpenTelemetry's names and the like for other servers.
+//! Environment variables, and OpenTelemetry's way of putting a list in one.
 
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Protocol, Result, error};
+use crate::error::{Result, error};
 
 /// The environment's variables. An empty one counts as unset.
 #[derive(Default)]
@@ -19,19 +19,6 @@ impl Environment {
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-
-    /// The most specific variable that ends in `setting`, and its value.
-    pub(super) fn setting(&self, protocol: Protocol, setting: &str) -> Option<(String, &str)> {
-        let prefixes: &[&str] = match protocol {
-            Protocol::Otlp => {
-                &["OTEL_EXPORTER_OTLP_PROFILES", "OTEL_EXPORTER_OTLP", "UNSPOOL_OTLP"]
-            }
-            Protocol::Pyroscope => &["UNSPOOL_PYROSCOPE"],
-            Protocol::Parca => &["UNSPOOL_PARCA"],
-        };
-        let mut names = prefixes.iter().map(|prefix| format!("{prefix}_{setting}"));
-        names.find_map(|name| self.get(&name).map(|value| (name, value)))
     }
 }
 

@@ -9,12 +9,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-use crate::{Result, error};
+use crate::error::{Result, error};
 
-/// Files in PEM.
+/// Files in PEM. The default trusts what the system trusts.
+#[derive(Default)]
 pub struct TlsFiles {
     /// The authorities to trust instead of the system's.
     pub authorities: Option<PathBuf>,
+    /// The client's own certificate.
     pub certificate: Option<PathBuf>,
     /// Without it, the key is in the certificate's file.
     pub key: Option<PathBuf>,
@@ -27,7 +29,7 @@ impl TlsFiles {
     }
 
     /// Reads the files as they are now.
-    pub fn load(&self) -> Result<TlsConfig> {
+    pub(crate) fn load(&self) -> Result<TlsConfig> {
         #[allow(deprecated, reason = "the other provider needs CMake")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let identity = match (&self.certificate, &self.key) {
@@ -84,5 +86,7 @@ fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|cause| error!("cannot read {}: {cause}", path.display()))
+    let bytes = std::fs::read(path);
+    let bytes = bytes.map_err(|cause| error!("cannot read {}: {cause}", path.display()))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

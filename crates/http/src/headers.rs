@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::{Result, error};
+use crate::error::{Result, error};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
 /// Headers that the protocol itself sets.
@@ -19,21 +19,28 @@ const MIN_SECRET_BYTES: usize = 3;
 
 /// Where headers come from. A later source replaces an earlier one's header.
 pub enum Source {
-    /// `origin` says where it was given.
+    /// One header.
     Header {
+        /// Where it was given, for a message.
         origin: String,
+        /// Its name.
         name: String,
+        /// Its value.
         value: String,
     },
+    /// A file with a header on each line.
     HeaderFile(PathBuf),
+    /// A file with a bearer token.
     TokenFile(PathBuf),
 }
 
 impl Source {
+    /// Authorization by a token.
     pub fn bearer(origin: String, token: &str) -> Self {
         Self::Header { origin, name: "authorization".into(), value: format!("Bearer {token}") }
     }
 
+    /// Authorization by a name and a password.
     pub fn basic(origin: String, (user, password): &(String, String)) -> Self {
         let value = format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));
         Self::Header { origin, name: "authorization".into(), value }
@@ -77,7 +84,7 @@ impl Source {
 }
 
 /// The headers of `sources`, with their files as they are now.
-pub fn headers(sources: &[Source]) -> Result<HeaderMap> {
+pub fn gather(sources: &[Source]) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     sources.iter().try_for_each(|source| source.add_to(&mut headers))?;
     Ok(headers)
@@ -91,7 +98,8 @@ fn read(path: &Path) -> Result<String> {
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(error!("{} is too large to go into headers", path.display()));
     }
-    Ok(text)
+    // Some editors begin a file with a byte order mark.
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Takes each word of the headers' values, and each of `others`, out of `message`, since a server
