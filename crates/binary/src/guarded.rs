@@ -52,7 +52,8 @@ impl From<File> for GuardedFile {
         });
         let shared = Shared { file: Some(file), place, is_remote: found.is_some().into() };
         let guarded = Self { shared: Arc::new(shared), position: 0 };
-        let is_local = |file: &File| Ok(LOCAL.contains(&(rustix::fs::fstatfs(file)?.f_type as u32)));
+        let is_local =
+            |file: &File| Ok(LOCAL.contains(&(rustix::fs::fstatfs(file)?.f_type as u32)));
         if guarded.local().is_none() && guarded.with(is_local).unwrap_or(false) {
             guarded.shared.is_remote.store(false, SeqCst);
         }

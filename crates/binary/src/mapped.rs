@@ -161,7 +161,8 @@ unsafe fn fetch(file: &GuardedFile, start: usize, length: usize, offset: usize) 
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the part is filled in new memory and then moved, so no thread sees it half done.
     unsafe {
-        let part = rustix::mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE)?;
+        let part =
+            rustix::mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE)?;
         let bytes = std::slice::from_raw_parts_mut(part.cast::<u8>(), size);
         let place = (start + offset) as *mut c_void;
         let outcome = file.at(offset as u64).read_exact(bytes).and_then(|()| {

@@ -23,7 +23,8 @@ pub struct Root(Arc<OwnedFd>);
 impl Root {
     /// Holds `folder` open, so that it stays usable after its process has exited.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
-        let open = |path: &Path| Ok(rustix::fs::open(path, LOOK_ONLY | OFlags::DIRECTORY, Mode::empty())?);
+        let open =
+            |path: &Path| Ok(rustix::fs::open(path, LOOK_ONLY | OFlags::DIRECTORY, Mode::empty())?);
         Ok(Self(Arc::new(look_up(None, folder.as_ref(), open)?)))
     }
 

@@ -28,7 +28,8 @@ pub fn unknown_instruction(arch: Arch, bytes: &[u8]) -> Option<String> {
 /// The shim's last line in a process that the core ends for a reason of its own.
 const GIVES_UP: &str = "the core gives up";
 /// The core's messages go to the log only once it has loaded a program.
-const UNKNOWN_CAUSE: &str = "it could not load a program, or failed in a way that is new to unspool";
+const UNKNOWN_CAUSE: &str =
+    "it could not load a program, or failed in a way that is new to unspool";
 
 /// What the core says when it meets one of its limits, and what that means.
 const LIMITS: [(&str, &str); 5] = [

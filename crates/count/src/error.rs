@@ -27,7 +27,9 @@ pub enum Error {
     #[error("Valgrind could not start {0}")]
     NotStarted(String),
     /// Valgrind gave up in the middle.
-    #[error("Valgrind gave up, so counts are missing: {0}\nUNSPOOL_LOG=debug shows all that it said.")]
+    #[error(
+        "Valgrind gave up, so counts are missing: {0}\nUNSPOOL_LOG=debug shows all that it said."
+    )]
     Valgrind(String),
     /// `--only` was refused the right to watch the command.
     #[error("--only needs ptrace, which is refused here: {0}\nCount the program itself instead.")]

@@ -69,7 +69,8 @@ impl Catalog {
     pub fn new(search: Arc<DebugSearch>, toggles: Vec<FunctionPattern>) -> Self {
         let (notes, is_partial, objects, functions, by_identity) = Default::default();
         let toggles = toggles.into_iter().map(|pattern| (pattern, false)).collect();
-        let mut catalog = Self { notes, is_partial, objects, functions, by_identity, search, toggles };
+        let mut catalog =
+            Self { notes, is_partial, objects, functions, by_identity, search, toggles };
         catalog.add_opaque(ObjectId::ANONYMOUS, "???", "[anonymous code]".to_owned());
         let overflow = catalog.add_function("[too many paths]".to_owned(), ObjectId::ANONYMOUS, 0);
         debug_assert_eq!(overflow.id, FunctionId::OVERFLOW);

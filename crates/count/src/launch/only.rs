@@ -54,7 +54,12 @@ fn spawn_seized(mut command: Command) -> Result<u32, Error> {
     }
 }
 
-fn watch(command: u32, tool: &Tool, patterns: &[ProgramPattern], events: &Sender<Event>) -> io::Result<ExitStatus> {
+fn watch(
+    command: u32,
+    tool: &Tool,
+    patterns: &[ProgramPattern],
+    events: &Sender<Event>,
+) -> io::Result<ExitStatus> {
     loop {
         let (pid, stop) = ptrace::wait()?;
         match stop {

@@ -41,7 +41,9 @@ impl Leak {
 /// The leaks among `blocks`, which are in order of address. The largest group comes first.
 pub fn find(target: &Target, heap: &Heap, blocks: &[Block]) -> Vec<Leak> {
     let mut marker = Marker::new(target, blocks, Links::new(Reader::new(target), heap));
-    let words = roots::registers(target).chain(roots::in_kernel(target)).chain(heap.lost_tcaches.iter().copied());
+    let words = roots::registers(target)
+        .chain(roots::in_kernel(target))
+        .chain(heap.lost_tcaches.iter().copied());
     marker.mark_from(words, roots::memory(target, heap));
     let generous = marker.if_links_were_pointers();
     marker.mark_lost();

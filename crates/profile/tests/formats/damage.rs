@@ -35,7 +35,7 @@ fn work_on(mut profile: Profile) {
     for other in [recording(), profile.clone()] {
         if let Ok(diff) = Diff::new((&profile, None), (&other, None), None) {
             diff.table(&diff.functions(false), None);
-            diff.describe(diff.total());
+            diff.describe(diff.total(), diff.total());
             Format::ALL.into_iter().for_each(|format| diff.write(format, &mut sink()).unwrap());
         }
         let _ = Profile::merge(&[profile.clone(), other]);

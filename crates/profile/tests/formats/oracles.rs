@@ -1,7 +1,7 @@
 //! Each format's own tools read what we write, and we read what they do.
 
 use serde_json::Value;
-use unspool_profile::{Format, Frame, Kind, Profile, Thread, label};
+use unspool_profile::{Format, Frame, Kind, Thread, label};
 use unspool_testkit::Scratch;
 
 use crate::example::{Costs, bytes, costs, digits, folded, read, read_file, recording, with_node};

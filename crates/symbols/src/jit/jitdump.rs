@@ -208,7 +208,7 @@ impl JitDump {
                 lines_at: self.pending_lines.remove(&start).unwrap_or(0),
             }),
             Record::Move { from, to, index } => {
-                drop(self.placements.move_to(index, from, to, time))
+                self.placements.move_to(index, from, to, time);
             }
         }
         self.latest = time;

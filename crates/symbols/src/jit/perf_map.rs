@@ -184,7 +184,11 @@ impl PerfMap {
                 let (offset, length) = (self.position as u32, count as u32);
                 let new = MapLine { offset, length, name_hash: name_hash(name) };
                 let since = self.code.overlapping(range.clone()).map(|&(old, since)| {
-                    if old.name_hash == new.name_hash || old.offset == offset { since } else { time }
+                    if old.name_hash == new.name_hash || old.offset == offset {
+                        since
+                    } else {
+                        time
+                    }
                 });
                 let since = since.fold(earliest, u64::max);
                 self.code.insert(range, (new, since));

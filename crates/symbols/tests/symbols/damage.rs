@@ -56,7 +56,10 @@ fn jit_files() {
         let mut map = jit::perf_map(&scratch);
         scratch.write("tmp/perf-7.map", [&bytes[..], b"\n1000 1 sound\n"].concat());
         map.refresh(&unspool_symbols::Allowance::default(), || 0);
-        assert_eq!(&*map.lookup(ProcessAddress(0x1000), 0, None).unwrap().function.unwrap(), "sound");
+        assert_eq!(
+            &*map.lookup(ProcessAddress(0x1000), 0, None).unwrap().function.unwrap(),
+            "sound"
+        );
     });
 }
 

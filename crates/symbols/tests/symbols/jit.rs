@@ -192,7 +192,9 @@ fn over_its_allowance_a_file_keeps_the_wanted_names_and_gives_no_wrong_one() {
         assert!(map.bytes().max(dump.bytes()) <= allowance.bytes);
         assert!(map.has_forgotten() && dump.has_forgotten());
         for number in 0..20_000 {
-            for frame in [map.lookup(address(number), 0, None), dump.lookup(address(number), u64::MAX)] {
+            for frame in
+                [map.lookup(address(number), 0, None), dump.lookup(address(number), u64::MAX)]
+            {
                 match frame {
                     Some(frame) => assert_eq!(*frame.function.unwrap(), *format!("f{number}")),
                     None => assert!(!wanted.contains(&number)),

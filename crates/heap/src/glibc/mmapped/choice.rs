@@ -46,7 +46,8 @@ pub fn choose(
     // Those that can take no further candidate below an address.
     let mut waiting = BTreeMap::<u64, Vec<Partial>>::new();
     for (candidate, (chunk, score)) in candidates.iter().zip(scores).enumerate() {
-        while let Some(entry) = waiting.first_entry().filter(|it| *it.key() <= chunk.mapping.start) {
+        while let Some(entry) = waiting.first_entry().filter(|it| *it.key() <= chunk.mapping.start)
+        {
             ready.extend(entry.remove());
         }
         merge_equals(&mut ready);

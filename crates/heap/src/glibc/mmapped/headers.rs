@@ -69,7 +69,9 @@ impl<'a> Headers<'a> {
         for page in pages {
             chunks.extend(self.starting(page).map(|chunk| (page, chunk)));
             // If `realloc` moved an aligned block's mapping, the block is only known to start a page.
-            for inner in (page..page + size).step_by(4096).filter_map(|at| self.at(at + 4096 - HEADER)) {
+            for inner in
+                (page..page + size).step_by(4096).filter_map(|at| self.at(at + 4096 - HEADER))
+            {
                 if let Some(outer) = chunks.get_mut(&inner.mapping.start) {
                     *outer = inner;
                 }

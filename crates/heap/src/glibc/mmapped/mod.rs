@@ -45,7 +45,9 @@ pub fn walk(
     };
     let doubt = match expected {
         None => Some("glibc's own totals were not found, to check them by".to_owned()),
-        Some(own) if !agrees(own) => Some(format!("glibc counts {} of {} bytes", own.count, own.bytes)),
+        Some(own) if !agrees(own) => {
+            Some(format!("glibc counts {} of {} bytes", own.count, own.bytes))
+        }
         Some(_) => is_tied.then(|| {
             "other memory looks just like some of them, so their addresses may be wrong".to_owned()
         }),

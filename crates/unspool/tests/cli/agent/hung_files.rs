@@ -29,7 +29,9 @@ fn await_profile(receiver: &Receiver, process: &str, is_named: bool) {
     let is_it = |text: String| {
         text.contains(&format!("\"{process}\"")) && text.contains("\"main\"") == is_named
     };
-    eventually(process, || receiver.profiles().split_off(seen).into_iter().find(|it| is_it(it.to_string())));
+    eventually(process, || {
+        receiver.profiles().split_off(seen).into_iter().find(|it| is_it(it.to_string()))
+    });
 }
 
 #[test]
@@ -37,7 +39,8 @@ fn a_hung_file_system_costs_only_its_own_names_and_only_while_it_hangs() {
     let ((scratch, local), receiver) = (workload(), Receiver::new());
     let (server, remote) = remote_program(&scratch);
     let signal = |name: &str| scratch.run(&format!("kill -{name} {}", server.pid()));
-    let flags = format!("-p {} -F 99 --report-interval 300ms --otlp {}", remote.pid(), receiver.url);
+    let flags =
+        format!("-p {} -F 99 --report-interval 300ms --otlp {}", remote.pid(), receiver.url);
 
     // First it hangs before the agent has opened the file, and then after.
     signal("STOP");

@@ -81,7 +81,13 @@ impl Call {
             // Without it, its caller would seem to call its callee.
             Self::Gone | Self::Inlined => {
                 let function = if let Self::Gone = self { "[unknown]" } else { "[inlined]" }.into();
-                return Some(Script { kind: Kind::Lua, function, file: None, line: None, first_line: None });
+                return Some(Script {
+                    kind: Kind::Lua,
+                    function,
+                    file: None,
+                    line: None,
+                    first_line: None,
+                });
             }
             Self::Empty | Self::GoneTrace => return None,
         };
