@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use unspool_profile::{Frame, FrameId, Kind, LabelsId, Profile, label};
+use unspool_record::{Sheet, StackIndex};
 use unspool_symbols::demangle;
 
 use crate::account::plain_call;
@@ -12,7 +13,7 @@ use crate::shim;
 /// The label that holds the open NVTX ranges, as `outer/inner`.
 const RANGE: &str = "gpu.range";
 
-/// Indices into [`crate::Gpu::metrics`].
+/// Indices into the metrics of [`crate::Gpu`].
 const TIME: usize = 0;
 const EXECUTIONS: usize = 1;
 const PC_SAMPLES: usize = 2;
@@ -20,43 +21,22 @@ const PC_SAMPLES: usize = 2;
 /// Each launch site could otherwise have a stack for every line of its kernel.
 const MAX_PARTS: usize = 1 << 20;
 
-/// Knows the stacks that [`crate::Gpu::add_launch`] was given by number.
-pub trait Launcher {
-    /// Its frames, root first, and why it is incomplete.
-    fn stack(&self, stack: u32) -> (Vec<FrameId>, Option<&'static str>);
-
-    /// Adds the labels of its thread, and `others`.
-    fn labels(&self, stack: u32, others: &[(&str, &str)], profile: &mut Profile) -> LabelsId;
-}
-
 /// The frames below a kernel's own, and the PC samples there.
 type Spots = Vec<(Vec<FrameId>, u64)>;
 
-pub fn add_samples(
-    ledger: &Ledger,
-    pcs: Option<&NamedPcs>,
-    profile: &mut Profile,
-    launcher: &dyn Launcher,
-) {
-    let first_metric = profile.metrics().len() - 2 - usize::from(pcs.is_some());
-    let add = |profile: &mut Profile,
-               frames: &[&[FrameId]],
-               reason,
-               labels,
-               metric: usize,
-               value: u64| {
-        let mut values = vec![0; profile.metrics().len()];
-        values[first_metric + metric] = value.try_into().unwrap_or(i64::MAX);
-        let stack = profile.add_stack(frames.concat(), reason);
-        profile.add_sample(stack, labels, &values)
+pub fn add_samples(ledger: &Ledger, pcs: Option<&NamedPcs>, sheet: &mut Sheet<'_>) {
+    let add = |sheet: &mut Sheet<'_>, frames: &[&[FrameId]], reason, labels, metric, value| {
+        let stack = sheet.profile.add_stack(frames.concat(), reason);
+        sheet.add(stack, labels, metric, &[value])
     };
 
     let mut spots = FxHashMap::<&str, Spots>::default();
     for (kernel, named) in pcs.iter().flat_map(|pcs| &pcs.kernels) {
-        let root = [kernel_frame(profile, kernel)];
+        let root = [kernel_frame(sheet.profile, kernel)];
         for (frames, count) in named {
-            let frames: Vec<_> = frames.iter().map(|it| profile.add_frame(it.to_frame())).collect();
-            add(profile, &[&root, &frames], None, LabelsId::NONE, PC_SAMPLES, *count);
+            let frames: Vec<_> =
+                frames.iter().map(|it| sheet.profile.add_frame(it.to_frame())).collect();
+            add(sheet, &[&root, &frames], None, LabelsId::NONE, PC_SAMPLES, *count);
             spots.entry(kernel).or_default().push((frames, *count));
         }
     }
@@ -67,31 +47,30 @@ pub fn add_samples(
     let mut sum = 0u128;
     for (row, ((origin, work), cost)) in ledger.rows.iter().enumerate() {
         let (mut frames, reason) = match origin {
-            Origin::Launch(launch) => launch_frames(ledger, launch, profile, launcher),
+            Origin::Launch(launch) => launch_frames(ledger, launch, sheet),
             Origin::Unjoined(reason) => (Vec::new(), Some(reason.name())),
         };
         let name = ledger.names.get(work.name);
-        frames.push(*kernels.entry(work.name).or_insert_with(|| kernel_frame(profile, name)));
-        let labels = labels(ledger, origin, work, profile, launcher);
-        samples.push(add(profile, &[&frames], reason, labels, EXECUTIONS, cost.executions));
+        frames.push(*kernels.entry(work.name).or_insert_with(|| kernel_frame(sheet.profile, name)));
+        let labels = labels(ledger, origin, work, sheet);
+        samples.push(add(sheet, &[&frames], reason, labels, EXECUTIONS, cost.executions));
 
         let before = sum / 1000;
         sum += u128::from(cost.nanoseconds);
         let time = (sum / 1000 - before) as u64;
         let Some(spots) = spots.get(name) else {
-            add(profile, &[&frames], reason, labels, TIME, time);
+            add(sheet, &[&frames], reason, labels, TIME, time);
             continue;
         };
         for (below, time) in share(time, spots, parts_in_a_row, row) {
-            add(profile, &[&frames, below], reason, labels, TIME, time);
+            add(sheet, &[&frames, below], reason, labels, TIME, time);
         }
     }
 
     if sum >= 1000 {
-        profile.default_metric = first_metric + TIME;
         // PC samples have no times, so nothing that is shared out by them has one.
         let timeline = || ledger.timeline.renumber(|row| Some(samples[row]));
-        profile.timeline = spots.is_empty().then(timeline);
+        sheet.lead_with(TIME, spots.is_empty().then(timeline));
     }
 }
 
@@ -120,10 +99,11 @@ fn kernel_frame(profile: &mut Profile, name: &str) -> FrameId {
 fn launch_frames(
     ledger: &Ledger,
     launch: &Launch,
-    profile: &mut Profile,
-    launcher: &dyn Launcher,
+    sheet: &mut Sheet<'_>,
 ) -> (Vec<FrameId>, Option<&'static str>) {
-    let (mut frames, reason) = launcher.stack(launch.stack);
+    let stack = launch.stack as StackIndex;
+    let (mut frames, reason) = (sheet.frames(stack), sheet.reason(stack));
+    let profile = &mut *sheet.profile;
     let is_tool = |id: &mut FrameId| {
         let file = profile.frame(*id).module.map(|module| profile.module(module).file_name());
         file.is_some_and(|file| file == shim::NAME || file.starts_with("libcupti"))
@@ -142,24 +122,23 @@ fn launch_frames(
     (frames, reason)
 }
 
-fn labels(
-    ledger: &Ledger,
-    origin: &Origin,
-    work: &Work,
-    profile: &mut Profile,
-    launcher: &dyn Launcher,
-) -> LabelsId {
+fn labels(ledger: &Ledger, origin: &Origin, work: &Work, sheet: &mut Sheet<'_>) -> LabelsId {
     let name = |name: Option<_>| name.map_or("", |name| ledger.names.get(name));
     let stream = work.stream.map(|stream| stream.to_string()).unwrap_or_default();
     let (device, stream) = ((label::GPU_DEVICE, name(work.device)), (label::GPU_STREAM, &*stream));
     match origin {
         Origin::Launch(launch) => {
-            launcher.labels(launch.stack, &[device, stream, (RANGE, name(launch.range))], profile)
+            sheet.labels(launch.stack as StackIndex, &[device, stream, (RANGE, name(launch.range))])
         }
         Origin::Unjoined(_) => {
             let (pid, process) = &ledger.processes[work.process as usize];
             let pid = pid.to_string();
-            profile.add_labels([device, stream, (label::PID, &pid), (label::PROCESS, process)])
+            sheet.profile.add_labels([
+                device,
+                stream,
+                (label::PID, &pid),
+                (label::PROCESS, process),
+            ])
         }
     }
 }

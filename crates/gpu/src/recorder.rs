@@ -1,16 +1,13 @@
 //! The GPU's side of a recording: a session with each process's shim.
 
-use std::io::ErrorKind;
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::os::fd::BorrowedFd;
 use std::process::Command;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_profile::{Metric, Profile, Unit, text};
-use unspool_sample::{Message, Probe, ProbeKind, Sampler, Scope, Thread, now};
-use unspool_target::Process;
+use rustc_hash::FxHashMap;
+use unspool_profile::{Metric, Unit, text};
+use unspool_record::{Collector, Error, Sheet, Stacks};
+use unspool_sample::{self as sample, Message, Report, Sampler, Scope, Trigger, now};
 use zerocopy::FromBytes;
 
 use crate::account::Account;
@@ -18,8 +15,8 @@ use crate::cubin::Cubins;
 use crate::ledger::Ledger;
 use crate::link::{Link, Listener, Packet, Received};
 use crate::protocol::{self, PROTOCOL, Totals};
-use crate::shim::{self, PrivateCopy};
-use crate::{Error, IndexSet, Launcher, notes, profile};
+use crate::reach::Reach;
+use crate::{IndexSet, notes, profile};
 
 /// How long a first launch is kept waiting for rule tables. The shim gives up after five seconds.
 const MAX_PRELOAD: Duration = Duration::from_secs(3);
@@ -59,11 +56,12 @@ struct Session {
     orders: Option<u8>,
 }
 
-/// Records the GPU work of the processes that a sampler follows.
+/// Records the GPU work of the processes that a sampler follows. Such a recording is not cut
+/// into intervals.
 #[derive(Default)]
 pub struct Gpu {
     options: Options,
-    listeners: Vec<Listener>,
+    reach: Reach,
     /// Those that have called and are yet to be checked, and when.
     callers: Vec<(Link, u64)>,
     sessions: FxHashMap<u32, Session>,
@@ -73,107 +71,74 @@ pub struct Gpu {
     problems: IndexSet<String>,
 }
 
-impl Gpu {
-    /// Records nothing until it is given a command or processes.
-    pub fn new(options: Options) -> Self {
-        Self { options, ..Self::default() }
+impl Collector for Gpu {
+    fn subscribe(&mut self, options: &mut sample::Options) {
+        self.reach.event =
+            options.add(Trigger::Probes { purpose: "take the stacks of GPU launches" });
     }
 
-    /// What it measures.
-    pub fn metrics(&self) -> Vec<Metric> {
+    fn metrics(&self) -> Vec<Metric> {
         let time = Metric::new("gpu", Unit::Microseconds);
         let pcs = self.options.pc_sampling.then(|| Metric::new("gpu-pc-samples", Unit::Samples));
         [time, Metric::new("gpu-executions", Unit::Count)].into_iter().chain(pcs).collect()
     }
 
-    /// Has `command` and its descendants load a shim, whose probes are attached from now on.
-    pub fn inject(
-        &mut self,
-        command: &mut Command,
-        to: &mut dyn Sampler,
-    ) -> Result<PrivateCopy, Error> {
-        let (copy, listener) = PrivateCopy::new().map_err(Error::Shim)?;
-        add_probes(to, &copy.path)?;
-        copy.inject(command);
-        self.listeners.push(listener);
-        Ok(copy)
+    fn prepare(&mut self, command: &mut Command, sampler: &mut dyn Sampler) -> Result<(), Error> {
+        self.reach.inject(command, sampler)
     }
 
-    /// Listens to those of the sampler's processes that have the shim.
-    pub fn attach(&mut self, sampler: &mut dyn Sampler, scope: &Scope) -> Result<(), Error> {
-        const ADVICE: &str = "start it with the variables that `unspool gpu-shim` prints";
-        // Among all those in a cgroup, it is no news that one lacks it, or has exited.
-        let is_named = matches!(scope, Scope::Processes(_));
-        let mut probed = FxHashSet::default();
-        for pid in sampler.programs().iter().map(|program| program.pid) {
-            let process = Process::new(pid);
-            let listen = |file| Ok((file, Listener::for_process(process)?));
-            match shim::find(process).and_then(|file| file.map(listen).transpose()) {
-                Ok(Some((file, listener))) => {
-                    self.listeners.push(listener);
-                    if probed.insert(file.metadata().map(|file| (file.dev(), file.ino())).ok()) {
-                        add_probes(
-                            sampler,
-                            format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(),
-                        )?;
-                    }
-                }
-                Ok(None) if is_named => {
-                    self.complain(format!("process {pid} was started without the shim; {ADVICE}"));
-                }
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                    self.complain(format!("another unspool is recording process {pid}"));
-                }
-                Err(error) if is_named || error.kind() == ErrorKind::InvalidData => {
-                    self.complain(format!("cannot use the shim of process {pid}: {error}"));
-                }
-                _ => {}
-            }
-        }
-        if self.listeners.is_empty() && self.problems.is_empty() {
-            self.complain(format!("no program in {scope} has the shim; {ADVICE}"));
-        }
+    fn attach(&mut self, scope: &Scope, sampler: &mut dyn Sampler) -> Result<(), Error> {
+        self.reach.attach(scope, sampler)?.into_iter().for_each(|problem| self.complain(problem));
         Ok(())
     }
 
-    /// Says that sampling began at `time`. Until then, launches cost the program nothing.
-    pub fn start(&mut self, time: u64) {
+    /// Until then, launches cost the program nothing.
+    fn start(&mut self, time: u64) {
         (self.has_started, self.ledger.start) = (true, time);
     }
 
-    /// These become readable when [`Self::serve`] has work.
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    fn wakers(&self) -> Vec<BorrowedFd<'_>> {
         let open = self.sessions.values().filter(|it| !matches!(it.stage, Stage::Closed(_)));
-        self.listeners.iter().map(Listener::fd).chain(open.map(|session| session.link.fd()))
+        let listeners = self.reach.listeners.iter().map(Listener::fd);
+        listeners.chain(open.map(|session| session.link.fd())).collect()
     }
 
-    /// Whether a shim is waiting for the sampler's next round.
-    pub fn is_waiting(&self) -> bool {
+    /// A shim can be waiting for the sampler to catch up.
+    fn is_waiting(&self) -> bool {
         let waits = |session: &Session| !matches!(session.stage, Stage::Open | Stage::Ready);
         !self.callers.is_empty() || self.sessions.values().any(waits)
     }
 
-    /// Takes a launch. `stack` is any number that [`Launcher::stack`] will understand.
-    pub fn add_launch(&mut self, thread: Thread<'_>, tag: u64, stack: u32) {
-        if let Some(session) = self.sessions.get_mut(&thread.program.pid) {
-            session.account.add_launch(&mut self.ledger, thread.tid, tag.into(), stack);
+    fn add(&mut self, report: Report<'_>, stacks: &mut Stacks) {
+        match report {
+            Report::Sample(launch) => {
+                let (thread, stack) = (launch.thread, stacks.add(&launch) as u32);
+                if let Some(session) = self.sessions.get_mut(&thread.program.pid) {
+                    session.account.add_launch(
+                        &mut self.ledger,
+                        thread.tid,
+                        launch.key.into(),
+                        stack,
+                    );
+                }
+            }
+            Report::Message(Message { time, thread, bytes, .. }) => {
+                if let Some(session) = self.sessions.get_mut(&thread.program.pid) {
+                    session.account.add_message(&mut self.ledger, thread.tid, time, bytes);
+                }
+            }
+            _ => {}
         }
     }
 
-    /// Takes what the shim gave to its other probe.
-    pub fn add_message(&mut self, Message { time, thread, bytes }: &Message<'_>) {
-        if let Some(session) = self.sessions.get_mut(&thread.program.pid) {
-            session.account.add_message(&mut self.ledger, thread.tid, *time, bytes);
-        }
-    }
-
-    /// Answers the shims. Call it after each of the sampler's rounds.
-    pub fn serve(&mut self, sampler: &mut dyn Sampler) {
-        for listener in &self.listeners {
+    /// Answers the shims.
+    fn serve(&mut self, sampler: &mut dyn Sampler) {
+        self.reach.keep_up(sampler);
+        for listener in &self.reach.listeners {
             let links = std::iter::from_fn(|| listener.accept()).take(PER_ROUND);
             self.callers.extend(links.map(|link| (link, now())));
         }
-        self.ledger.counts.probes_lost = sampler.losses().probes;
+        self.ledger.counts.probes_lost = sampler.losses().of(self.reach.event).records;
         let horizon = sampler.horizon();
         let due: Vec<_> = self.callers.extract_if(.., |caller| caller.1 < horizon).collect();
         due.into_iter().for_each(|(link, _)| self.admit(link, sampler));
@@ -200,20 +165,15 @@ impl Gpu {
         }
     }
 
-    /// Asks every shim for what it still has. Go on serving while [`Self::has_sessions`].
-    pub fn hang_up(&mut self) {
-        self.listeners.clear();
+    /// Asks every shim for what it still has, while the probes that carry it are attached.
+    fn flush(&mut self) -> bool {
+        self.reach.listeners.clear();
         self.callers.clear();
         self.sessions.values().for_each(|session| session.link.hang_up());
-    }
-
-    /// Whether some shim has more to report.
-    pub fn has_sessions(&self) -> bool {
         !self.sessions.is_empty()
     }
 
-    /// Adds the GPU's samples and notes to `profile`, whose last metrics are [`Self::metrics`].
-    pub fn finish(&mut self, profile: &mut Profile, launcher: &dyn Launcher) {
+    fn write(&mut self, sheet: &mut Sheet<'_>) {
         for (_, session) in std::mem::take(&mut self.sessions) {
             self.close(session);
         }
@@ -221,7 +181,8 @@ impl Gpu {
             .options
             .pc_sampling
             .then(|| self.ledger.pcs.name(&self.ledger.names, &self.cubins));
-        profile::add_samples(&self.ledger, pcs.as_ref(), profile, launcher);
+        profile::add_samples(&self.ledger, pcs.as_ref(), sheet);
+        let profile = &mut *sheet.profile;
         let duration = profile.duration.unwrap_or_default();
         let problems = self.problems.iter().cloned();
         let mut notes: Vec<_> = problems.chain(notes::counts(&self.ledger, pcs.as_ref())).collect();
@@ -231,6 +192,13 @@ impl Gpu {
         }
         profile.notes.extend(notes.iter().map(|note| format!("GPU: {note}")));
         profile.notes.extend(notes::devices(&self.ledger, duration));
+    }
+}
+
+impl Gpu {
+    /// Records nothing until it is given a command or processes.
+    pub fn new(options: Options) -> Self {
+        Self { options, ..Self::default() }
     }
 
     /// A caller must be one of the processes that are being profiled.
@@ -312,11 +280,4 @@ impl Gpu {
             tracing::warn!("GPU: {problem}");
         }
     }
-}
-
-fn add_probes(sampler: &mut dyn Sampler, file: &Path) -> Result<(), unspool_sample::Error> {
-    // The shim calls once `message` has a listener, so that comes last.
-    [("launch", ProbeKind::Stack), ("message", ProbeKind::Message)].into_iter().try_for_each(
-        |(name, kind)| sampler.add_probe(Probe { file, provider: "unspool", name, kind }),
-    )
 }

@@ -1,20 +1,21 @@
 //! One recording, from its delay to its profile.
 
 use std::os::fd::BorrowedFd;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant, SystemTime};
 
-use unspool_gpu::Gpu;
-use unspool_profile::{Profile, Timeline, text};
-use unspool_sample::{Error, Losses, Mode, Options, Sampler, now};
+use unspool_profile::Profile;
+use unspool_sample::{Losses, Sampler, Scope, now};
 use unspool_symbols::Symbolizer;
 
-use crate::aggregate::Aggregate;
 use crate::generated::GeneratedCode;
-use crate::{gpu, naming};
+use crate::{Collectors, Error, Sheet, Stacks, naming};
 
 /// Samples are fetched at least this often.
 const ROUND: Duration = Duration::from_millis(100);
 const FRUGAL_ROUND: Duration = Duration::from_millis(500);
+/// How long collectors have to fetch their last reports.
+const MAX_FLUSH: Duration = Duration::from_secs(5);
 
 /// When to sample.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,47 +40,62 @@ pub struct Progress {
 }
 
 /// A recording under way.
-pub struct Recording {
+pub struct Recording<'a> {
     sampler: Box<dyn Sampler>,
-    options: Options,
+    collectors: &'a mut Collectors,
     schedule: Schedule,
+    /// When it was given its targets.
     created: Instant,
     /// When sampling began, on the sampler's clock.
     started: Option<u64>,
-    raw: Aggregate,
-    gpu: Option<Gpu>,
+    /// When the last interval ended.
+    last_end: Option<u64>,
+    stacks: Stacks,
     /// What earlier intervals had.
     earlier: Progress,
     earlier_losses: Losses,
-    /// The nanoseconds on a CPU that the profiles so far hold.
-    counted: u64,
 }
 
-impl Recording {
-    /// Records with a sampler that has its targets.
-    pub fn new(sampler: Box<dyn Sampler>, options: Options, schedule: Schedule) -> Self {
-        let unit = if options.mode == Mode::Cpu { options.period.as_nanos() as u64 } else { 1000 };
-        let timeline = (!options.frugal).then(Timeline::default);
-        let generated = GeneratedCode::new(options.frugal);
-        let raw = Aggregate { unit, timeline, generated, ..Aggregate::default() };
-        let (created, (earlier, earlier_losses)) = (Instant::now(), Default::default());
+impl<'a> Recording<'a> {
+    /// Records with a sampler that was opened with the options of `collectors`, and has no targets yet.
+    pub fn new(
+        sampler: Box<dyn Sampler>,
+        collectors: &'a mut Collectors,
+        schedule: Schedule,
+    ) -> Self {
+        let mut stacks = Stacks::default();
+        stacks.generated = GeneratedCode::new(collectors.options().frugal);
         Self {
             sampler,
-            options,
+            collectors,
             schedule,
-            created,
+            created: Instant::now(),
             started: None,
-            raw,
-            gpu: None,
-            earlier,
-            earlier_losses,
-            counted: 0,
+            last_end: None,
+            stacks,
+            earlier: Progress::default(),
+            earlier_losses: Losses::default(),
         }
     }
 
-    /// Records GPU work too, if there is a `gpu`. Such a recording is not cut into intervals.
-    pub fn with_gpu(self, gpu: Option<Gpu>) -> Self {
-        Self { gpu, ..self }
+    /// Starts `command`, and records it.
+    pub fn launch(&mut self, mut command: Command) -> Result<Child, Error> {
+        for collector in &mut self.collectors.all {
+            collector.prepare(&mut command, &mut *self.sampler)?;
+        }
+        let child = self.sampler.launch(command, self.schedule.delay.is_zero())?;
+        self.created = Instant::now();
+        Ok(child)
+    }
+
+    /// Records what is running already.
+    pub fn attach(&mut self, scope: &Scope) -> Result<(), Error> {
+        self.sampler.attach(scope)?;
+        for collector in &mut self.collectors.all {
+            collector.attach(scope, &mut *self.sampler)?;
+        }
+        self.created = Instant::now();
+        Ok(())
     }
 
     /// Records for a moment, or until one of `interruptions` is readable. Returns whether there
@@ -87,16 +103,14 @@ impl Recording {
     pub fn advance(&mut self, interruptions: &[BorrowedFd<'_>]) -> Result<bool, Error> {
         let delay_left = self.schedule.delay.saturating_sub(self.created.elapsed());
         if self.started.is_none() && delay_left.is_zero() {
-            self.raw.start = *self.started.insert(self.sampler.start()?);
-            self.gpu.iter_mut().for_each(|gpu| gpu.start(self.raw.start));
+            let time = *self.started.insert(self.sampler.start()?);
+            self.collectors.all.iter_mut().for_each(|collector| collector.start(time));
             tracing::debug!("sampling has begun");
         }
-        let limit = if self.started.is_none() { delay_left } else { self.time_left() };
-        let limit = limit.min(if self.options.frugal { FRUGAL_ROUND } else { ROUND });
-        match &self.gpu {
-            Some(gpu) => gpu::wait(gpu, &mut *self.sampler, limit, interruptions),
-            None => self.sampler.wait(limit, interruptions),
-        }
+        self.wait(
+            if self.started.is_none() { delay_left } else { self.time_left() },
+            interruptions,
+        );
         let is_behind = self.collect();
         Ok(!self.time_left().is_zero() && (is_behind || self.sampler.any_running()))
     }
@@ -110,23 +124,31 @@ impl Recording {
     /// How it stands.
     pub fn progress(&self) -> Progress {
         let (samples, complete) = (
-            self.earlier.samples + self.raw.sampling.walks,
-            self.earlier.complete + self.raw.complete,
+            self.earlier.samples + self.stacks.sampling.walks,
+            self.earlier.complete + self.stacks.complete,
         );
-        Progress { elapsed: self.elapsed(), samples, complete, lost: self.sampler.losses().samples }
+        Progress {
+            elapsed: self.elapsed(),
+            samples,
+            complete,
+            lost: self.sampler.losses().records(),
+        }
     }
 
     /// The profile of all that has happened since the last one. Frees what is no longer needed.
     pub fn take_interval(&mut self, symbolizer: &mut Symbolizer) -> Profile {
         let end = now();
         self.collect();
-        let has_losses = self.sampler.losses().samples > self.earlier_losses.samples;
         self.earlier = self.progress();
-        let mut next = self.raw.split(end, has_losses);
+        let (losses, mut next) =
+            (self.sampler.losses().since(&self.earlier_losses), Stacks::default());
+        for collector in &mut self.collectors.all {
+            collector.carry_over(end, &losses, &self.stacks, &mut next);
+        }
         let profile = self.profile(end, symbolizer);
-        next.generated = std::mem::take(&mut self.raw.generated);
+        next.generated = std::mem::take(&mut self.stacks.generated);
         next.generated.trim();
-        self.raw = next;
+        self.stacks = next;
         symbolizer.end_interval();
         self.sampler.trim();
         profile
@@ -134,49 +156,70 @@ impl Recording {
 
     /// Stops sampling, lets go of the targets, and names the frames.
     pub fn finish(mut self, symbolizer: &mut Symbolizer) -> Profile {
-        self.gpu.iter_mut().for_each(|gpu| gpu::flush(gpu, &mut *self.sampler, &mut self.raw));
+        self.flush();
         let end = now();
         self.sampler.stop();
         while self.collect() {}
         self.profile(end, symbolizer)
     }
 
+    fn flush(&mut self) {
+        let deadline = Instant::now() + MAX_FLUSH;
+        while self.collectors.all.iter_mut().map(|it| it.flush()).filter(|&needs| needs).count() > 0
+            && Instant::now() < deadline
+        {
+            self.wait(ROUND, &[]);
+            self.collect();
+        }
+    }
+
     fn profile(&mut self, end: u64, symbolizer: &mut Symbolizer) -> Profile {
-        let Options { mode, period, min_wait, .. } = self.options;
-        let start = if self.started.is_some() { self.raw.start } else { end };
-        let mut profile = Profile::new(naming::metrics(mode, self.gpu.as_ref()));
-        profile.period = (mode == Mode::Cpu).then_some(period);
+        let start = self.last_end.replace(end).or(self.started).unwrap_or(end);
+        let mut profile = Profile::new(self.collectors.metrics());
         profile.start = Some(SystemTime::now() - Duration::from_nanos(now() - start));
         profile.duration = Some(Duration::from_nanos(end - start));
-        let losses = self.sampler.losses();
-        let earlier = std::mem::replace(&mut self.earlier_losses, losses);
-        self.raw.sampling.lost = losses.samples - earlier.samples;
-        if let Some(used) = self.sampler.cpu_time() {
-            self.counted += self.raw.running_time() + self.raw.sampling.lost * self.raw.unit;
-            let missing = (used.as_nanos() as u64).saturating_sub(self.counted);
-            self.counted += self.raw.add_unsampled(missing, start..end);
-        }
+        profile.sampling = Some(self.stacks.sampling);
         if self.started.is_none() {
             profile.notes.push("the recording ended during its delay".to_owned());
         }
-        if !min_wait.is_zero() {
-            let [limit, sum] = [min_wait, losses.short_waits - earlier.short_waits]
-                .map(|time| text::nanoseconds(time.as_nanos() as f64));
-            profile.notes.push(format!("waits under {limit} are left out, {sum} in all"));
-        }
-        let names =
-            naming::add_samples(&mut self.raw, mode, &*self.sampler, symbolizer, &mut profile);
-        if let Some(gpu) = &mut self.gpu {
-            gpu.finish(&mut profile, &gpu::Launches { raw: &self.raw, names });
+        let losses = self.sampler.losses();
+        let (cpu_time, earlier) =
+            (self.sampler.cpu_time(), std::mem::replace(&mut self.earlier_losses, losses));
+        self.stacks.generated.refresh();
+        let mut sheet = Sheet {
+            names: naming::name_frames(&self.stacks, &*self.sampler, symbolizer, &mut profile),
+            profile: &mut profile,
+            span: start..end,
+            losses: losses.since(&earlier),
+            cpu_time,
+            first_metric: 0,
+            stacks: &self.stacks,
+            plain_labels: Default::default(),
+        };
+        for collector in &mut self.collectors.all {
+            collector.write(&mut sheet);
+            sheet.first_metric += collector.metrics().len();
         }
         profile
     }
 
+    fn wait(&mut self, limit: Duration, interruptions: &[BorrowedFd<'_>]) {
+        let collectors = &self.collectors.all;
+        let round = match self.collectors.options().frugal {
+            _ if collectors.iter().any(|collector| collector.is_waiting()) => Duration::ZERO,
+            true => FRUGAL_ROUND,
+            false => ROUND,
+        };
+        let own = collectors.iter().flat_map(|collector| collector.wakers());
+        let wakers: Vec<_> = own.chain(interruptions.iter().copied()).collect();
+        self.sampler.wait(limit.min(round), &wakers);
+    }
+
     fn collect(&mut self) -> bool {
-        match &mut self.gpu {
-            Some(gpu) => gpu::collect(gpu, &mut *self.sampler, &mut self.raw),
-            None => self.sampler.collect(&mut |report| self.raw.add(report)),
-        }
+        let has_more =
+            self.sampler.collect(&mut |report| self.collectors.add(report, &mut self.stacks));
+        self.collectors.all.iter_mut().for_each(|collector| collector.serve(&mut *self.sampler));
+        has_more
     }
 
     fn elapsed(&self) -> Option<Duration> {

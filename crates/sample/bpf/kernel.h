@@ -33,21 +33,15 @@ struct mm_struct {
     unsigned long start_stack;
 };
 
-#if defined(__TARGET_ARCH_x86)
-struct pt_regs {
-    unsigned long dx;
-    unsigned long orig_ax;
+struct vm_unmapped_area_info {
+    unsigned long length;
 };
 
+#if defined(__TARGET_ARCH_x86)
 struct thread_struct {
     unsigned long fsbase;
 };
 #else
-struct pt_regs {
-    u64 regs[31];
-    s32 syscallno;
-};
-
 struct thread_struct {
     struct {
         unsigned long tp_value;
@@ -95,3 +89,8 @@ struct bpf_iter__task {
 };
 
 #pragma clang attribute pop
+
+// The registers that a probe is given. Their layout is that of ptrace, and so is fixed.
+struct pt_regs {
+    u64 words[34];
+};

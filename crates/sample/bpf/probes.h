@@ -20,25 +20,27 @@ static __noinline u64 argument(void *registers, u64 number) {
 }
 
 // A probe's program can be preempted by another thread's, so it claims its scratch memory.
-static __noinline struct walker *claim_walker(void) {
+static __noinline struct walker *claim_walker(u64 event) {
     if (!is_followed(bpf_get_current_task_btf()))
         return 0;
     for (u64 context = CONTEXT_PROBE; context < CONTEXTS; context++) {
         struct walker *w = walker_of(context);
-        if (w && __sync_val_compare_and_swap(&w->is_claimed, 0, 1) == 0)
-            return start_sample(w, bpf_get_current_task_btf(), context);
+        if (w && __sync_val_compare_and_swap(&w->is_claimed, 0, 1) == 0) {
+            start_sample(w, bpf_get_current_task_btf(), context);
+            w->sample.event = event;
+            return w;
+        }
     }
-    count_loss(LOST_PROBES);
+    count_losses(event, 1, 0);
     return 0;
 }
 
-// Its argument is a tag, which comes back with the stack.
+// Its argument is the key, which comes back with the stack.
 SEC("usdt")
 int probes_stack(void *registers) {
-    struct walker *w = claim_walker();
+    struct walker *w = claim_walker(bpf_usdt_cookie(registers));
     if (w) {
-        w->sample.cause = CAUSE_PROBE;
-        w->sample.value = argument(registers, 0);
+        w->sample.key = argument(registers, 0);
         walk_user_stack(w);
         send_sample(w, complete_sample(w));
         w->is_claimed = 0;
@@ -49,17 +51,16 @@ int probes_stack(void *registers) {
 // Its arguments are the address and the length of the message.
 SEC("usdt")
 int probes_message(void *registers) {
-    struct walker *w = claim_walker();
+    struct walker *w = claim_walker(bpf_usdt_cookie(registers));
     if (!w)
         return 0;
     u64 address = argument(registers, 0), length = argument(registers, 1);
     barrier_var(length);
     w->sample.type = RECORD_MESSAGE;
     u8 *message = (u8 *)w + __builtin_offsetof(struct walker, cursor);
-    if (length <= MAX_MESSAGE_BYTES && !bpf_probe_read_user(message, length, (void *)address))
-        send(&w->sample, sizeof w->sample + length, 0, LOST_PROBES);
-    else
-        count_loss(LOST_PROBES);
+    if (length > MAX_MESSAGE_BYTES || bpf_probe_read_user(message, length, (void *)address) ||
+        !send(&w->sample, sizeof w->sample + length, 0))
+        count_losses(w->sample.event, 1, 0);
     w->is_claimed = 0;
     return 0;
 }

@@ -11,6 +11,32 @@ INLINE u64 ring_used(void) {
     return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
 }
 
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, u32);
+    __type(value, struct losses);
+} losses SEC(".maps");
+
+INLINE void count_losses(u64 event, u64 records, u64 weight) {
+    u32 only = 0;
+    struct losses *all = bpf_map_lookup_elem(&losses, &only);
+    if (!all)
+        return;
+    barrier_var(event);
+    struct loss *loss = &all->by_event[event % MAX_EVENTS];
+    __sync_fetch_and_add(&loss->records, records);
+    __sync_fetch_and_add(&loss->weight, weight);
+}
+
+// Returns whether the record fitted.
+INLINE int send(void *record, u64 bytes, int is_urgent) {
+    // A wake-up costs more than a walk, so user space is left to come round on its own timer.
+    int wakes = is_urgent || ring_used() > config.ring_bytes / 8;
+    return !bpf_ringbuf_output(&ring, record, bytes,
+                               wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
 enum {
     // On a thread's own stack the end is known. Large frames have holes, which are passed over,
     // unless the compiler probes each page: rustc's own stack holds a frame of nearly 1 MiB.

@@ -4,6 +4,7 @@
 #include "take.h"
 #include "ticks.h"
 #include "waits.h"
+#include "watch.h"
 
 // The kernel gives the helpers that read memory only to programs with a GPL-compatible licence.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -12,8 +13,8 @@ SEC("perf_event")
 int on_timer(void *registers) {
     struct walker *w = tick_is_sampled() ? begin_sample(registers, CONTEXT_TIMER) : 0;
     if (w) {
-        if (config.times_running)
-            w->sample.value = take_running_time(w->sample.time);
+        w->sample.event = config.timer_event;
+        w->sample.weight = config.times_running ? take_running_time(w->sample.time) : config.period;
         walk_user_stack(w);
         send_sample(w, complete_sample(w));
     }

@@ -20,6 +20,7 @@ enum {
     CGROUP_NAME_BYTES = 160,
     KERNEL_NAME_BYTES = 384,
     MAX_CHOSEN = 1024,
+    MAX_EVENTS = 32,
 };
 
 // Set before loading.
@@ -31,6 +32,9 @@ struct config {
     u64 own_pid;
     // Whether the processes that a followed thread starts are followed too.
     u64 follows_children;
+    // The numbers of the timer's event and of the waits'. A probe has its own in its cookie.
+    u32 timer_event;
+    u32 wait_event;
     // The nanoseconds that a sample stands for, and those between a timer's ticks, which are no
     // more.
     u64 period;
@@ -49,14 +53,21 @@ struct config {
     char symbol_format[8];
 };
 
-enum loss { LOST_SAMPLES, LOST_PROBES, LOSSES };
+// What one event could not deliver.
+struct loss {
+    u64 records;
+    u64 weight;
+};
+
+struct losses {
+    struct loss by_event[MAX_EVENTS];
+};
 
 // The arena holds the tables. User space maps it, and fills it from the bottom up. Rule n lies at
 // n * sizeof(struct rule), and this header takes the place of rule zero, which stands for none.
 struct arena_header {
     // Raised before a full arena is emptied, which spoils the walks that are under way.
     u64 epoch;
-    u64 lost[LOSSES];
     // The sum of the waits below `min_wait`.
     u64 short_waits;
     // Whether waits are being timed.
@@ -65,7 +76,7 @@ struct arena_header {
     u64 follows_all;
     // If not zero, "every process" means those under the cgroup with this ID.
     u64 followed_cgroup;
-    u64 padding;
+    u64 padding[3];
 };
 
 // A process's executable mappings.
@@ -92,12 +103,10 @@ struct region {
 
 enum record_type { RECORD_SAMPLE, RECORD_PAGE, RECORD_WAIT, RECORD_MESSAGE, RECORD_CGROUP };
 
-// Why a stack was taken. See `Cause` in ../src/events/source.rs.
-enum cause { CAUSE_TIMER, CAUSE_WAIT, CAUSE_EARLIER_WAIT, CAUSE_PROBE };
-
 // The end of a wait, whose stack is in the sample with the time `since`.
 struct wait_record {
-    u64 type;
+    u32 type;
+    u32 event;
     u64 time;
     u32 pid;
     u32 tid;
@@ -131,9 +140,12 @@ struct sample_record {
     u64 time;
     u32 pid;
     u32 tid;
-    u64 cause;
-    // With `times_running`, the nanoseconds that a timer's sample stands for. Or a probe's tag.
-    u64 value;
+    // The number of its event, which gives the weight and the key their meanings.
+    u32 event;
+    // Whether only registers were taken, of a thread that user space is to walk where it sleeps.
+    u32 is_asleep;
+    u64 weight;
+    u64 key;
     // With `names_cgroups`, the ID of the thread's cgroup.
     u64 cgroup;
     // The `as_of` of the mappings that the walk used.

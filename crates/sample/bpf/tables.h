@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Finding a mapping and a rule in the tables that ../src/bpf/tables.rs writes.
 #pragma once
+#include "changes.h"
 #include "kernel.h"
 #include "shared.h"
 
@@ -102,7 +103,8 @@ INLINE const struct rule *look_up(struct lookup *l, u64 address) {
         if (!holds(&l->region, address)) {
             u32 offset = search_regions(l->space.regions, l->space.region_count, address);
             struct region *region = arena_at(offset, sizeof *region);
-            if (!region || !holds(region, address))
+            if (!region || !holds(region, address) ||
+                has_changed(region->start, region->end, l->space.as_of))
                 return 0;
             l->region = *region;
         }

@@ -105,8 +105,7 @@ static long walk_next(u32 index, struct walker **w) {
 // The current process's mappings, unless they have changed since user space wrote them.
 INLINE const struct space *current_space(struct task_struct *task, u32 pid, u64 epoch) {
     const struct space *space = bpf_map_lookup_elem(&spaces, &pid);
-    u64 *changed = last_change();
-    if (!space || !changed || space->epoch != epoch || space->as_of <= *changed)
+    if (!space || space->epoch != epoch || space->as_of <= last_exec())
         return 0;
     // The ID may have been another process's.
     return task->group_leader->start_time < space->as_of ? space : 0;
@@ -216,23 +215,13 @@ INLINE u64 sample_bytes(struct walker *w) {
     return sizeof w->sample + sizeof w->cursor + (words_used(w) + w->sample.runtime_words) * 8;
 }
 
-INLINE void count_loss(enum loss loss) {
-    struct arena_header *header = arena_at(0, sizeof *header);
-    if (header)
-        __sync_fetch_and_add(&header->lost[loss], 1);
-}
-
-INLINE void send(void *record, u64 bytes, int is_urgent, enum loss loss) {
-    // A wake-up costs more than a walk, so user space is left to come round on its own timer.
-    int wakes = is_urgent || ring_used() > config.ring_bytes / 8;
-    if (bpf_ringbuf_output(&ring, record, bytes, wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
-        count_loss(loss);
-}
-
-INLINE void send_sample(struct walker *w, int is_urgent) {
-    enum loss loss = w->sample.cause == CAUSE_PROBE ? LOST_PROBES : LOST_SAMPLES;
+// Returns whether it was sent. If not, it is counted as lost.
+INLINE int send_sample(struct walker *w, int is_urgent) {
     u64 bytes = sample_bytes(w);
     barrier_var(bytes);
-    if (bytes <= sizeof w->sample + sizeof w->cursor + sizeof w->words)
-        send(&w->sample, bytes, is_urgent, loss);
+    if (bytes <= sizeof w->sample + sizeof w->cursor + sizeof w->words &&
+        send(&w->sample, bytes, is_urgent))
+        return 1;
+    count_losses(w->sample.event, 1, w->sample.weight);
+    return 0;
 }

@@ -33,8 +33,7 @@ INLINE u64 count_skipped(struct ticker *ticker, u64 now) {
 __noinline int tick_is_sampled(void) {
     u32 only = 0;
     struct ticker *ticker = bpf_map_lookup_elem(&tickers, &only);
-    struct arena_header *header = arena_at(0, sizeof *header);
-    if (!ticker || !header)
+    if (!ticker)
         return 0;
     u64 skipped = count_skipped(ticker, bpf_ktime_get_ns());
     // A gap counts only between two ticks in followed threads. An idle CPU is often slow to wake.
@@ -46,6 +45,6 @@ __noinline int tick_is_sampled(void) {
     u64 samples = ticker->owed / config.period;
     ticker->owed %= config.period;
     if (samples > 1)
-        __sync_fetch_and_add(&header->lost[LOST_SAMPLES], samples - 1);
+        count_losses(config.timer_event, samples - 1, (samples - 1) * config.period);
     return samples > 0;
 }

@@ -3,6 +3,7 @@
 // back.
 #pragma once
 #include "follow.h"
+#include "holds.h"
 #include "take.h"
 
 // Each followed thread has one of these while waits are timed.
@@ -17,8 +18,7 @@ struct timesheet {
     u32 pid;
     u32 tid;
     // A sample that is sent only if its wait turns out long enough.
-    u64 held_bytes;
-    u8 held[2048];
+    struct hold hold;
 };
 
 struct {
@@ -71,47 +71,43 @@ INLINE u64 take_running_time(u64 now) {
 // A function of its own, so that its record is off the stack during a walk.
 static __noinline void settle(struct timesheet *sheet, struct arena_header *header, u64 now,
                               int is_last) {
-    struct wait_record wait = {
-        .type = RECORD_WAIT, .time = now, .pid = sheet->pid, .tid = sheet->tid};
+    struct wait_record wait = {.type = RECORD_WAIT, .event = config.wait_event, .time = now};
+    wait.pid = sheet->pid;
+    wait.tid = sheet->tid;
     wait.since = sheet->off_since ? sheet->off_since : now;
     wait.woken = sheet->woken ? sheet->woken : now;
     wait.ran = is_last && config.times_running ? sheet->ran : 0;
-    u64 held = sheet->held_bytes;
-    barrier_var(held);
-    sheet->off_since = sheet->woken = sheet->held_bytes = 0;
+    // User space has the wait's sample, and must hear that the wait is over, however short it was.
+    int is_known = sheet->off_since && !sheet->hold.bytes;
+    sheet->off_since = sheet->woken = 0;
 
-    if (now - wait.since < config.min_wait) {
+    int is_long = now - wait.since >= config.min_wait;
+    if (config.min_wait)
+        release_sample(&sheet->hold, wait.since, is_long);
+    if (!is_long) {
         __sync_fetch_and_add(&header->short_waits, now - wait.since);
         wait.since = wait.woken = now;
-    } else if (held) {
-        // Merged, the two checks are made on a copy, and Linux 6.1 learns nothing of `held`.
-        barrier_var(held);
-        if (held <= sizeof sheet->held)
-            send(sheet->held, held, 0, LOST_SAMPLES);
     }
-    if (wait.since != now || wait.ran)
-        send(&wait, sizeof wait, 0, LOST_SAMPLES);
+    if ((wait.since != now || wait.ran || is_known) && !send(&wait, sizeof wait, 0))
+        count_losses(config.wait_event, 1, 0);
+}
+
+// Sends the sample of a wait that has just begun, or holds it back.
+static __noinline void offer(struct timesheet *sheet, struct walker *w, int is_urgent) {
+    if (!config.min_wait || is_urgent || !hold_sample(&sheet->hold, w))
+        send_sample(w, is_urgent);
 }
 
 INLINE void leave_cpu(void *context, struct timesheet *sheet, int is_runnable) {
     struct walker *w = begin_sample(context, CONTEXT_SWITCH);
     if (!w)
         return;
-    w->sample.cause = CAUSE_WAIT;
+    w->sample.event = config.wait_event;
     stop_running(sheet, w->sample.time);
     sheet->off_since = w->sample.time;
     sheet->woken = is_runnable ? w->sample.time : 0;
     walk_user_stack(w);
-
-    int is_urgent = complete_sample(w);
-    u64 bytes = sample_bytes(w);
-    barrier_var(bytes);
-    if (!config.min_wait || is_urgent || bytes > sizeof sheet->held) {
-        send_sample(w, is_urgent);
-    } else {
-        bpf_probe_read_kernel(sheet->held, bytes, &w->sample);
-        sheet->held_bytes = bytes;
-    }
+    offer(sheet, w, complete_sample(w));
 }
 
 INLINE int take_switch(u64 *arguments) {
@@ -161,7 +157,7 @@ int waits_fork(u64 *arguments) {
         struct walker *w = new_sample(child, CONTEXT_FORK);
         if (w) {
             w->sample.time = sheet->off_since;
-            w->sample.cause = CAUSE_WAIT;
+            w->sample.event = config.wait_event;
             w->cursor.depth = 0;
             w->cursor.end = END_ROOT;
             send_sample(w, 0);
@@ -193,7 +189,8 @@ INLINE void open_timesheet(struct timesheet *sheet, struct task_struct *task) {
     sheet->woken = task->__state == TASK_RUNNING ? w->sample.time : 0;
     sheet->off_since = w->sample.time;
     // Another task's memory cannot be read from here, so user space walks it where it sleeps.
-    w->sample.cause = CAUSE_EARLIER_WAIT;
+    w->sample.event = config.wait_event;
+    w->sample.is_asleep = 1;
     count_kernel_frames(w, bpf_get_task_stack(task, w->words, MAX_KERNEL_FRAMES * 8, 0));
     start_cursor(&w->cursor, task);
     send_sample(w, 0);

@@ -4,16 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// What to measure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Time on a CPU.
-    Cpu,
-    /// Time off a CPU.
-    OffCpu,
-    /// Both.
-    Wall,
-}
+use crate::{Error, EventId, MAX_EVENTS, Trigger};
 
 /// Which of the running processes to sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,41 +33,82 @@ impl fmt::Display for Scope {
 /// How to sample.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// What to measure.
-    pub mode: Mode,
-    /// The CPU time from one sample of a thread to the next.
-    pub period: Duration,
+    /// What causes reports. [`Self::add`] adds one.
+    pub events: Vec<Trigger>,
     /// Whether the descendants of a command or of a chosen process are sampled too.
     pub children: bool,
-    /// Shorter waits are only added up.
-    pub min_wait: Duration,
     /// The kernel memory for rule tables: a multiple of the page size.
     pub table_bytes: usize,
     /// Whether to find out each process's [`crate::Identity`].
     pub labels: bool,
     /// Whether samples are so few that nothing is worth doing before one needs it.
     pub frugal: bool,
-    /// Whether [`crate::Sampler::add_probe`] will be called.
-    pub probes: bool,
 }
 
-impl Options {
-    /// The defaults for `hertz` samples in each second of CPU time.
-    pub fn at(hertz: u32) -> Self {
+impl Default for Options {
+    fn default() -> Self {
         Self {
-            mode: Mode::Cpu,
-            period: Duration::from_secs(1) / hertz,
+            events: Vec::new(),
             children: true,
-            min_wait: Duration::ZERO,
             table_bytes: 20 << 20,
             labels: false,
             frugal: false,
-            probes: false,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, with a timer for `hertz` samples in each second of CPU time.
+    pub fn at(hertz: u32) -> Self {
+        Self { events: vec![Trigger::timer(hertz)], ..Self::default() }
+    }
+
+    /// The defaults for a sampler that is left on: little memory, and few wake-ups.
+    pub fn continuous() -> Self {
+        Self { table_bytes: 12 << 20, labels: true, frugal: true, ..Self::default() }
+    }
+
+    /// Adds an event. Panics if there are [`MAX_EVENTS`] already.
+    pub fn add(&mut self, trigger: Trigger) -> EventId {
+        assert!(self.events.len() < MAX_EVENTS, "too many events");
+        self.events.push(trigger);
+        EventId(self.events.len() as u32 - 1)
+    }
+
+    /// The timer's event, and its period.
+    pub(crate) fn timer(&self) -> Option<(EventId, Duration)> {
+        self.numbered().find_map(|(event, trigger)| match trigger {
+            Trigger::Timer { period, .. } => Some((event, *period)),
+            _ => None,
+        })
+    }
+
+    /// The same for a back end that has nothing but a timer.
+    pub(crate) fn only_timer(&self) -> Result<(EventId, Duration), Error> {
+        match self.needs_bpf() {
+            Some(work) => Err(Error::NeedsBpf(work)),
+            None => self.timer().ok_or(Error::NeedsBpf("record without a timer")),
         }
     }
 
-    /// The same for a sampler that is left on: little memory, and few wake-ups.
-    pub fn continuous(hertz: u32) -> Self {
-        Self { table_bytes: 12 << 20, labels: true, frugal: true, ..Self::at(hertz) }
+    /// The event of waits, and the shortest that is reported.
+    pub(crate) fn waits(&self) -> Option<(EventId, Duration)> {
+        self.numbered().find_map(|(event, trigger)| match trigger {
+            Trigger::Waits { shortest } => Some((event, *shortest)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn has_probes(&self) -> bool {
+        self.events.iter().any(|trigger| matches!(trigger, Trigger::Probes { .. }))
+    }
+
+    /// The first thing that it asks for and that only the BPF back end can do.
+    pub(crate) fn needs_bpf(&self) -> Option<&'static str> {
+        self.events.iter().find_map(Trigger::needs_bpf)
+    }
+
+    fn numbered(&self) -> impl Iterator<Item = (EventId, &Trigger)> {
+        (0..).map(EventId).zip(&self.events)
     }
 }

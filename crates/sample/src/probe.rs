@@ -2,14 +2,20 @@
 
 use std::path::Path;
 
+use crate::EventId;
+
 /// The longest message: `MAX_MESSAGE_BYTES` in `bpf/shared.h`. A longer one counts as lost.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// A USDT probe. If it has a semaphore, that is raised while it is attached.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe<'a> {
-    /// The ELF file that holds it. It fires in every process that maps the file, and is reported
-    /// for those that the sampler follows.
+    /// The event that its reports belong to, which is a [`crate::Trigger::Probes`].
+    pub event: EventId,
+    /// The one process that it is attached to. Without one, it fires in every process that maps the
+    /// file, so that must be a copy which only the recorded processes know.
+    pub process: Option<u32>,
+    /// The ELF file that holds it.
     pub file: &'a Path,
     /// Its provider.
     pub provider: &'a str,
@@ -22,7 +28,7 @@ pub struct Probe<'a> {
 /// What happens when a probe fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeKind {
-    /// The thread's stack is taken. The one argument comes back in [`crate::Activity::Probe`].
+    /// The thread's stack is taken. The one argument is the sample's key.
     Stack,
     /// The arguments are the address and the length of a [`crate::Message`].
     Message,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use unspool_unwind::{AddressSpace, Stack};
 
-use crate::{Identity, Program};
+use crate::{EventId, Identity, Program};
 
 /// One piece of news about a thread. Each thread's come in order.
 pub enum Report<'a> {
@@ -15,6 +15,17 @@ pub enum Report<'a> {
     Wait(Wait<'a>),
     /// What it gave to a probe.
     Message(Message<'a>),
+}
+
+impl Report<'_> {
+    /// The event that caused it.
+    pub fn event(&self) -> EventId {
+        match self {
+            Self::Sample(Sample { event, .. })
+            | Self::Wait(Wait { event, .. })
+            | Self::Message(Message { event, .. }) => *event,
+        }
+    }
 }
 
 /// A thread, as it was at one moment.
@@ -30,25 +41,21 @@ pub struct Thread<'a> {
     pub identity: Option<&'a Arc<Identity>>,
 }
 
-/// What a thread was doing when its stack was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    /// The sample stands for this many nanoseconds on a CPU.
-    Running(u64),
-    /// It began to wait. The stack holds if the wait lasted until the time given, when it was read.
-    Waiting(u64),
-    /// It fired a probe with this tag.
-    Probe(u64),
-}
-
 /// One thread's stacks at one moment.
 pub struct Sample<'a> {
     /// When it was taken.
     pub time: u64,
     /// Whose it is.
     pub thread: Thread<'a>,
-    /// What the thread was doing.
-    pub activity: Activity,
+    /// When its user stack was read. That is later only for a thread that was already waiting when
+    /// the recording began, and then the stack holds only if the wait lasted until then.
+    pub read_at: u64,
+    /// What caused it.
+    pub event: EventId,
+    /// How much it stands for, in the unit that its [`crate::Trigger`] gives.
+    pub weight: u64,
+    /// By this, a later report of its event can refer to it.
+    pub key: u64,
     /// The code that was mapped then.
     pub space: &'a AddressSpace,
     /// The kernel's frames, leaf first. All but the first are return addresses.
@@ -59,10 +66,13 @@ pub struct Sample<'a> {
     pub finished_in_kernel: bool,
 }
 
-/// A wait that has ended. Its stack is that of the sample from its start.
+/// A wait that has ended. Its stack is that of the sample from its start. One that was too short to
+/// count has no length.
 pub struct Wait<'a> {
     /// Whose it is.
     pub thread: Thread<'a>,
+    /// The event of waits.
+    pub event: EventId,
     /// When it was asleep.
     pub asleep: Range<u64>,
     /// When it was then ready to run, and had no CPU.
@@ -77,6 +87,8 @@ pub struct Message<'a> {
     pub time: u64,
     /// Whose it is.
     pub thread: Thread<'a>,
+    /// The probe's event.
+    pub event: EventId,
     /// At most [`crate::MAX_MESSAGE_BYTES`].
     pub bytes: &'a [u8],
 }

@@ -13,7 +13,7 @@ use crate::bpf::Bpf;
 use crate::events::EventSampler;
 use crate::perf::StackCopier;
 use crate::polling::Poller;
-use crate::{Error, Mode, Options, Probe, Program, Report, Scope};
+use crate::{Error, Losses, Options, Probe, Program, Report, Scope};
 
 /// How stacks are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,17 +41,6 @@ impl fmt::Display for Backend {
     }
 }
 
-/// What a recording lacks.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Losses {
-    /// Samples that were due and could not be delivered.
-    pub samples: u64,
-    /// Stacks and messages of probes that could not be delivered.
-    pub probes: u64,
-    /// The sum of the waits that were shorter than [`Options::min_wait`].
-    pub short_waits: Duration,
-}
-
 /// Samples processes, and everything that they start.
 pub trait Sampler {
     /// Starts `command`, and samples it from its first instruction if `at_once`.
@@ -60,7 +49,7 @@ pub trait Sampler {
     /// Follows what is running already.
     fn attach(&mut self, scope: &Scope) -> Result<(), Error>;
 
-    /// Reports each time that a USDT probe fires, until [`Self::stop`]. Needs [`Options::probes`].
+    /// Reports each time that a USDT probe fires, until [`Self::stop`].
     fn add_probe(&mut self, _probe: Probe<'_>) -> Result<(), Error> {
         Err(Error::NeedsBpf("use probes"))
     }
@@ -130,8 +119,6 @@ pub fn open(
         Backend::Bpf => {
             Box::new(EventSampler::new(backend, Box::new(Bpf::new(options)?), options, search)?)
         }
-        _ if options.probes => return Err(Error::NeedsBpf("take the stacks of GPU launches")),
-        _ if options.mode != Mode::Cpu => return Err(Error::NeedsBpf("time waits")),
         Backend::Perf => Box::new(open_perf(options, search)?),
         Backend::Ptrace => Box::new(Poller::new(options, search)?),
     })
@@ -148,9 +135,7 @@ pub fn open_best(
     search: &DebugSearch,
 ) -> Result<(Box<dyn Sampler>, Option<String>), Error> {
     let obstacle = match open(Backend::Bpf, options, search) {
-        Err(Error::Unavailable(_, obstacle)) if options.mode == Mode::Cpu && !options.probes => {
-            obstacle
-        }
+        Err(Error::Unavailable(_, obstacle)) if options.needs_bpf().is_none() => obstacle,
         result => return Ok((result?, None)),
     };
     let perf = if_available(open_perf(options, search))?;

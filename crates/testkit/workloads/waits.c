@@ -57,6 +57,13 @@ FRAME void chatter(void) {
     if (write(there[1], "", 1) != 1 || !read_pipe(back[0])) exit(1);
 }
 
+// At this depth, switches 3,000 times and then sleeps once.
+FRAME void descend(int depth) {
+  if (depth) { descend(depth - 1); KEEP(0); return; }
+  for (int i = 0; i < 3000; i++) nap(i < 10 ? 20000 : 1);
+  TIMED("long_nap", long_nap());
+}
+
 FRAME void life(void) { spin(); short_naps(); long_nap(); KEEP(0); }
 
 int main(int argc, char **argv) {
@@ -67,6 +74,7 @@ int main(int argc, char **argv) {
   if (ms < 0) return 2;
   MODE("naps") { TIMED("short_naps", short_naps()); TIMED("long_nap", long_nap()); }
   MODE("life") TIMED("life", life());
+  MODE("deep") descend(atoi(getenv("DEPTH")));
   MODE("blocked") {
     pthread_mutex_lock(&mutex);
     pthread_create(&thread, NULL, waiter, NULL);

@@ -1,13 +1,15 @@
 //! `unspool doctor`: what works on this machine, and how to get the rest.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use rustix::thread::CapabilitySet;
 use unspool_binary::DebugSearch;
 use unspool_profile::text::printable;
-use unspool_sample::{self as sample, Backend, Machine, Mode, Obstacle, Options, Scope};
+use unspool_record::{Collector, Collectors, Time};
+use unspool_sample::{self as sample, Backend, Machine, Obstacle, Options, Scope};
 use unspool_target::Process;
 
 use crate::stdout;
@@ -62,15 +64,15 @@ impl DoctorArgs {
         checks.insert(0, ("record".into(), best.ok_or_else(|| "no back end works".into())));
         checks.push((
             "record --off-cpu, record --wall".into(),
-            self.try_sampler(Backend::Bpf, &Options { mode: Mode::Wall, ..usual }),
+            self.try_kind(Time::wall(99, Duration::ZERO), Options::default()),
         ));
         let driver = (!unspool_gpu::has_driver()).then(|| "but there is no NVIDIA driver".into());
-        let probes = self.try_sampler(Backend::Bpf, &Options { probes: true, ..usual });
+        let probes = self.try_kind(unspool_gpu::Gpu::default(), Options::default());
         checks.push(("record --gpu".into(), probes.map(|_| driver)));
         // Whoever may load the BPF programs may sample every CPU.
         checks.push((
             "agent, and record on a cgroup, a container or the machine".into(),
-            self.try_sampler(Backend::Bpf, &Options::continuous(19)),
+            self.try_kind(Time::on_cpu(19), Options::continuous()),
         ));
         checks.push(("dump, heap and swift on a process".into(), self.try_tracing(machine)));
         let valgrind = unspool_count::find_tool()
@@ -78,6 +80,10 @@ impl DoctorArgs {
         checks.push(("count".into(), valgrind.map_err(|error| error.to_string())));
         checks.push(("dump, heap and swift on a core; report; diff".into(), Ok(None)));
         checks
+    }
+
+    fn try_kind(&self, kind: impl Collector + 'static, options: Options) -> Verdict {
+        self.try_sampler(Backend::Bpf, Collectors::new(vec![Box::new(kind)], options).options())
     }
 
     fn try_sampler(&self, backend: Backend, options: &Options) -> Verdict {

@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 use unspool_unwind::Rule;
 use zerocopy::IntoBytes;
 
-use super::layout::{EPOCH, LOST_PROBES, LOST_SAMPLES, SHORT_WAITS};
-use crate::Losses;
+use super::layout::{EPOCH, SHORT_WAITS};
 use crate::shared_memory::SharedMemory;
 
 /// There is no room left.
@@ -36,13 +35,8 @@ impl Arena {
         self.memory.u64_at(EPOCH).load(Ordering::Relaxed)
     }
 
-    pub fn losses(&self) -> Losses {
-        let count = |offset| self.memory.u64_at(offset).load(Ordering::Relaxed);
-        Losses {
-            samples: count(LOST_SAMPLES),
-            probes: count(LOST_PROBES),
-            short_waits: Duration::from_nanos(count(SHORT_WAITS)),
-        }
+    pub fn short_waits(&self) -> Duration {
+        Duration::from_nanos(self.memory.u64_at(SHORT_WAITS).load(Ordering::Relaxed))
     }
 
     /// Whether a good part is left for what samples will need.

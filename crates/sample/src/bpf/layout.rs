@@ -16,22 +16,16 @@ pub const PROBE_CONTEXTS: u32 = 12;
 
 /// The offsets in `struct arena_header`.
 pub const EPOCH: usize = 0;
-pub const LOST_SAMPLES: usize = 8;
-pub const LOST_PROBES: usize = 16;
-pub const SHORT_WAITS: usize = 24;
-pub const IS_TIMING: usize = 32;
-pub const FOLLOWS_ALL: usize = 40;
-pub const FOLLOWED_CGROUP: usize = 48;
+pub const SHORT_WAITS: usize = 8;
+pub const IS_TIMING: usize = 16;
+pub const FOLLOWS_ALL: usize = 24;
+pub const FOLLOWED_CGROUP: usize = 32;
 
 pub const RECORD_SAMPLE: u32 = 0;
 pub const RECORD_PAGE: u32 = 1;
 pub const RECORD_WAIT: u32 = 2;
 pub const RECORD_MESSAGE: u32 = 3;
 pub const RECORD_CGROUP: u32 = 4;
-
-pub const CAUSE_TIMER: u64 = 0;
-pub const CAUSE_WAIT: u64 = 1;
-pub const CAUSE_PROBE: u64 = 3;
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -40,6 +34,8 @@ pub struct Config {
     pub pid_namespace: u32,
     pub own_pid: u64,
     pub follows_children: u64,
+    pub timer_event: u32,
+    pub wait_event: u32,
     pub period: u64,
     pub tick: u64,
     pub pointer_auth_mask: u64,
@@ -85,8 +81,10 @@ pub struct RecordHead {
 pub struct SampleHead {
     pub pid: u32,
     pub tid: u32,
-    pub cause: u64,
-    pub value: u64,
+    pub event: u32,
+    pub is_asleep: u32,
+    pub weight: u64,
+    pub key: u64,
     pub cgroup: u64,
     pub mappings_as_of: u64,
     pub code: [u8; 8],

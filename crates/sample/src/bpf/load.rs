@@ -1,6 +1,7 @@
 //! Loading the BPF programs, and saying why a kernel refuses them.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use libbpf_rs::{Object, ObjectBuilder, PrintLevel, Program};
 use unspool_binary::Arch;
@@ -9,7 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::layout::{ARENA_PAGE_BYTES, Config, PROBE_CONTEXTS, TIMER_CONTEXTS, WAIT_CONTEXTS};
 use super::ticks;
-use crate::{Backend, Error, Machine, Mode, Options, host, perf};
+use crate::{Backend, Error, Machine, Options, Trigger, host, perf};
 
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
@@ -20,7 +21,11 @@ static PROGRAMS: &Aligned<[u8]> =
 pub fn load(options: &Options) -> Result<Object, Error> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, log)));
     let cpus = perf::possible_cpus();
-    let has_waits = options.mode != Mode::Cpu;
+    let (timer, waits) = (options.timer(), options.waits());
+    let (has_waits, has_probes) = (waits.is_some(), options.has_probes());
+    let period = timer.map_or(Duration::from_secs(1), |timer| timer.1);
+    let min_wait = waits.map_or(Duration::ZERO, |waits| waits.1);
+    let is_measured = |event| matches!(event, &Trigger::Timer { is_measured: true, .. });
     let megabytes = match (options.frugal, has_waits) {
         (false, _) => 32..=64,
         (true, true) => 8..=32,
@@ -28,7 +33,7 @@ pub fn load(options: &Options) -> Result<Object, Error> {
     };
     let ring_bytes =
         (cpus.len() as u32).next_power_of_two().clamp(*megabytes.start(), *megabytes.end()) << 20;
-    let contexts = match (options.probes, has_waits) {
+    let contexts = match (has_probes, has_waits) {
         (true, _) => PROBE_CONTEXTS,
         (_, true) => WAIT_CONTEXTS,
         _ => TIMER_CONTEXTS,
@@ -38,12 +43,14 @@ pub fn load(options: &Options) -> Result<Object, Error> {
         pid_namespace: host::inner_pid_namespace().unwrap_or(0),
         own_pid: std::process::id().into(),
         follows_children: options.children.into(),
-        period: options.period.as_nanos() as u64,
-        tick: ticks::interval(options.period).as_nanos() as u64,
+        timer_event: timer.map_or(0, |timer| timer.0.0),
+        wait_event: waits.map_or(0, |waits| waits.0.0),
+        period: period.as_nanos() as u64,
+        tick: ticks::interval(period).as_nanos() as u64,
         pointer_auth_mask: unspool_target::own_pointer_auth_mask(),
         ring_bytes: ring_bytes.into(),
-        min_wait: options.min_wait.as_nanos() as u64,
-        times_running: (options.mode == Mode::Wall).into(),
+        min_wait: min_wait.as_nanos() as u64,
+        times_running: options.events.iter().any(is_measured).into(),
         names_cgroups: options.labels.into(),
         contexts: contexts.into(),
         symbol_format: *b"%ps\0\0\0\0\0",
@@ -53,10 +60,8 @@ pub fn load(options: &Options) -> Result<Object, Error> {
     for mut program in object.progs_mut() {
         program.set_autoload(match program.name().as_encoded_bytes() {
             name if name.starts_with(b"waits_") => has_waits,
-            name if name.starts_with(b"probes_") => options.probes,
-            // It would slow every system call on the machine, all day. Without it, a sample in
-            // code that has just replaced other code is caught in user space, and is incomplete.
-            b"on_system_call" => !options.frugal,
+            name if name.starts_with(b"probes_") => has_probes,
+            b"on_timer" => timer.is_some(),
             _ => true,
         });
     }
@@ -68,7 +73,10 @@ pub fn load(options: &Options) -> Result<Object, Error> {
                 map.set_max_entries((options.table_bytes / ARENA_PAGE_BYTES) as u32)?
             }
             Some("walkers") => map.set_max_entries((cpus.last().unwrap_or(&0) + 1) * contexts)?,
-            Some(name) if name.starts_with("__bpf_usdt") => map.set_autocreate(options.probes)?,
+            Some(name) if name.starts_with("__bpf_usdt") => map.set_autocreate(has_probes)?,
+            Some(name) if name.starts_with("waits_") && min_wait.is_zero() => {
+                map.set_max_entries(1)?
+            }
             _ => {}
         }
     }

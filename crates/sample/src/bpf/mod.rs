@@ -4,6 +4,7 @@ mod arena;
 mod follow;
 mod layout;
 mod load;
+mod probes;
 mod records;
 mod tables;
 mod ticks;
@@ -23,11 +24,12 @@ use zerocopy::IntoBytes;
 use self::arena::Arena;
 use self::follow::{Marker, Survey};
 use self::layout::{FOLLOWED_CGROUP, FOLLOWS_ALL, IS_TIMING, KERNEL_NAME_BYTES};
+use self::probes::Probes;
 use self::records::Assembler;
 use self::tables::Tables;
 use self::ticks::Ticks;
 use crate::events::{Raw, Source, Target};
-use crate::{Backend, Error, Losses, Machine, Mode, Options, Probe, ProbeKind, host, perf};
+use crate::{Backend, Error, Losses, Machine, Options, Probe, host, perf};
 
 /// How many records one round takes from the ring. It bounds the memory for stack copies.
 const RECORDS_PER_ROUND: usize = 4096;
@@ -44,13 +46,15 @@ pub struct Bpf {
     ring: MapHandle,
     interpreters: MapHandle,
     links: Vec<Link>,
-    probes: Vec<Link>,
+    losses: MapHandle,
+    probes: Probes,
     object: Object,
 }
 
 impl Bpf {
     pub fn new(options: &Options) -> Result<Self, Error> {
-        perf::check_rate(options.period)?;
+        let period = options.timer().map(|timer| timer.1);
+        period.map_or(Ok(()), perf::check_rate)?;
         let object = load::load(options)?;
         let map = |name: &str| {
             let map = object.maps().find(|map| map.name() == name).expect("the programs define it");
@@ -64,8 +68,6 @@ impl Bpf {
         let interpreters = map("interpreters")?;
 
         let (ring, assembler) = (map("ring")?, Rc::<RefCell<Assembler>>::default());
-        assembler.borrow_mut().period =
-            (options.mode == Mode::Cpu).then_some(options.period.as_nanos() as u64);
         let mut builder = RingBufferBuilder::new();
         let sink = assembler.clone();
         builder.add(&ring, move |record| {
@@ -85,14 +87,13 @@ impl Bpf {
             }
         }
         let marker = Marker { chosen: map("chosen")?, survey: marking.expect("it is loaded") };
-        let open_ticks = || {
+        let open_ticks = |period| {
             let on_timer = program(&object, "on_timer").as_fd().try_clone_to_owned()?;
-            Ticks::new(options.period, on_timer)
+            Ticks::new(period, on_timer)
         };
-        let ticks =
-            (options.mode != Mode::OffCpu).then(open_ticks).transpose().map_err(|error| {
-                Error::Unavailable(Backend::Bpf, Machine::read().explain_perf(&error))
-            })?;
+        let ticks = period.map(open_ticks).transpose().map_err(|error| {
+            Error::Unavailable(Backend::Bpf, Machine::read().explain_perf(&error))
+        })?;
         Ok(Self {
             ticks,
             marker,
@@ -103,7 +104,8 @@ impl Bpf {
             ring,
             interpreters,
             links,
-            probes: Vec::new(),
+            losses: map("losses")?,
+            probes: Probes::default(),
             object,
         })
     }
@@ -125,17 +127,11 @@ impl Source for Bpf {
     }
 
     fn add_probe(&mut self, probe: Probe<'_>) -> Result<(), Error> {
-        let program = program(
-            &self.object,
-            match probe.kind {
-                ProbeKind::Stack => "probes_stack",
-                ProbeKind::Message => "probes_message",
-            },
-        );
-        let link = program.attach_usdt(-1, probe.file, probe.provider, probe.name);
-        self.probes
-            .push(link.map_err(|error| Error::Probe(probe.name.into(), format!("{error:#}")))?);
-        Ok(())
+        self.probes.add(&self.object, probe)
+    }
+
+    fn remove_probes(&mut self, pid: u32) {
+        self.probes.forget(pid);
     }
 
     fn follow_again(&mut self) {
@@ -180,7 +176,11 @@ impl Source for Bpf {
     }
 
     fn losses(&self) -> Losses {
-        self.tables.arena.losses()
+        let mut losses =
+            Losses { short_waits: self.tables.arena.short_waits(), ..Losses::default() };
+        let _ =
+            self.losses.lookup_into(0u32.as_bytes(), losses.by_event.as_mut_bytes(), MapFlags::ANY);
+        losses
     }
 
     fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {

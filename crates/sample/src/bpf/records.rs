@@ -10,7 +10,8 @@ use unspool_unwind::runtimes::Reading;
 use zerocopy::FromBytes;
 
 use super::layout::{self, CGROUP_NAME_BYTES, CGROUP_SLOTS, RecordHead, SampleHead};
-use crate::events::{Cause, Raw, RawMessage, RawSample, RawWait};
+use crate::EventId;
+use crate::events::{Raw, RawMessage, RawSample, RawWait};
 use crate::host::until_nul;
 use crate::stack_copy::StackCopy;
 
@@ -21,8 +22,6 @@ pub struct Assembler {
     /// The ID and the path of a cgroup, in the slot that the kernel keeps it in.
     cgroups: FxHashMap<u64, (u64, Arc<str>)>,
     pub records: Vec<Raw>,
-    /// What a timer's sample stands for, unless it says so itself.
-    pub period: Option<u64>,
 }
 
 impl Assembler {
@@ -43,9 +42,10 @@ impl Assembler {
                 self.records.push(Raw::Sample(Box::new(self.sample(head.time, body, stack)?)));
             }
             layout::RECORD_MESSAGE => {
-                let (SampleHead { pid, tid, .. }, bytes) =
+                let (SampleHead { pid, tid, event, .. }, bytes) =
                     SampleHead::read_from_prefix(body).ok()?;
-                let message = RawMessage { time: head.time, pid, tid, bytes: bytes.into() };
+                let (time, event) = (head.time, EventId(event));
+                let message = RawMessage { time, pid, tid, event, bytes: bytes.into() };
                 self.records.push(Raw::Message(message));
             }
             layout::RECORD_CGROUP => {
@@ -74,16 +74,13 @@ impl Assembler {
         if head.code != [0; 8] {
             stack.add(cursor.address().raw(), &head.code);
         }
-        let SampleHead { pid, tid, mappings_as_of, .. } = head;
-        let cause = match head.cause {
-            layout::CAUSE_TIMER => Cause::Timer(self.period.unwrap_or(head.value)),
-            layout::CAUSE_WAIT => Cause::Wait,
-            layout::CAUSE_PROBE => Cause::Probe(head.value),
-            _ => Cause::EarlierWait,
-        };
+        let SampleHead { pid, tid, weight, key, mappings_as_of, .. } = head;
         let cgroup = self.cgroups.get(&(head.cgroup % CGROUP_SLOTS));
         Some(RawSample {
-            cause,
+            event: EventId(head.event),
+            weight,
+            key,
+            is_asleep: head.is_asleep != 0,
             time,
             pid,
             tid,

@@ -142,7 +142,7 @@ impl EventSampler {
     /// Learns of the processes that have samples and no history: they have moved into the cgroup,
     /// or there is no record of their start.
     pub(super) fn discover(&mut self) {
-        let pids = self.records.iter().filter(|record| !record.is_from_probe()).map(Raw::pid);
+        let pids = self.records.iter().map(Raw::pid);
         let mut unknown: FxHashSet<_> =
             pids.filter(|&pid| self.processes.get(pid).is_none()).collect();
         if unknown.is_empty() {

@@ -4,40 +4,38 @@ use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, PageCache};
 use unspool_unwind::{Code, End, Frame, Reason, Stack};
 
-use super::{Cause, EventSampler, Raw, RawMessage, RawSample};
+use super::{EventSampler, Raw, RawMessage, RawSample};
 use crate::processes::Process;
 use crate::scripts::LazyMemory;
 use crate::stack_copy::StackCopy;
-use crate::{Activity, Message, Report, Sample, Wait, clock};
+use crate::{Message, Report, Sample, Wait, clock};
 
 /// The most frames in a sample's user stack: `MAX_USER_FRAMES` in `bpf/shared.h`.
 const MAX_FRAMES: usize = 4096;
 
 impl EventSampler {
     pub(super) fn report(&mut self, record: Raw, sink: &mut dyn FnMut(Report<'_>)) {
-        let pid = record.pid();
+        let (pid, event) = (record.pid(), record.event());
         if self.processes.get(pid).is_none() {
-            // A probe fires for whoever maps its file.
-            if record.is_from_probe() {
-                return;
-            }
             // The record of its parent's start can have been lost too.
             let _ = self.processes.survey(pid, clock::now());
         }
         let cgroup = if let Raw::Sample(sample) = &record { sample.cgroup.as_ref() } else { None };
         self.processes.identify(pid, cgroup);
         match (self.processes.get(pid), record) {
-            (None, _) => self.orphans += 1,
+            (None, _) => self.orphans[event.index()] += 1,
             (Some(process), _) if process.is_unspool => {}
             (Some(_), Raw::Sample(sample)) => self.finish(*sample, sink),
             (Some(process), Raw::Message(RawMessage { time, tid, bytes, .. })) => {
-                sink(Report::Message(Message { time, thread: process.thread(tid), bytes: &bytes }));
+                let thread = process.thread(tid);
+                sink(Report::Message(Message { time, thread, event, bytes: &bytes }));
             }
             (Some(process), Raw::Wait(wait)) => {
                 let woken = wait.woken.max(wait.since).min(wait.time);
                 let (asleep, runnable) = (wait.since..woken, woken..wait.time);
                 sink(Report::Wait(Wait {
                     thread: process.thread(wait.tid),
+                    event,
                     asleep,
                     runnable,
                     ran: wait.ran,
@@ -47,7 +45,9 @@ impl EventSampler {
     }
 
     fn finish(&mut self, raw: RawSample, sink: &mut dyn FnMut(Report<'_>)) {
-        let RawSample { time, pid, tid, cause, kernel, mut frames, cursor, mut reading, .. } = raw;
+        let RawSample {
+            time, pid, tid, is_asleep, kernel, mut frames, cursor, mut reading, ..
+        } = raw;
         let Some(process) = self.processes.get(pid) else { return };
         let (space, live) = (&process.space, LazyMemory::new(pid));
 
@@ -64,7 +64,7 @@ impl EventSampler {
                 Stack::new(frames, End::Incomplete(Reason::UnknownMapping))
             }
             (None, Some(end)) => Stack::new(frames, end),
-            _ if cause == Cause::EarlierWait => {
+            _ if is_asleep => {
                 self.scripts.walk(process, &cursor.registers(), &PageCache::new(&live))
             }
             (None, None) => {
@@ -80,25 +80,21 @@ impl EventSampler {
             }
         };
         self.source.learn(space, user.frames.get(known..).unwrap_or_default());
-        let has_new_descriptors =
-            cause != Cause::EarlierWait && self.scripts.add(process, &mut user, &reading);
+        let has_new_descriptors = !is_asleep && self.scripts.add(process, &mut user, &reading);
         self.kernel_frames.note(&kernel, |address| self.source.kernel_name(address));
         // The innermost user frame would seem to call a function deep in the kernel.
         if self.kernel_frames.is_cut(&kernel) {
             user = Stack::new(Vec::new(), End::Incomplete(Reason::TooDeep));
         }
         let finished_in_kernel = stale.is_none() && cursor.end().is_some();
-        let activity = match cause {
-            Cause::Timer(ran) => Activity::Running(ran),
-            Cause::Probe(tag) => Activity::Probe(tag),
-            Cause::Wait => Activity::Waiting(time),
-            Cause::EarlierWait => Activity::Waiting(clock::now()),
-        };
         let (thread, kernel) = (process.thread(tid), &kernel);
         sink(Report::Sample(Sample {
             time,
             thread,
-            activity,
+            read_at: if is_asleep { clock::now() } else { time },
+            event: raw.event,
+            weight: raw.weight,
+            key: raw.key,
             space,
             kernel,
             user: &user,

@@ -18,13 +18,14 @@ use unspool_binary::DebugSearch;
 
 use self::chosen::Chosen;
 use self::kernel_frames::KernelFrames;
-pub use self::source::{Cause, Raw, RawMessage, RawSample, RawWait, Source, Target};
+pub use self::source::{Raw, RawMessage, RawSample, RawWait, Source, Target};
 use self::wide::Wide;
 use crate::perf::{Event, Sideband};
 use crate::processes::Processes;
 use crate::scripts::Scripts;
 use crate::{
-    Backend, Error, Losses, Machine, Options, Probe, Program, Report, Sampler, Scope, clock, host,
+    Backend, Error, Losses, MAX_EVENTS, Machine, Options, Probe, Program, Report, Sampler, Scope,
+    clock, host,
 };
 
 /// However often it is woken, the sampler makes no more than one round in this time.
@@ -46,13 +47,13 @@ pub struct EventSampler {
     /// What has been read, and is too recent to be put in order.
     events: Vec<Event>,
     records: Vec<Raw>,
-    /// Those published in the last round. A mapping's record comes a moment before the kernel
-    /// notes the change, which can make that table stale, so each is published once more.
+    /// Those published in the last round. The records of an `exec` come a moment before the kernel
+    /// notes it, which can make that table stale, so each is published once more.
     to_confirm: FxHashSet<u32>,
     /// Those published in the last round that have an interpreter.
     interpreted: Vec<u32>,
-    /// Samples whose process was never seen.
-    orphans: u64,
+    /// For each event, the records whose process was never seen.
+    orphans: [u64; MAX_EVENTS],
     last_round: Instant,
     horizon: u64,
     is_behind: bool,
@@ -81,7 +82,7 @@ impl EventSampler {
             records: Vec::new(),
             to_confirm: FxHashSet::default(),
             interpreted: Vec::new(),
-            orphans: 0,
+            orphans: [0; MAX_EVENTS],
             last_round: Instant::now(),
             horizon: 0,
             is_behind: false,
@@ -118,6 +119,7 @@ impl EventSampler {
         }
         while let Some(pid) = self.processes.pop_dead(horizon) {
             self.scripts.forget(pid);
+            self.source.remove_probes(pid);
             self.source.forget(pid);
         }
     }
@@ -248,8 +250,11 @@ impl Sampler for EventSampler {
     }
 
     fn losses(&self) -> Losses {
-        let losses = self.source.losses();
-        Losses { samples: losses.samples + self.orphans, ..losses }
+        let mut losses = self.source.losses();
+        for (loss, orphans) in losses.by_event.iter_mut().zip(self.orphans) {
+            loss.records += orphans;
+        }
+        losses
     }
 
     fn limits(&self) -> Option<&'static str> {

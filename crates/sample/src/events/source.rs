@@ -10,7 +10,7 @@ use unspool_unwind::{AddressSpace, Cursor, Frame};
 
 use crate::perf::{Start, Subject};
 use crate::stack_copy::StackCopy;
-use crate::{Error, Losses, Probe};
+use crate::{Error, EventId, Losses, Probe};
 
 /// A record as the kernel delivered it.
 pub enum Raw {
@@ -28,11 +28,11 @@ impl Raw {
         }
     }
 
-    pub fn is_from_probe(&self) -> bool {
+    pub fn event(&self) -> EventId {
         match self {
-            Self::Sample(sample) => matches!(sample.cause, Cause::Probe(_)),
-            Self::Wait(_) => false,
-            Self::Message(_) => true,
+            Self::Sample(sample) => sample.event,
+            Self::Wait(wait) => EventId(wait.event),
+            Self::Message(message) => message.event,
         }
     }
 
@@ -45,24 +45,15 @@ impl Raw {
     }
 }
 
-/// Why a stack was taken.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Cause {
-    /// The thread had run for this many nanoseconds.
-    Timer(u64),
-    /// It left its CPU.
-    Wait,
-    /// It was waiting when the recording began. Only its registers were taken.
-    EarlierWait,
-    /// It fired a probe with this tag.
-    Probe(u64),
-}
-
 pub struct RawSample {
     pub time: u64,
     pub pid: u32,
     pub tid: u32,
-    pub cause: Cause,
+    pub event: EventId,
+    pub weight: u64,
+    pub key: u64,
+    /// Whether it was waiting when the recording began, so that only its registers were taken.
+    pub is_asleep: bool,
     /// The path of its cgroup, if the source knows that.
     pub cgroup: Option<Arc<str>>,
     /// Leaf first.
@@ -81,7 +72,8 @@ pub struct RawSample {
 #[derive(zerocopy::FromBytes)]
 #[repr(C)]
 pub struct RawWait {
-    _kind: u64,
+    _kind: u32,
+    pub event: u32,
     /// When it ended.
     pub time: u64,
     pub pid: u32,
@@ -95,6 +87,7 @@ pub struct RawMessage {
     pub time: u64,
     pub pid: u32,
     pub tid: u32,
+    pub event: EventId,
     pub bytes: Box<[u8]>,
 }
 
@@ -129,6 +122,9 @@ pub trait Source {
     fn add_probe(&mut self, _probe: Probe<'_>) -> Result<(), Error> {
         Err(Error::NeedsBpf("use probes"))
     }
+
+    /// Detaches the probes of a process that has exited.
+    fn remove_probes(&mut self, _pid: u32) {}
 
     /// Lets a target through the kernel's filter, if this source has one.
     fn follow(&mut self, _target: Target<'_>) -> Result<(), Error> {

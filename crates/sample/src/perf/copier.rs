@@ -14,9 +14,9 @@ use zerocopy::FromBytes;
 use super::event::{self, Start, Subject, Timers};
 use super::possible_cpus;
 use super::ring::Ring;
-use crate::events::{Cause, Raw, RawSample, Source};
+use crate::events::{Raw, RawSample, Source};
 use crate::stack_copy::StackCopy;
-use crate::{Backend, Error, Losses, Machine, Options};
+use crate::{Backend, Error, EventId, Loss, Losses, Machine, Options};
 
 /// A record's size has 16 bits. The kernel takes off what the other fields need.
 const STACK_BYTES: u32 = 65528;
@@ -33,6 +33,7 @@ fn register_bits() -> Vec<(u8, u8)> {
 }
 
 pub struct StackCopier {
+    event: EventId,
     period: Duration,
     sees_kernel: bool,
     /// Whether events count their own losses, as from Linux 6.0. A ring reports a loss only
@@ -47,7 +48,8 @@ pub struct StackCopier {
 
 impl StackCopier {
     pub fn new(options: &Options) -> Result<Self, Error> {
-        event::check_rate(options.period)?;
+        let (event, period) = options.only_timer()?;
+        event::check_rate(period)?;
         let refused =
             |error| Error::Unavailable(Backend::Perf, Machine::read().explain_perf(&error));
         let cpus = possible_cpus();
@@ -58,7 +60,8 @@ impl StackCopier {
         let rings = cpus.into_iter().map(|cpu| Ring::new(cpu, bytes, bytes as u32 / 8));
         let rings = rings.collect::<Result<_, _>>().map_err(refused)?;
         let mut copier = Self {
-            period: options.period,
+            event,
+            period,
             sees_kernel: true,
             counts_losses: false,
             rings,
@@ -120,7 +123,7 @@ impl Source for StackCopier {
         let period = self.period.as_nanos() as u64;
         for ring in &mut self.rings {
             ring.drain(|record| match record.kind {
-                abi::PERF_RECORD_SAMPLE => match sample(record.body, period) {
+                abi::PERF_RECORD_SAMPLE => match sample(record.body, self.event, period) {
                     // A task outside unspool's PID namespace has no ID.
                     Some(sample) if sample.pid.cast_signed() <= 0 => {}
                     Some(sample) => records.push(Raw::Sample(Box::new(sample))),
@@ -137,7 +140,10 @@ impl Source for StackCopier {
     }
 
     fn losses(&self) -> Losses {
-        Losses { samples: self.lost.max(self.last_counts[1]), ..Losses::default() }
+        let (mut losses, records) = (Losses::default(), self.lost.max(self.last_counts[1]));
+        let weight = records * self.period.as_nanos() as u64;
+        losses.by_event[self.event.index()] = Loss { records, weight };
+        losses
     }
 
     fn limits(&self) -> Option<&'static str> {
@@ -151,7 +157,7 @@ impl Source for StackCopier {
 }
 
 /// The fields come in the order of their `PERF_SAMPLE_` bits.
-fn sample(mut body: &[u8], period: u64) -> Option<RawSample> {
+fn sample(mut body: &[u8], event: EventId, period: u64) -> Option<RawSample> {
     let mut word = || Some(u64::from_le_bytes(body.split_off(..8)?.try_into().ok()?));
     let (ids, time, depth) = (word()?, word()?, word()?);
     let mut kernel: Vec<_> = (0..depth).map(|_| word()).collect::<Option<_>>()?;
@@ -176,7 +182,10 @@ fn sample(mut body: &[u8], period: u64) -> Option<RawSample> {
         time,
         pid: ids as u32,
         tid: (ids >> 32) as u32,
-        cause: Cause::Timer(period),
+        event,
+        weight: period,
+        key: 0,
+        is_asleep: false,
         cgroup: None,
         kernel,
         frames: Vec::new(),

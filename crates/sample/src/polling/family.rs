@@ -12,7 +12,7 @@ use rustix::process::{Pid, WaitOptions};
 use unspool_target::Process;
 
 use super::member::{Due, Member};
-use crate::{Options, descendants};
+use crate::descendants;
 
 pub struct Family {
     period: u64,
@@ -31,10 +31,10 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(period: Duration, follows_children: bool) -> Self {
         Self {
-            period: options.period.as_nanos() as u64,
-            follows_children: options.children,
+            period: period.as_nanos() as u64,
+            follows_children,
             members: BTreeMap::new(),
             last_id: None,
             seen: descendants::all_processes().into_iter().collect(),

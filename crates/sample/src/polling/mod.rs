@@ -20,11 +20,12 @@ use crate::perf::{Change, Event};
 use crate::processes::Processes;
 use crate::scripts::Scripts;
 use crate::{
-    Activity, Backend, Error, Losses, Machine, Options, Report, Sample, Sampler, Scope, clock,
+    Backend, Error, EventId, Losses, Machine, Options, Report, Sample, Sampler, Scope, clock,
     descendants, host,
 };
 
 pub struct Poller {
+    event: EventId,
     period: Duration,
     family: Family,
     processes: Processes,
@@ -37,12 +38,15 @@ pub struct Poller {
 
 impl Poller {
     pub fn new(options: &Options, search: &DebugSearch) -> Result<Self, Error> {
+        let (event, period) = options.only_timer()?;
         Machine::read()
             .try_ptrace(true)
             .map_err(|obstacle| Error::Unavailable(Backend::Ptrace, obstacle))?;
-        let (family, processes) = (Family::new(options), Processes::new(options, search));
+        let (family, processes) =
+            (Family::new(period, options.children), Processes::new(options, search));
         Ok(Self {
-            period: options.period,
+            event,
+            period,
             family,
             processes,
             scripts: Scripts::default(),
@@ -100,7 +104,10 @@ impl Poller {
             sink(Report::Sample(Sample {
                 time,
                 thread: process.thread(*tid),
-                activity: Activity::Running(periods * self.period.as_nanos() as u64),
+                read_at: time,
+                event: self.event,
+                weight: periods * self.period.as_nanos() as u64,
+                key: 0,
                 space: &process.space,
                 kernel: &[],
                 user,

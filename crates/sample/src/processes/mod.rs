@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn the_dead_are_freed_and_a_reused_id_is_not() {
-        let mut processes = Processes::new(&Options::continuous(19), &DebugSearch::default());
+        let mut processes = Processes::new(&Options::continuous(), &DebugSearch::default());
         processes.see_everything();
         let mut apply = |time, pid, change| processes.apply(Event { time, pid, tid: pid, change });
         let fork = || Change::Fork { parent_pid: 1, parent_tid: 1 };
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn after_lost_records_each_forgotten_process_is_reported_dead() {
-        let mut processes = Processes::new(&Options::continuous(19), &DebugSearch::default());
+        let mut processes = Processes::new(&Options::continuous(), &DebugSearch::default());
         processes.see_everything();
         let mut apply = |time, pid, change| processes.apply(Event { time, pid, tid: pid, change });
         apply(0, 1, Change::Exec("gone".into()));

@@ -13,8 +13,8 @@ use anyhow::{Context, Result};
 use clap::Args;
 use unspool_export::{Exporter, Plan};
 use unspool_profile::{Profile, text};
-use unspool_record::{Recording, Schedule};
-use unspool_sample::{Mode, Options, Scope};
+use unspool_record::{Collectors, Recording, Schedule, Time};
+use unspool_sample::{Options, Scope};
 use unspool_symbols::Symbolizer;
 
 use self::destinations::DestinationArgs;
@@ -82,9 +82,10 @@ impl AgentArgs {
         let mut signals = Signals::catch()?;
 
         unspool_binary::patience::set_limit(FILE_PATIENCE);
-        let options = self.options();
-        let mut sampler = scope::best_backend(&options, &search)?;
-        sampler.attach(&scope)?;
+        let mut collectors = self.collectors();
+        let sampler = scope::best_backend(collectors.options(), &search)?;
+        let mut recording = Recording::new(sampler, &mut collectors, Schedule::default());
+        recording.attach(&scope)?;
         let mut greeting = self.describe(&scope, &plan);
         let exporter = Exporter::start(plan)?;
         if let Some(listener) = listener {
@@ -93,7 +94,6 @@ impl AgentArgs {
         }
         say(&greeting);
 
-        let mut recording = Recording::new(sampler, options, Schedule::default());
         let mut symbolizer = Symbolizer::frugal(search);
         let submit = |mut profile: Profile| {
             profile.title = scope.to_string();
@@ -119,13 +119,13 @@ impl AgentArgs {
         outcome
     }
 
-    fn options(&self) -> Options {
-        Options {
-            mode: if self.off_cpu { Mode::OffCpu } else { Mode::Cpu },
-            children: !self.scope.no_children,
-            min_wait: self.min_block.unwrap_or_default(),
-            ..Options::continuous(self.frequency)
-        }
+    fn collectors(&self) -> Collectors {
+        let time = match self.off_cpu {
+            true => Time::off_cpu(self.min_block.unwrap_or_default()),
+            false => Time::on_cpu(self.frequency),
+        };
+        let options = Options { children: !self.scope.no_children, ..Options::continuous() };
+        Collectors::new(vec![Box::new(time)], options)
     }
 
     fn describe(&self, scope: &Scope, plan: &Plan) -> String {

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
 use unspool_gpu::{Gpu, Options, shim};
+use unspool_record::Collector;
 
 #[derive(Args)]
 pub struct GpuArgs {
@@ -24,13 +25,10 @@ pub struct GpuArgs {
 }
 
 impl GpuArgs {
-    pub fn is_on(&self) -> bool {
-        self.gpu || self.gpu_pc_sampling || self.gpu_start_paused
-    }
-
-    pub fn recorder(&self) -> Option<Gpu> {
+    pub fn collector(&self) -> Option<Box<dyn Collector>> {
         let (pc_sampling, start_paused) = (self.gpu_pc_sampling, self.gpu_start_paused);
-        self.is_on().then(|| Gpu::new(Options { pc_sampling, start_paused }))
+        let is_on = self.gpu || pc_sampling || start_paused;
+        is_on.then(|| Box::new(Gpu::new(Options { pc_sampling, start_paused })) as _)
     }
 }
 

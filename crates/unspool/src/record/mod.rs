@@ -13,8 +13,8 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use unspool_binary::DebugSearch;
 use unspool_profile::Ending;
-use unspool_record::{Recording, Schedule};
-use unspool_sample::{self as sample, Mode, Options, Sampler, Scope};
+use unspool_record::{Collector, Collectors, Recording, Schedule, Time};
+use unspool_sample::{self as sample, Options, Sampler, Scope};
 use unspool_symbols::Symbolizer;
 
 use self::gpu::GpuArgs;
@@ -100,20 +100,23 @@ enum Backend {
 }
 
 impl RecordArgs {
-    fn options(&self, scope: Option<&Scope>) -> Options {
-        let mode = match (self.off_cpu, self.wall) {
-            (true, _) => Mode::OffCpu,
-            (_, true) => Mode::Wall,
-            _ => Mode::Cpu,
-        };
-        Options {
-            mode,
+    fn collectors(&self, scope: Option<&Scope>) -> Collectors {
+        let options = Options {
             labels: matches!(scope, Some(Scope::Cgroup(_) | Scope::Machine)),
             children: !self.scope.no_children,
-            min_wait: self.min_block.unwrap_or_default(),
-            probes: self.gpu.is_on(),
-            ..Options::at(self.frequency)
-        }
+            ..Options::default()
+        };
+        let kinds = [Some(self.time()), self.gpu.collector()];
+        Collectors::new(kinds.into_iter().flatten().collect(), options)
+    }
+
+    fn time(&self) -> Box<dyn Collector> {
+        let shortest = self.min_block.unwrap_or_default();
+        Box::new(match (self.off_cpu, self.wall) {
+            (true, _) => Time::off_cpu(shortest),
+            (_, true) => Time::wall(self.frequency, shortest),
+            _ => Time::on_cpu(self.frequency),
+        })
     }
 
     fn sampler(&self, options: &Options, search: &DebugSearch) -> Result<Box<dyn Sampler>> {
@@ -129,31 +132,24 @@ impl RecordArgs {
 
 pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let scope = args.scope.scope()?;
-    let options = args.options(scope.as_ref());
+    let mut collectors = args.collectors(scope.as_ref());
     let outputs = args.output.open(Fallback::Pair)?.irreplaceable();
-    let mut gpu = args.gpu.recorder();
-    outputs.find_metric(&unspool_record::metrics(options.mode, gpu.as_ref()))?;
+    outputs.find_metric(&collectors.metrics())?;
     let search = Arc::new(args.nvidia.extend(args.debug.search()?));
     let schedule = Schedule { delay: args.delay.unwrap_or_default(), duration: args.duration };
 
-    let mut sampler = args.sampler(&options, &search)?;
-    // Processes that the command starts after the recording has ended still look for it.
-    let mut _shim = None;
+    let sampler = args.sampler(collectors.options(), &search)?;
+    let mut recording = Recording::new(sampler, &mut collectors, schedule);
     let mut child = match child::command(&args.command) {
         Some(mut command) => {
             unspool_caller::run_as_caller(&mut command)?;
-            _shim = gpu.as_mut().map(|gpu| gpu.inject(&mut command, &mut *sampler)).transpose()?;
-            Some(Supervised::new(sampler.launch(command, schedule.delay.is_zero())?))
+            Some(Supervised::new(recording.launch(command)?))
         }
         None => None,
     };
-    scope.iter().try_for_each(|scope| sampler.attach(scope))?;
-    if let (Some(gpu), Some(scope)) = (&mut gpu, &scope) {
-        gpu.attach(&mut *sampler, scope)?;
-    }
+    scope.iter().try_for_each(|scope| recording.attach(scope))?;
     let mut signals = Signals::catch()?;
 
-    let mut recording = Recording::new(sampler, options, schedule).with_gpu(gpu);
     let line = ProgressLine::new();
     let interrupted = loop {
         let wakers: Vec<_> =

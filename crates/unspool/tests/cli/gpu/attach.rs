@@ -34,6 +34,24 @@ fn a_process_that_has_yet_to_start_cuda_loses_no_launch() {
 }
 
 #[test]
+fn a_later_child_is_probed_and_a_bystander_is_not() {
+    let scratch = built();
+    let bystander = start(&scratch, "", "init say,ready await,end");
+    let child = format!("{PRODUCER} init timed,1 kernel,3,1000 touch,done");
+    let parent = format!("sh -c 'echo ready; until test -e go; do sleep 0.1; done; {child}; true'");
+    let parent = scratch.start(&format!("env $({UNSPOOL} gpu-shim shim) {parent}"));
+    // A breakpoint makes a page of code private.
+    let changed_code = format!(
+        "grep -A12 'r-xp.*libunspool_gpu' /proc/{}/smaps | grep Anonymous: >changed",
+        bystander.pid()
+    );
+    let work = format!("touch go; {}; {changed_code}", until_exists("done"));
+    let stacks = during(&scratch, &format!("--gpu -p {}", parent.pid()), &work);
+    assert_eq!(stacks.with("^ _start * main step large_frame caller").total(), 3, "{stacks}");
+    assert!(scratch.read("changed").ends_with(" 0 kB\n"), "{}", scratch.read("changed"));
+}
+
+#[test]
 fn a_container_with_its_own_network_and_ids_is_reached() {
     let (scratch, cgroup) = (built(), Cgroup::new());
     let wrapper =

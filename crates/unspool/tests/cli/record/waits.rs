@@ -80,6 +80,19 @@ fn min_block_leaves_out_short_waits_and_says_how_much() {
 }
 
 #[test]
+fn min_block_holds_back_stacks_of_any_depth() {
+    let scratch = built("gcc", "waits");
+    for depth in [200, 1000, 3000] {
+        let rest = format!("--off-cpu --min-block 300ms env DEPTH={depth} ./waits deep 400");
+        let (samples, said) = run(&scratch, &rest);
+        let chain = format!("^ _start * main {}long_nap", "descend ".repeat(depth + 1));
+        assert_near(samples.with(&chain).total(), own_time(&said, "long_nap"), &samples);
+        let sent = said.lines().find_map(|line| line.split_once(" sample")).expect(&said).0;
+        assert!(sent.parse::<u32>().is_ok_and(|sent| sent < 500), "{said}");
+    }
+}
+
+#[test]
 fn wall_time_adds_up_to_the_threads_life() {
     let (samples, said) = run(&built("gcc", "waits"), "--wall ./waits life 300");
     assert_near(samples.with("^ _start * main life").total(), own_time(&said, "life"), &samples);

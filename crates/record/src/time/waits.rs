@@ -32,8 +32,8 @@ impl OpenWaits {
         }
     }
 
-    pub fn take_open(&mut self) -> FxHashMap<u32, Waiting> {
-        std::mem::take(&mut self.waiting)
+    pub fn into_open(self) -> FxHashMap<u32, Waiting> {
+        self.waiting
     }
 
     pub fn reopen(&mut self, tid: u32, wait: Waiting) {

@@ -1,0 +1,49 @@
+//! What a recording lacks.
+
+use std::time::Duration;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::{EventId, MAX_EVENTS};
+
+/// The reports of one event that were due and could not be delivered: `struct loss` in `bpf/shared.h`.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct Loss {
+    /// How many there were.
+    pub records: u64,
+    /// The sum of their weights, as far as those are known.
+    pub weight: u64,
+}
+
+/// What is missing from a recording, or from a stretch of one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Losses {
+    pub(crate) by_event: [Loss; MAX_EVENTS],
+    /// The sum of the waits that were too short to be reported.
+    pub short_waits: Duration,
+}
+
+impl Losses {
+    /// What one event has lost.
+    pub fn of(&self, event: EventId) -> Loss {
+        self.by_event[event.index()]
+    }
+
+    /// How many reports all events have lost.
+    pub fn records(&self) -> u64 {
+        self.by_event.iter().map(|loss| loss.records).sum()
+    }
+
+    /// What has been lost since these were `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let by_event = std::array::from_fn(|event| {
+            let (now, then) = (self.by_event[event], earlier.by_event[event]);
+            Loss {
+                records: now.records.saturating_sub(then.records),
+                weight: now.weight.saturating_sub(then.weight),
+            }
+        });
+        Self { by_event, short_waits: self.short_waits.saturating_sub(earlier.short_waits) }
+    }
+}

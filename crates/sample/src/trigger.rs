@@ -1,0 +1,56 @@
+//! The ways in which the kernel can be made to take a stack.
+
+use std::time::Duration;
+
+/// The most events in one recording: `MAX_EVENTS` in `bpf/shared.h`.
+pub const MAX_EVENTS: usize = 32;
+
+/// Names one of [`crate::Options::events`] in the reports that it causes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EventId(pub(crate) u32);
+
+impl EventId {
+    /// Its position among the events.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What causes an event's reports. That gives a sample's weight and key their meanings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// A thread has run for a while. The weight is in nanoseconds. A recording has at most one.
+    Timer {
+        /// The CPU time from one sample of a thread to the next.
+        period: Duration,
+        /// Whether the weight is the time that the scheduler has counted since the thread's last
+        /// sample, and not the period. That needs [`Self::Waits`].
+        is_measured: bool,
+    },
+    /// A thread leaves its CPU. A [`crate::Wait`] follows when it is back. A recording has at most one.
+    Waits {
+        /// Shorter waits are only added up.
+        shortest: Duration,
+    },
+    /// A thread reaches one of the probes that [`crate::Sampler::add_probe`] has attached.
+    Probes {
+        /// What they are for, in words that can follow "only the bpf back end can".
+        purpose: &'static str,
+    },
+}
+
+impl Trigger {
+    /// A timer for `hertz` samples in each second of CPU time.
+    pub fn timer(hertz: u32) -> Self {
+        Self::Timer { period: Duration::from_secs(1) / hertz, is_measured: false }
+    }
+
+    /// What it does that only the BPF back end can, if anything.
+    pub(crate) fn needs_bpf(&self) -> Option<&'static str> {
+        match self {
+            Self::Timer { .. } => None,
+            Self::Waits { .. } => Some("time waits"),
+            Self::Probes { purpose } => Some(purpose),
+        }
+    }
+}
