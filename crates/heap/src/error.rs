@@ -6,6 +6,9 @@ pub enum Error {
     /// The process cannot be held still.
     #[error(transparent)]
     Target(#[from] unspool_target::Error),
+    /// It called `exec` after it was opened. Opening it again gives the new program.
+    #[error("it keeps calling exec, which replaces its heap")]
+    Replaced,
     /// Its allocator is the one named.
     #[error("it uses {0}, which is not supported; only glibc's malloc is")]
     OtherAllocator(&'static str),

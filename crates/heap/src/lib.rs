@@ -14,6 +14,7 @@ mod reader;
 mod report;
 mod resident;
 mod snapshot;
+mod steady;
 pub mod swift;
 mod types;
 mod usage;

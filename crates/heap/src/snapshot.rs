@@ -4,12 +4,13 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use unspool_target::{Hold, Target};
+use unspool_target::Target;
 
 use crate::glibc::{self, Heap, Malloc};
 use crate::leaks::{self, Leak};
 use crate::reader::Reader;
 use crate::resident::Resident;
+use crate::steady::{self, Program, Reading};
 use crate::types::{TypeId, Types};
 use crate::usage::{Block, Problem, ProblemKind, Sizes, Tally};
 use crate::{Error, allocators, swift};
@@ -59,16 +60,23 @@ struct Found {
 impl Snapshot {
     /// Holds `target` still and walks its heap. Warns of whatever makes the result inexact.
     pub fn take(target: &mut Target, view: View) -> Result<Self, Error> {
-        let malloc = locate(target)?;
+        let program = Program::of(target);
         let has_swift = swift::is_present(target);
-        let (snapshot, hold) =
-            target.while_still(|target| Self::read(target, &malloc, view, has_swift))?;
-        let (mut snapshot, target) = (snapshot?, &*target);
-        snapshot.held = hold.as_ref().map(|hold| hold.time);
+        let reading = locate(target).and_then(|malloc| {
+            steady::read(target, |target, problems| {
+                let mut snapshot = Self::read(target, &malloc, view, has_swift);
+                // A process that is killed meanwhile must not pass for one with a corrupt heap.
+                program.check(target)?;
+                problems.append(&mut snapshot.heap.problems);
+                problems.extend(other_allocator(target, &snapshot.heap)?);
+                problems.extend(glibc::threads_inside(target, &malloc));
+                Ok(snapshot)
+            })
+        });
+        let Reading { value: mut snapshot, problems, held } =
+            reading.map_err(|error| program.check(target).err().unwrap_or(error))?;
+        (snapshot.held, snapshot.heap.problems) = (held, problems);
         let heap = &mut snapshot.heap;
-        heap.problems.extend(other_allocator(target, heap)?);
-        heap.problems.extend(hold.iter().flat_map(restless_threads));
-        heap.problems.extend(glibc::threads_inside(target, &malloc));
         if view == View::Leaks {
             heap.problems.extend(leaks::blind_spot(heap));
             heap.problems.extend(unseen_registers(target));
@@ -78,11 +86,7 @@ impl Snapshot {
     }
 
     /// Reads a process that holds still.
-    fn read(target: &Target, malloc: &Malloc, view: View, has_swift: bool) -> Result<Self, Error> {
-        if !malloc.is_current(target) {
-            return Err(unspool_target::Error::Exited.into());
-        }
-
+    fn read(target: &Target, malloc: &Malloc, view: View, has_swift: bool) -> Self {
         let reader = Reader::new(target);
         let mut types = Types::new(&reader, has_swift);
         let (heap, found) = malloc.walk(target, |found: &mut Found, address, size, head| {
@@ -104,13 +108,9 @@ impl Snapshot {
         let leaks = if view == View::Leaks { leaks::find(target, &heap, &blocks) } else { vec![] };
         let resident =
             if view == View::Summary { Resident::of(target, &heap) } else { Resident::default() };
-        // A process that is killed meanwhile must not pass for one with a corrupt heap.
-        if !malloc.is_current(target) {
-            return Err(unspool_target::Error::Exited.into());
-        }
         let (pid, command_line) = (target.pid, target.command_line.clone());
         let type_names = types.into_names();
-        Ok(Self {
+        Self {
             held: None,
             view,
             pid,
@@ -122,7 +122,7 @@ impl Snapshot {
             type_names,
             by_type,
             untyped,
-        })
+        }
     }
 
     pub(crate) fn type_name(&self, id: Option<TypeId>) -> Option<&str> {
@@ -160,16 +160,6 @@ pub(crate) fn other_allocator(target: &Target, heap: &Heap) -> Result<Option<Pro
             format!("it seems to have {name} too, which is not supported: its blocks are left out");
         ProblemKind::OtherAllocator.anywhere(message)
     }))
-}
-
-/// A warning for each thread that ran during the walk.
-pub(crate) fn restless_threads(hold: &Hold) -> Vec<Problem> {
-    let problem = |tid| {
-        let message =
-            format!("thread {tid} woke while the process was read, so the result may be wrong");
-        ProblemKind::ThreadRan.anywhere(message)
-    };
-    hold.restless.iter().map(problem).collect()
 }
 
 /// A sleeper that was not stopped can have the only pointer to a block in a register.

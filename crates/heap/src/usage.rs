@@ -118,7 +118,7 @@ impl Sizes {
 }
 
 /// Something that makes the result inexact.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub kind: ProblemKind,
     pub address: Option<Hex>,
@@ -141,6 +141,12 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
+    /// Whether it says that the allocator's records disagree with each other.
+    pub fn is_damage(self) -> bool {
+        use ProblemKind::*;
+        matches!(self, CorruptChunk | CorruptList | LoopingList | CorruptArena | MmappedMismatch)
+    }
+
     pub fn at(self, address: u64, message: String) -> Problem {
         Problem { kind: self, address: Some(Hex(address)), message }
     }

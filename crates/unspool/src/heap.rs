@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use unspool_heap::{Snapshot, View};
+use unspool_heap::{Error, Snapshot, View};
 use unspool_profile::text::nanoseconds;
 
 use crate::output::OutputArgs;
@@ -16,6 +16,10 @@ Examples:
   unspool heap 4242                  totals, arenas, sizes and the largest types
   unspool heap --leaks core          the blocks that nothing reaches
   unspool heap 4242 -o before.pb.gz  a snapshot to compare with `unspool diff`";
+
+/// How often a process that calls `exec` is opened, and how long it is left alone in between.
+const EXEC_ATTEMPTS: u32 = 20;
+const EXEC_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Show what glibc's malloc holds, in a live process or a core file
 #[derive(Args)]
@@ -50,16 +54,33 @@ impl HeapArgs {
             (_, true) => View::Leaks,
             _ => View::Summary,
         };
-        let mut target = self.target.open()?;
-        let pid = target.pid;
-        let snapshot = Snapshot::take(&mut target, view)
-            .with_context(|| format!("cannot read the heap of process {pid}"))?;
+        let (snapshot, pid) = self.snapshot(view)?;
         report_hold(snapshot.held);
         let report = |out: &mut dyn Write| match self.json {
             true => snapshot.write_json(out),
             false => snapshot.write_text(out),
         };
         outputs.write_beside_report(self.json, report, || snapshot.to_profile(), pid)
+    }
+
+    /// If the process calls `exec` meanwhile, this reads its new program.
+    fn snapshot(&self, view: View) -> Result<(Snapshot, u32)> {
+        let mut attempt = 0;
+        loop {
+            let mut target = self.target.open()?;
+            let pid = target.pid;
+            attempt += 1;
+            match Snapshot::take(&mut target, view) {
+                Err(Error::Replaced) if attempt < EXEC_ATTEMPTS => {}
+                // The new program may not have come to its first `malloc` yet.
+                Err(Error::NoArena) if (2..EXEC_ATTEMPTS).contains(&attempt) => {}
+                result => {
+                    let context = || format!("cannot read the heap of process {pid}");
+                    return Ok((result.with_context(context)?, pid));
+                }
+            }
+            std::thread::sleep(EXEC_INTERVAL);
+        }
     }
 }
 

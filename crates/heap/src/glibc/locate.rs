@@ -1,8 +1,7 @@
 //! Finding `main_arena` without its symbol.
 
 use object::LittleEndian as LE;
-use unspool_binary::ProcessAddress;
-use unspool_target::{Memory, Target, TargetFile};
+use unspool_target::{Target, TargetFile};
 
 use super::arena::{self, LAST_BIN, Layout};
 use crate::ranges::{Span, span};
@@ -36,12 +35,6 @@ impl Malloc {
             let static_tls = files.iter().map(|file| tls_size(target, file)).sum();
             Some(Self { main_arena, layout, data, static_tls })
         })
-    }
-
-    /// Whether the memory that it was found in is still there, as it is not after an `exec`.
-    pub fn is_current(&self, target: &Target) -> bool {
-        let last_bin = self.main_arena + self.layout.bins() + LAST_BIN;
-        target.read_u64(ProcessAddress(last_bin)) == Some(last_bin - 16)
     }
 }
 

@@ -17,6 +17,7 @@ use super::{Error, Object, runtime};
 use crate::glibc::Malloc;
 use crate::reader::Reader;
 use crate::snapshot;
+use crate::steady::{self, Reading};
 use crate::types::Types;
 use crate::usage::Problem;
 
@@ -103,14 +104,11 @@ impl Report {
             Request::RawMetadata(style) | Request::GenericMetadata(style, _) => style,
             _ => Backtraces::None,
         };
-        let read = |target: &Target| {
-            let (reader, mut problems) = (Reader::new(target), Vec::new());
-            (Body::read(&reader, request, backtraces != Backtraces::None, &mut problems), problems)
+        let read = |target: &Target, problems: &mut Vec<Problem>| {
+            Body::read(&Reader::new(target), request, backtraces != Backtraces::None, problems)
         };
-        let ((body, mut problems), hold) = target.while_still(read).map_err(crate::Error::from)?;
-        problems.extend(hold.iter().flat_map(snapshot::restless_threads));
+        let Reading { value: mut body, problems, held } = steady::read(target, read)?;
         snapshot::warn(&problems);
-        let (mut body, held) = (body?, hold.map(|hold| hold.time));
         code::name_all(target, body.code().into_iter());
         Ok(Self { held, backtraces, version: 1, pid: target.pid, body })
     }

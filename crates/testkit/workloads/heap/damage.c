@@ -70,7 +70,7 @@ int main(int argc, char **argv) {
   if (!strcmp(how, "locked")) block_standard_error();
   if (write(1, "ready\n", 6) != 6) return 1;
   if (!strcmp(how, "locked")) malloc_stats();
-  if (!strcmp(how, "busy"))
+  if (!strcmp(argv[argc - 1], "busy"))
     for (;;) free(malloc(40));
   for (;;) pause();
 }

@@ -230,13 +230,12 @@ fn only_a_cache_with_chunks_shows_where_other_threads_have_theirs() {
 }
 
 #[test]
-fn what_was_located_says_where_a_threads_variables_are_until_an_exec() {
+fn what_was_located_says_where_a_threads_variables_are() {
     let (world, _) = World::with_main(36, 0x21000, "u32");
     let target = world.process.dump();
     let malloc = Malloc::locate(&target).unwrap();
     let storage = malloc.thread_storage(&Reader::new(&target), THREAD_POINTER);
     assert_eq!(storage, THREAD_POINTER - 4096 - 64..THREAD_POINTER);
-    assert!(!malloc.is_current(&World::new(17).process.dump()));
 }
 
 #[test]

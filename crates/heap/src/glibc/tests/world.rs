@@ -236,7 +236,6 @@ impl World {
     pub fn walk(&self) -> Found {
         let target = self.process.dump();
         let malloc = Malloc::locate(&target).expect("no arena was found");
-        assert!(malloc.is_current(&target));
         let (heap, used) =
             malloc.walk(&target, |used: &mut BTreeMap<_, _>, address, size, head| {
                 assert_eq!(used.insert(address, size), None);

@@ -64,8 +64,9 @@ fn the_main_arena_can_be_in_pieces() {
 #[test]
 fn tunables_change_nothing() {
     let scratch = census("gcc");
-    for tunable in ["tcache_count=0", "tcache_count=900", "arena_max=1", "mmap_max=0", "top_pad=0"]
-    {
+    let tunables = "tcache_count=0 tcache_count=900 tcache_max=64 arena_max=1 mmap_max=0 top_pad=0 \
+                    mmap_threshold=0 mmap_threshold=512 mxfast=0 mxfast=160 perturb=165 hugetlb=1";
+    for tunable in tunables.split_whitespace() {
         let program = format!("env GLIBC_TUNABLES=glibc.malloc.{tunable} ./census 8000");
         assert_exact(&scratch, at_rest(&scratch, &program).pid());
     }

@@ -3,6 +3,7 @@
 mod blocks;
 pub mod damage;
 mod objects;
+mod restless;
 mod traps;
 
 use serde_json::Value;
