@@ -8,8 +8,11 @@ use libbpf_cargo::SkeletonBuilder;
 fn main() {
     let variable = |name| env::var(name).expect("cargo sets it");
     let walker = variable("DEP_UNSPOOL_WALKER_INCLUDE");
+    let runtimes = variable("DEP_UNSPOOL_RUNTIMES_INCLUDE");
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-changed={walker}");
+    println!("cargo::rerun-if-changed={runtimes}");
+    let room = if variable("PROFILE") == "debug" { "-DSPARE_ROOM" } else { "-USPARE_ROOM" };
     // <linux/bpf.h> needs <asm/types.h>, which Debian keeps in a folder for each architecture.
     let host_headers = format!("/usr/include/{}-linux-gnu", env::consts::ARCH);
     let result = SkeletonBuilder::new()
@@ -22,6 +25,9 @@ fn main() {
             "-Werror",
             "-I",
             &walker,
+            "-I",
+            &runtimes,
+            room,
             "-idirafter",
             &host_headers,
         ])

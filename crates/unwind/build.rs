@@ -1,14 +1,17 @@
-//! Compiles the walker natively, and tells the sampler's build where its source is.
+//! Compiles the walker natively, generates its types, and tells other builds where its source is.
+
+use unspool_bindings::{Header, native_compiler};
 
 fn main() {
     println!("cargo::rerun-if-changed=walker");
     let folder = std::env::var("CARGO_MANIFEST_DIR").expect("cargo sets it");
     println!("cargo::metadata=include={folder}/walker");
-    let mut build = cc::Build::new();
-    // `cargo xtask coverage` names a clang whose counters rustc's runtime can write.
-    if let Some(clang) = std::env::var_os("UNSPOOL_COVERAGE_CC") {
-        build.compiler(clang).flags(["-fprofile-instr-generate", "-fcoverage-mapping"]);
-    }
-    build.file("walker/native.c").std("gnu11").flags(["-Wall", "-Wextra", "-Werror"]);
-    build.compile("unspool_walker");
+    let header = |name| Header {
+        path: format!("walker/{name}.h"),
+        include: "walker".into(),
+        ..Header::default()
+    };
+    Header { has_private_fields: true, by_hand: &["Rule"], ..header("types") }.generate("types");
+    header("slots").generate("slots");
+    native_compiler().file("walker/native.c").compile("unspool_walker");
 }

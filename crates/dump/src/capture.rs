@@ -6,12 +6,10 @@
 //! to have run, so all stacks are of one moment.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use unspool_binary::{Binary, DebugSearch};
+use unspool_runtimes::{self as runtimes, TargetFiles};
 use unspool_target::{Error, PageCache, Process, State, Target, Thread};
-use unspool_unwind::runtimes::Interpreters;
-use unspool_unwind::{AddressSpace, Contents, End, Module, Sleepers, Stack};
+use unspool_unwind::{AddressSpace, End, Stack};
 
 use crate::Hold;
 use crate::parked::{Schedulers, Walked};
@@ -35,35 +33,24 @@ pub struct Captured {
     /// Each thread, as it was when it was last walked.
     walked: HashMap<u32, Thread>,
     pub parked: Vec<Walked>,
-    pub space: AddressSpace,
+    pub code: runtimes::Process,
     pub hold: Hold,
-    /// The rules of each file, by its index in the target.
-    modules: HashMap<usize, Arc<Module>>,
-    interpreters: Interpreters,
-    sleepers: Sleepers,
+    files: TargetFiles,
 }
 
 pub fn capture(target: &mut Target, stopping: Stopping) -> Result<Captured, Error> {
-    let (stacks, walked, parked, modules, hold, interpreters, sleepers) = Default::default();
-    let mut captured = Captured {
-        stacks,
-        walked,
-        parked,
-        space: AddressSpace::new(target.arch),
-        hold,
-        modules,
-        interpreters,
-        sleepers,
-    };
+    let (stacks, walked, parked, hold, files) = Default::default();
+    let code = runtimes::Process::new(AddressSpace::new(target.arch));
+    let mut captured = Captured { stacks, walked, parked, code, hold, files };
     captured.walk(target);
     captured.examine_sleepers(target);
-    let schedulers = Schedulers::of(target, &captured.space);
+    let schedulers = Schedulers::of(target, &captured.code);
     match (target.process(), stopping) {
-        (None, _) => captured.parked = schedulers.walk(target, &captured.space),
+        (None, _) => captured.parked = schedulers.walk(target, &mut captured.code),
         (Some(_), Stopping::AsNeeded) => captured.stop_the_rest(target, &schedulers)?,
         (Some(process), Stopping::Never) => {
             captured.drop_the_rest(target, process)?;
-            captured.parked = schedulers.walk_twice(target, &captured.space);
+            captured.parked = schedulers.walk_twice(target, &mut captured.code);
         }
     }
     Ok(captured)
@@ -73,7 +60,7 @@ impl Captured {
     /// Whether a walk has found all that a stop would.
     fn is_whole(&self, thread: &Thread) -> bool {
         thread.state == Some(State::Exited)
-            || thread.registers.as_ref().is_some_and(|known| known.is_whole(self.space.arch()))
+            || thread.registers.as_ref().is_some_and(|known| known.is_whole(self.code.space.arch()))
             || self.stacks.get(&thread.tid).is_some_and(|stack| stack.end == End::Complete)
     }
 
@@ -88,7 +75,7 @@ impl Captured {
         let spared = whole.map(|thread| thread.tid).collect();
         let (parked, hold) = target.while_still_sparing(spared, |target| {
             self.walk(target);
-            schedulers.walk(target, &self.space)
+            schedulers.walk(target, &mut self.code)
         })?;
         let unspool_target::Hold { threads, time, restless } = hold.unwrap_or_default();
         self.stacks.retain(|tid, _| !restless.contains(tid));
@@ -114,7 +101,7 @@ impl Captured {
 
     /// Walks each thread that has changed since it was last walked.
     fn walk(&mut self, target: &Target) {
-        self.map_code(target);
+        self.code.space = self.files.space_of(target);
         let memory = PageCache::new(target);
         for thread in target.threads() {
             if self.walked.insert(thread.tid, thread.clone()).as_ref() == Some(thread) {
@@ -124,30 +111,7 @@ impl Captured {
                 self.stacks.remove(&thread.tid);
                 continue;
             };
-            let mut stack = self.interpreters.walk(&self.space, known, &memory);
-            if stack.end != End::Complete
-                && !known.is_whole(target.arch)
-                && let Some(more) = self.sleepers.complete(&self.space, known, &memory)
-            {
-                stack = self.interpreters.walk(&self.space, &more, &memory);
-            }
-            self.stacks.insert(thread.tid, stack);
-        }
-    }
-
-    fn map_code(&mut self, target: &Target) {
-        self.space = AddressSpace::new(target.arch);
-        for mapping in target.mappings().iter().filter(|mapping| mapping.executable) {
-            let file = target.file_at(mapping.range.start);
-            let contents = match file.map(|file| (file, target.binary(file))) {
-                Some((file, Ok(binary))) => {
-                    let module = self.modules.entry(file.index);
-                    Contents::Module(module.or_insert_with(|| rules_of(target, binary)).clone())
-                }
-                Some((file, Err(_))) if !file.is_memfd() => Contents::Missing,
-                _ => Contents::Generated,
-            };
-            self.space.map(mapping, contents, 0);
+            self.stacks.insert(thread.tid, self.code.walk(known, &memory));
         }
     }
 }
@@ -157,14 +121,4 @@ fn moved(target: &Target, process: Process, among: &HashSet<u32>) -> HashSet<u32
     let alive = target.threads().iter().filter(|thread| thread.state != Some(State::Exited));
     let moved = alive.filter(|thread| among.contains(&thread.tid) && !process.has_stayed(thread));
     moved.map(|thread| thread.tid).collect()
-}
-
-fn rules_of(target: &Target, binary: &Binary) -> Arc<Module> {
-    let mut search = target.debug_search().clone();
-    if target.process().is_some() {
-        // No thread is kept waiting for a server.
-        let (debug_dirs, sysroot) = (search.debug_dirs.clone(), search.sysroot.clone());
-        search = Arc::new(DebugSearch { debug_dirs, sysroot, ..DebugSearch::default() });
-    }
-    Arc::new(Module::new(binary.clone(), Some(search)))
 }

@@ -15,5 +15,6 @@ mod text;
 pub use capture::Stopping;
 pub use crash::{Crash, Fault};
 pub use modules::{Module, Modules};
-pub use parked::{Parked, ParkedStack};
+pub use parked::ParkedStack;
 pub use snapshot::{Frame, Hold, Incomplete, Snapshot, ThreadStack};
+pub use unspool_runtimes::Parked;

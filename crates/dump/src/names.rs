@@ -7,8 +7,7 @@ use unspool_binary::{ElfAddress, ProcessAddress};
 use unspool_profile::Kind;
 use unspool_symbols::{Allowance, FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
 use unspool_target::{Target, TargetFile, open_mapped_file};
-use unspool_unwind::runtimes::{MixedFrame, Script};
-use unspool_unwind::{AddressSpace, Code, CodeAddress, Rule, Stack};
+use unspool_unwind::{AddressSpace, Code, CodeAddress, MixedFrame, Rule, Script, Stack};
 
 use crate::{Frame, Modules};
 

@@ -119,8 +119,8 @@ impl Snapshot {
         let modules = Modules::of(target);
         let first_stack =
             target.threads().first().and_then(|first| captured.stacks.get(&first.tid));
-        let crash = Crash::of(target, &captured.space, first_stack);
-        let mut names = Names::new(target, &captured.space, &modules);
+        let crash = Crash::of(target, &captured.code.space, first_stack);
+        let mut names = Names::new(target, &captured.code.space, &modules);
         let name_thread = |thread: &Thread| {
             let (frames, incomplete) = match captured.stacks.remove(&thread.tid) {
                 Some(stack) => (names.frames(&stack), stack.end.reason().map(Incomplete::Walk)),

@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_binary::{ElfAddress, FileOffset, ProcessAddress};
 use unspool_profile::Sampling;
 use unspool_sample::{Identity, Sample, Thread};
-use unspool_unwind::runtimes::{MixedFrame, Script};
+use unspool_unwind::{MixedFrame, Script};
 use unspool_unwind::{End, Module, ModuleId, Reason};
 
 use crate::generated::{GeneratedCode, GeneratedFrame};

@@ -36,8 +36,7 @@ static __noinline struct walker *claim_walker(u64 event) {
 }
 
 // Its argument is the key, which comes back with the stack.
-SEC("usdt")
-int probes_stack(void *registers) {
+WALKING_PROGRAM("usdt", probes_stack, void *, registers) {
     struct walker *w = claim_walker(bpf_usdt_cookie(registers));
     if (w) {
         w->sample.key = argument(registers, 0);

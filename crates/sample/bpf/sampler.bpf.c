@@ -9,8 +9,7 @@
 // The kernel gives the helpers that read memory only to programs with a GPL-compatible licence.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-SEC("perf_event")
-int on_timer(void *registers) {
+WALKING_PROGRAM("perf_event", on_timer, void *, registers) {
     struct walker *w = tick_is_sampled() ? begin_sample(registers, CONTEXT_TIMER) : 0;
     if (w) {
         w->sample.event = config.timer_event;
@@ -22,8 +21,7 @@ int on_timer(void *registers) {
     return 0;
 }
 
-SEC("tp_btf/sched_switch")
-int waits_switch(u64 *arguments) {
+WALKING_PROGRAM("tp_btf/sched_switch", waits_switch, u64 *, arguments) {
     return take_switch(arguments);
 }
 

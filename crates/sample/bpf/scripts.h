@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-// The BPF host's part in reading interpreters' frames. It follows `struct walker` and walk.h.
+// The BPF host's part in reading interpreters' frames.
 #pragma once
+#include "walker.h"
 
 // Unlike a process's mappings, these stay in use when it maps more code: a miss must not cost the
 // script frames. User space tells by their serial whether they were the right ones.
@@ -33,7 +34,7 @@ INLINE u64 *host_hint(struct walker *w, u64 key) {
     u32 slot = key % HINTS;
     u64 *hint = bpf_map_lookup_elem(&hints, &slot);
     // The verifier does not know that the slot exists.
-    return hint ? hint : &w->staged[0];
+    return hint ? hint : w->machine.scratch;
 }
 
 INLINE int host_emit_script(struct walker *w, const struct script_frame *frame) {
@@ -62,7 +63,10 @@ __noinline int begin_scripts(struct walker *w) {
         return 0;
     bpf_probe_read_kernel(&w->descriptors, sizeof w->descriptors, descriptors);
     w->has_new_function = 0;
-    start_runtimes(w);
+    w->reading = (struct reading_head){.serial = w->descriptors.serial};
+    for (u32 slot = 0; slot < SLOTS; slot++)
+        w->reading.present |= host_has_runtime(w->descriptors.slots[slot].runtime) << slot;
+    w->reading.present &= w->descriptors.present;
     return 0;
 }
 
@@ -71,7 +75,6 @@ __noinline int begin_scripts(struct walker *w) {
 __noinline int append_scripts(struct walker *w, u64 at) {
     if (!w || !w->reading.present)
         return 0;
-    end_runtimes(w);
     u64 count = w->reading.count;
     barrier_var(count);
     if (count > MAX_SCRIPT_FRAMES || at > sizeof w->words / 8 - MAX_RUNTIME_WORDS)

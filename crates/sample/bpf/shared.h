@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // What the BPF programs share with user space. ../src/bpf/layout.rs has the twins.
 #pragma once
-#include "runtimes/types.h"
+#include "slots.h"
 #include "types.h"
 
 enum {
@@ -9,7 +9,7 @@ enum {
     MAX_KERNEL_FRAMES = 127,
     MAX_SCRIPT_FRAMES = 2048,
     MAX_RUNTIME_WORDS =
-        (sizeof(struct reading) + MAX_SCRIPT_FRAMES * sizeof(struct script_frame)) / 8,
+        (sizeof(struct reading_head) + MAX_SCRIPT_FRAMES * sizeof(struct script_frame)) / 8,
     // The unit in which stacks are copied. Every page size is a multiple of it.
     COPY_BYTES = 4096,
     ARENA_PAGE_BYTES = 4096,
@@ -49,6 +49,9 @@ struct config {
     u64 names_cgroups;
     // How many of `enum context` are in use.
     u64 contexts;
+    // A bit for each runtime that the walker has, and whether it is a later copy with more of them.
+    u64 runtimes;
+    u64 is_wider;
     // "%ps". A format has to lie in read-only data, and this is all that there is.
     char symbol_format[8];
 };
@@ -153,6 +156,6 @@ struct sample_record {
     // After a miss, the code at the cursor, which a stack copy lacks.
     u64 code;
     u32 kernel_frames;
-    // The words after the user frames: none, or a `struct reading` and its script frames.
+    // The words after the user frames: none, or a `reading_head` and its script frames.
     u32 runtime_words;
 };

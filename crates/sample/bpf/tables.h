@@ -98,19 +98,27 @@ INLINE int holds(const struct region *region, u64 address) {
     return region->start <= address && address < region->end;
 }
 
-INLINE const struct rule *look_up(struct lookup *l, u64 address) {
-    if (address != l->address) {
-        if (!holds(&l->region, address)) {
-            u32 offset = search_regions(l->space.regions, l->space.region_count, address);
-            struct region *region = arena_at(offset, sizeof *region);
-            if (!region || !holds(region, address) ||
-                has_changed(region->start, region->end, l->space.as_of))
-                return 0;
-            l->region = *region;
-        }
-        l->address = address;
-        l->rule = l->region.chunks ? search_rows(l->region.chunks, address - l->region.base)
-                                   : l->region.rule;
+enum lookup_result { IN_REGION, IN_NO_REGION, IN_CHANGED_REGION };
+
+INLINE enum lookup_result look_up(struct lookup *l, u64 address) {
+    if (address == l->address)
+        return IN_REGION;
+    if (!holds(&l->region, address)) {
+        u32 offset = search_regions(l->space.regions, l->space.region_count, address);
+        struct region *region = arena_at(offset, sizeof *region);
+        if (!region || !holds(region, address))
+            return IN_NO_REGION;
+        if (has_changed(region->start, region->end, l->space.as_of))
+            return IN_CHANGED_REGION;
+        l->region = *region;
     }
+    l->address = address;
+    l->rule =
+        l->region.chunks ? search_rows(l->region.chunks, address - l->region.base) : l->region.rule;
+    return IN_REGION;
+}
+
+// The rule at the address that was last looked up, or null if that is not loaded.
+INLINE const struct rule *last_rule(const struct lookup *l) {
     return l->rule ? arena_at(l->rule * sizeof(struct rule), sizeof(struct rule)) : 0;
 }

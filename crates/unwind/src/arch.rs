@@ -1,22 +1,8 @@
 //! An architecture, as the data that the walker needs.
 
 use unspool_binary::Arch;
-use zerocopy::{Immutable, IntoBytes};
 
-/// The twin of `struct arch` in `walker/types.h`.
-#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct ArchData {
-    sp: u8,
-    fp: u8,
-    return_address: u8,
-    has_link_register: u8,
-    callee_saved: u32,
-    signal_registers: [u16; 32],
-    signal_pc: u32,
-}
-
-const _: () = assert!(size_of::<ArchData>() == 76);
+use crate::ArchData;
 
 impl ArchData {
     /// The data for `arch`.

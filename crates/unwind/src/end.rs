@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::types;
+
 /// How a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
@@ -12,11 +14,12 @@ pub enum End {
 }
 
 macro_rules! reasons {
-    ($($variant:ident = $code:literal, $name:literal, $explanation:literal;)*) => {
-        /// Why a stack is incomplete. The values are those of `enum end` in `walker/types.h`.
+    ($($variant:ident = $code:ident, $name:literal, $explanation:literal;)*) => {
+        /// Why a stack is incomplete.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
         pub enum Reason {
-            $(#[doc = $explanation] $variant = $code,)*
+            $(#[doc = $explanation] $variant = types::$code,)*
         }
 
         impl Reason {
@@ -37,55 +40,53 @@ macro_rules! reasons {
 }
 
 reasons! {
-    NoUnwindInfo = 3, "no-unwind-info",
+    NoUnwindInfo = END_NO_UNWIND_INFO, "no-unwind-info",
         "the code has no unwind information, and neither its instructions nor a frame pointer show its caller";
-    UnsupportedRule = 4, "unsupported-rule",
+    UnsupportedRule = END_UNSUPPORTED_RULE, "unsupported-rule",
         "the unwind information uses a form that unspool cannot follow";
-    MissingFile = 5, "missing-file",
+    MissingFile = END_MISSING_FILE, "missing-file",
         "the file that holds the code could not be read";
-    UnreadableMemory = 6, "unreadable-memory",
+    UnreadableMemory = END_UNREADABLE_MEMORY, "unreadable-memory",
         "the stack could not be read";
-    UnknownRegister = 7, "unknown-register",
+    UnknownRegister = END_UNKNOWN_REGISTER, "unknown-register",
         "the caller is found through a register whose value is lost";
-    ZeroReturnAddress = 8, "zero-return-address",
+    ZeroReturnAddress = END_ZERO_RETURN_ADDRESS, "zero-return-address",
         "a return address is zero, in a function that is no known root";
-    BadReturnAddress = 9, "bad-return-address",
+    BadReturnAddress = END_BAD_RETURN_ADDRESS, "bad-return-address",
         "a return address points to no code";
-    Loop = 10, "loop",
+    Loop = END_LOOP, "loop",
         "the stack leads back to one of its own frames";
-    TooDeep = 11, "too-deep",
+    TooDeep = END_TOO_DEEP, "too-deep",
         "the stack has more frames than the limit";
-    ShortCopy = 12, "short-copy",
+    ShortCopy = END_SHORT_COPY, "short-copy",
         "the rest of the stack lies outside the copy that was taken of it";
-    UnknownMapping = 13, "unknown-mapping",
+    UnknownMapping = END_UNKNOWN_MAPPING, "unknown-mapping",
         "it is not known which code was mapped at that address at that moment";
-    StackLost = 14, "stack-lost",
+    StackLost = END_STACK_LOST, "stack-lost",
         "the length of a wait is known, but its stack could not be taken or delivered";
-    NotSampled = 15, "not-sampled",
+    NotSampled = END_NOT_SAMPLED, "not-sampled",
         "this CPU time is known from the kernel's accounts, and no sample was taken in it";
-    ScriptNotRead = 32, "script-not-read",
+    ScriptNotRead = END_SCRIPT_NOT_READ, "script-not-read",
         "an interpreter was running, and its frames could not be read at that moment";
-    BadScriptFrame = 33, "bad-script-frame",
+    BadScriptFrame = END_BAD_SCRIPT_FRAME, "bad-script-frame",
         "an interpreter's frames were damaged, or halfway through a change";
-    ScriptGone = 34, "script-gone",
+    ScriptGone = END_SCRIPT_GONE, "script-gone",
         "an interpreted function was freed, or its process ended, before its name was read";
-    UnsupportedRuntime = 35, "unsupported-runtime",
+    UnsupportedRuntime = END_UNSUPPORTED_RUNTIME, "unsupported-runtime",
         "an interpreter was running whose version or build unspool does not know";
 }
-
-const ROOT: u8 = 1;
 
 impl End {
     pub(crate) const fn code(self) -> u8 {
         match self {
-            Self::Complete => ROOT,
+            Self::Complete => types::END_ROOT,
             Self::Incomplete(reason) => reason as u8,
         }
     }
 
     pub(crate) fn from_code(code: u8) -> Option<Self> {
         let reason = || Reason::ALL.iter().copied().find(|&reason| reason as u8 == code);
-        if code == ROOT { Some(Self::Complete) } else { reason().map(Self::Incomplete) }
+        if code == types::END_ROOT { Some(Self::Complete) } else { reason().map(Self::Incomplete) }
     }
 
     /// Why the stack is incomplete, if it is.

@@ -1,15 +1,15 @@
 //! A mapped file and its rules, which are compiled when first needed.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 use unspool_binary::{Binary, DebugSearch, Elf, ElfAddress};
 
-use crate::cfi::{FrameSection, Shapes};
-use crate::runtimes::{self, Builds, go};
+use crate::cfi::{FrameSection, Shapes, Sink};
 use crate::table::{Filler, Rules};
 use crate::{Chunk, ChunkIndex, End, Reason, Rule, RuleId, infer};
 
@@ -22,7 +22,13 @@ pub struct Module {
     id: ModuleId,
     binary: Binary,
     tables: Mutex<Tables>,
-    runtimes: OnceLock<Builds>,
+    attachment: Box<dyn Any + Send + Sync>,
+}
+
+/// Unwind information in a runtime's own form.
+pub trait RuleSource: Send {
+    /// Gives `sink` the rules for `range`. Where two overlap, the first holds.
+    fn compile(&self, elf: &Elf, range: Range<ElfAddress>, sink: Sink<'_>);
 }
 
 #[derive(Default)]
@@ -31,8 +37,8 @@ struct Tables {
     sections: Option<Vec<FrameSection>>,
     /// One for each section.
     shapes: Vec<Shapes>,
-    /// Found with the sections, and preferred to them.
-    go: Option<go::Runtime>,
+    /// Preferred to the sections.
+    sources: Vec<Box<dyn RuleSource>>,
     /// Dropped once it has failed to find a `.debug_frame`.
     search: Option<Arc<DebugSearch>>,
     /// Whether the last of the sections is the one that it found.
@@ -57,7 +63,7 @@ impl Module {
             id,
             binary,
             tables: Mutex::new(Tables { search, ..Tables::default() }),
-            runtimes: OnceLock::new(),
+            attachment: Box::new(()),
         }
     }
 
@@ -101,8 +107,6 @@ impl Module {
 
     /// A number that changes whenever the chunk's rows do. Compiles the chunk if need be.
     pub fn revision(&self, index: ChunkIndex) -> u64 {
-        // A runtime's corrections come first, since the kernel never asks for a rule twice.
-        self.runtimes();
         self.tables().chunk(self.elf(), index).1
     }
 
@@ -132,15 +136,20 @@ impl Module {
         (tables.chunks, tables.shapes) = Default::default();
     }
 
-    /// The runtimes that the file holds.
-    pub(crate) fn runtimes(&self) -> &Builds {
-        self.runtimes.get_or_init(|| runtimes::recognize(self))
+    /// This module, keeping what a crate above this one has found in the file.
+    pub fn with_attachment(self, attachment: impl Any + Send + Sync) -> Self {
+        Self { attachment: Box::new(attachment), ..self }
+    }
+
+    /// What it keeps, if that is a `T`.
+    pub fn attachment<T: Any>(&self) -> Option<&T> {
+        self.attachment.downcast_ref()
     }
 
     /// The addresses of the functions whose size is one of `sizes`, by their unwind information.
-    pub(crate) fn functions_of_size(&self, sizes: Range<u64>) -> Vec<Range<ElfAddress>> {
-        let Tables { sections, go, .. } = &mut *self.tables();
-        let sections = sections.get_or_insert_with(|| own_sections(self.elf(), go)).iter();
+    pub fn functions_of_size(&self, sizes: Range<u64>) -> Vec<Range<ElfAddress>> {
+        let Tables { sections, .. } = &mut *self.tables();
+        let sections = sections.get_or_insert_with(|| own_sections(self.elf())).iter();
         sections
             .filter_map(|section| section.functions_of_size(self.elf(), &sizes))
             .flatten()
@@ -148,9 +157,16 @@ impl Module {
     }
 
     /// Overrides the file's unwind information, where a runtime knows that to be wrong.
-    pub(crate) fn correct(&self, rules: impl IntoIterator<Item = (Range<ElfAddress>, Rule)>) {
+    pub fn correct(&self, rules: impl IntoIterator<Item = (Range<ElfAddress>, Rule)>) {
         let mut tables = self.tables();
         tables.corrections.extend(rules);
+        tables.chunks.clear();
+    }
+
+    /// Adds a runtime's own unwind information, which is preferred to the file's.
+    pub fn add_source(&self, source: impl RuleSource + 'static) {
+        let mut tables = self.tables();
+        tables.sources.push(Box::new(source));
         tables.chunks.clear();
     }
 
@@ -159,11 +175,10 @@ impl Module {
     }
 }
 
-fn own_sections(elf: &Elf, go: &mut Option<go::Runtime>) -> Vec<FrameSection> {
-    *go = go::Runtime::find(elf);
+fn own_sections(elf: &Elf) -> Vec<FrameSection> {
     let eh_frame = FrameSection::eh_frame(elf);
     // Go's `.debug_frame` only repeats its table, and is costly to unpack.
-    let is_pure_go = go.is_some() && eh_frame.is_none();
+    let is_pure_go = elf.go_table().is_some() && eh_frame.is_none();
     let debug_frame = (!is_pure_go).then(|| FrameSection::debug_frame(elf));
     eh_frame.into_iter().chain(debug_frame.flatten()).collect()
 }
@@ -176,14 +191,14 @@ impl Tables {
 
     fn chunk(&mut self, elf: &Elf, index: ChunkIndex) -> &(Chunk, u64) {
         self.chunks.entry(index).or_insert_with(|| {
-            let sections = self.sections.get_or_insert_with(|| own_sections(elf, &mut self.go));
+            let sections = self.sections.get_or_insert_with(|| own_sections(elf));
             let mut chunk = Chunk::new(index);
             let mut fill = |addresses, rule| chunk.fill(addresses, self.rules.intern(rule));
             for (addresses, rule) in &self.corrections {
                 fill(addresses.clone(), *rule);
             }
-            if let Some(go) = &self.go {
-                go.compile(elf, index.addresses(), &mut fill);
+            for source in &self.sources {
+                source.compile(elf, index.addresses(), &mut fill);
             }
             self.shapes.resize_with(sections.len(), Shapes::default);
             for (section, shapes) in sections.iter().zip(&mut self.shapes) {

@@ -6,94 +6,141 @@ use std::ffi::{c_int, c_void};
 use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, Registers};
 
-use crate::generated::GeneratedCode;
-use crate::runtimes::{Descriptors, RawScriptFrame, Reading, ReadingHead};
+use crate::slots::{Descriptors, ReadingHead, ScriptFrame};
 use crate::{
-    AddressSpace, ArchData, Code, CodeAddress, Cursor, End, Frame, Reason, Region, Rule, Stack,
+    AddressSpace, ArchData, Code, CodeAddress, Cursor, End, Frame, GeneratedCode, Reading, Reason,
+    Region, Rule, Stack,
 };
 
 /// Enough for an overflowed 8 MiB stack of the smallest frames.
 const MAX_SNAPSHOT_FRAMES: usize = 1 << 20;
 
-/// Walks a thread that is stopped, in a process whose mappings are all known.
+/// Walks a thread that is stopped, in a process that has no runtime.
 pub fn walk(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    checked(space, &Cursor::new(space.arch(), registers), memory)
-}
-
-fn checked(space: &AddressSpace, cursor: &Cursor, memory: &dyn Memory) -> Stack {
-    let (mut stack, _) = snapshot(space, cursor, memory, None);
-    GeneratedCode::default().cut(&mut stack, space, memory, |_| false);
+    let walker = Walker { space, steps: None, descriptors: None };
+    let (mut stack, _) = walker.snapshot(&Cursor::new(space.arch(), registers), memory);
+    GeneratedCode::default().cut(&mut stack, space, memory);
     stack
 }
 
-pub(crate) fn snapshot(
-    space: &AddressSpace,
-    cursor: &Cursor,
-    memory: &dyn Memory,
-    descriptors: Option<&Descriptors>,
-) -> (Stack, Reading) {
-    let (frames, mut reading) = (Vec::new(), Reading::default());
-    let scripts = &mut reading.frames;
-    let host = Host { space, memory, frames, scripts, limit: MAX_SNAPSHOT_FRAMES, time: None };
-    (host.run(cursor, descriptors, &mut reading.head), reading)
+type StepRuntime = unsafe extern "C" fn(walker: *mut c_void, step: c_int) -> c_int;
+
+/// The runtimes' steps, compiled natively.
+#[derive(Clone, Copy)]
+pub struct Steps(StepRuntime);
+
+impl Steps {
+    /// # Safety
+    ///
+    /// `step_runtime` must be sound for any `struct walker` of `walker/native.h`.
+    pub const unsafe fn new(step_runtime: StepRuntime) -> Self {
+        Self(step_runtime)
+    }
 }
 
-/// Walks a goroutine or a fiber from the registers that it saved. Their PC is a return address.
-pub fn walk_suspended(space: &AddressSpace, registers: &Registers, memory: &dyn Memory) -> Stack {
-    checked(space, &Cursor::new(space.arch(), registers).in_call(), memory)
+/// The walker for one process. Like the kernel's, its stacks must go through [`GeneratedCode::cut`].
+#[derive(Clone, Copy)]
+pub struct Walker<'a> {
+    /// The process's code.
+    pub space: &'a AddressSpace,
+    /// Without them, a rule that needs a runtime ends the walk.
+    pub steps: Option<Steps>,
+    /// The runtimes whose frames are read.
+    pub descriptors: Option<&'a Descriptors>,
 }
 
-/// Carries on a sample's walk, which has `frames` so far, up to `limit` frames in all. Mappings
-/// made after the sample's `time` are not used. The runtimes carry on with their `reading`.
-///
-/// Like the kernel's, its result must go through [`crate::runtimes::Interpreters::finish`].
-pub fn resume(
-    space: &AddressSpace,
-    cursor: &Cursor,
-    memory: &dyn Memory,
-    frames: Vec<Frame>,
-    limit: usize,
-    time: u64,
-    (descriptors, reading): (Option<&Descriptors>, &mut Reading),
-) -> Stack {
-    let Reading { head, frames: scripts } = reading;
-    head.resumed = 1;
-    Host { space, memory, frames, scripts, limit, time: Some(time) }.run(cursor, descriptors, head)
+/// A sample's walk, as the kernel has left it.
+pub struct Handover<'a> {
+    /// The frame that comes next.
+    pub cursor: &'a Cursor,
+    /// Those before it.
+    pub frames: Vec<Frame>,
+    /// What the runtimes have read so far, which they add to.
+    pub reading: &'a mut Reading,
+    /// The most frames that it may have in all.
+    pub limit: usize,
+    /// When it was taken. Mappings made later are not used.
+    pub time: u64,
+    /// What was copied at that time.
+    pub copy: &'a dyn Memory,
+    /// The process as it is now, where runtimes may read their metadata.
+    pub live: &'a dyn Memory,
+}
+
+impl Walker<'_> {
+    /// Walks a stack that holds still.
+    pub fn snapshot(self, cursor: &Cursor, memory: &dyn Memory) -> (Stack, Reading) {
+        let mut reading = Reading::of(self.descriptors);
+        let host = Host {
+            space: self.space,
+            memory,
+            metadata: memory,
+            frames: Vec::new(),
+            scripts: &mut reading.frames,
+            limit: MAX_SNAPSHOT_FRAMES,
+            time: None,
+        };
+        (self.run(host, cursor, &mut reading.head), reading)
+    }
+
+    /// Carries on a sample's walk.
+    pub fn resume(self, sample: Handover<'_>) -> Stack {
+        let Handover { cursor, frames, reading, limit, time, copy, live } = sample;
+        reading.resume(self.descriptors);
+        let host = Host {
+            space: self.space,
+            memory: copy,
+            metadata: live,
+            frames,
+            scripts: &mut reading.frames,
+            limit,
+            time: Some(time),
+        };
+        self.run(host, cursor, &mut reading.head)
+    }
+
+    fn run(self, mut host: Host<'_>, cursor: &Cursor, reading: &mut ReadingHead) -> Stack {
+        let step_runtime = self.steps.map(|steps| steps.0);
+        let callbacks =
+            Callbacks { read, read_metadata, find_rule, emit, emit_script, step_runtime };
+        let (arch, context) = (ArchData::of(self.space.arch()), (&raw mut host).cast());
+        // SAFETY: the callbacks take the context as this `Host`, which nothing else uses meanwhile.
+        let code =
+            unsafe { unspool_walk(&arch, cursor, self.descriptors, reading, &callbacks, context) };
+        Stack::new(host.frames, End::from_code(code).expect("a native walk never misses"))
+    }
 }
 
 struct Host<'a> {
     space: &'a AddressSpace,
     memory: &'a dyn Memory,
+    metadata: &'a dyn Memory,
     frames: Vec<Frame>,
-    scripts: &'a mut Vec<RawScriptFrame>,
+    scripts: &'a mut Vec<ScriptFrame>,
     limit: usize,
     /// When the sample was taken. A snapshot has no time.
     time: Option<u64>,
 }
 
 impl Host<'_> {
-    fn run(
-        mut self,
-        cursor: &Cursor,
-        descriptors: Option<&Descriptors>,
-        reading: &mut ReadingHead,
-    ) -> Stack {
-        let callbacks = Callbacks { read, find_rule, emit, emit_script };
-        let arch = ArchData::of(self.space.arch());
-        // SAFETY: the callbacks take the context as this `Host`, which nothing else uses meanwhile.
-        let code = unsafe {
-            unspool_walk(&arch, cursor, descriptors, reading, &callbacks, (&raw mut self).cast())
+    fn read(&self, memory: &dyn Memory, address: u64, buffer: *mut u8, size: u32) -> c_int {
+        // SAFETY: the walker passes `size` bytes of its own, which it may not have initialized.
+        let buffer = unsafe {
+            buffer.write_bytes(0, size as usize);
+            std::slice::from_raw_parts_mut(buffer, size as usize)
         };
-        let end = End::from_code(code).expect("a native walk never misses");
-        Stack::new(self.frames, end)
-    }
-
-    fn read(&self, address: ProcessAddress) -> Option<u64> {
         // A copy of a stack holds no code, but the files do.
-        self.memory.read_u64(address).or_else(|| {
+        let address = ProcessAddress(address);
+        let result = memory.read(address, buffer).or_else(|| {
             let (module, address) = self.space.region(address)?.in_module(address)?;
-            Some(u64::from_le_bytes(*module.elf().bytes_at(address)?.first_chunk()?))
-        })
+            buffer.copy_from_slice(module.elf().bytes_at(address)?.get(..buffer.len())?);
+            Some(())
+        });
+        if result.is_none() {
+            // As in the kernel, a read that fails leaves zeros.
+            buffer.fill(0);
+        }
+        result.is_some().into()
     }
 
     fn find_rule(&self, cursor: &Cursor) -> Result<Rule, Reason> {
@@ -117,13 +164,15 @@ impl Host<'_> {
     }
 }
 
-/// The twin of `struct callbacks` in `walker/native.c`.
+/// `struct callbacks` in `walker/native.h`, with the context's real type.
 #[repr(C)]
 struct Callbacks {
-    read: extern "C" fn(&mut Host<'_>, u64, *mut u64) -> c_int,
+    read: extern "C" fn(&mut Host<'_>, u64, *mut u8, u32) -> c_int,
+    read_metadata: extern "C" fn(&mut Host<'_>, u64, *mut u8, u32) -> c_int,
     find_rule: extern "C" fn(&mut Host<'_>, &Cursor, &mut Rule) -> u8,
     emit: extern "C" fn(&mut Host<'_>, u64, u64) -> c_int,
-    emit_script: extern "C" fn(&mut Host<'_>, &RawScriptFrame) -> c_int,
+    emit_script: extern "C" fn(&mut Host<'_>, &ScriptFrame) -> c_int,
+    step_runtime: Option<StepRuntime>,
 }
 
 unsafe extern "C" {
@@ -137,17 +186,23 @@ unsafe extern "C" {
     ) -> u8;
 }
 
-extern "C" fn read(host: &mut Host<'_>, address: u64, word: *mut u64) -> c_int {
-    let Some(value) = host.read(ProcessAddress(address)) else { return 0 };
-    // SAFETY: the walker passes the address of one of its own words.
-    unsafe { word.write(value) };
-    1
+extern "C" fn read(host: &mut Host<'_>, address: u64, buffer: *mut u8, size: u32) -> c_int {
+    host.read(host.memory, address, buffer, size)
+}
+
+extern "C" fn read_metadata(
+    host: &mut Host<'_>,
+    address: u64,
+    buffer: *mut u8,
+    size: u32,
+) -> c_int {
+    host.read(host.metadata, address, buffer, size)
 }
 
 extern "C" fn find_rule(host: &mut Host<'_>, cursor: &Cursor, rule: &mut Rule) -> u8 {
     match host.find_rule(cursor) {
         Ok(found) => *rule = found,
-        Err(reason) => return reason as u8,
+        Err(reason) => return End::Incomplete(reason).code(),
     }
     0
 }
@@ -160,7 +215,7 @@ extern "C" fn emit(host: &mut Host<'_>, address: u64, sp: u64) -> c_int {
     has_room.into()
 }
 
-extern "C" fn emit_script(host: &mut Host<'_>, frame: &RawScriptFrame) -> c_int {
+extern "C" fn emit_script(host: &mut Host<'_>, frame: &ScriptFrame) -> c_int {
     let has_room = host.scripts.len() < host.limit;
     if has_room {
         host.scripts.push(*frame);

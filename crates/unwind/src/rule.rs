@@ -4,8 +4,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use unspool_binary::Arch;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
+pub use crate::types::Rule;
+use crate::types::{
+    self, AFTER_CLONE, BASE_FROM_RUNTIME, CALLER_INTERRUPTED, CFA_IN_MEMORY, EQUALS,
+    HAS_FRAME_RECORD, INFERRED, LOST, RULE_CFA, RULE_END, RULE_FRAME_POINTER, RULE_SIGNAL,
+    SAVED_AT, Save,
+};
 use crate::{End, Reason};
 
 /// What a register's place is measured from.
@@ -48,61 +54,8 @@ impl Cfa {
     }
 }
 
-const MAX_SAVES: usize = 14;
-const BASE_CFA: u8 = 32;
-const SAVED_AT: u8 = 0;
-const EQUALS: u8 = 1;
-const LOST: u8 = 2;
-
-const KIND_END: u8 = 0;
-const KIND_CFA: u8 = 1;
-const KIND_SIGNAL: u8 = 2;
-const KIND_FRAME_POINTER: u8 = 3;
-
-const CFA_IN_MEMORY: u8 = 1;
-const CALLER_INTERRUPTED: u8 = 2;
-const INFERRED: u8 = 4;
-const HAS_FRAME_RECORD: u8 = 8;
-const AFTER_CLONE: u8 = 16;
-const GO_CURRENT_GOROUTINE: u8 = 32;
-const GO_SAVED_DEPTH: u8 = 64;
-
-/// What takes the place of the CFA's base register in a rule for Go's runtime.
-#[derive(Clone, Copy)]
-pub(crate) enum GoBase {
-    /// The register holds a `g`. The base is the goroutine at this offset in its `m`.
-    CurrentGoroutine(i64),
-    /// A goroutine and a depth are at these offsets from the register. The base is that far down
-    /// the goroutine's stack.
-    SavedDepth { goroutine: i64, depth: i64 },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Save {
-    register: u8,
-    how: u8,
-    base: u8,
-    padding: u8,
-    offset: i32,
-}
-
-/// How to get from a frame to its caller. The twin of `struct rule` in `walker/types.h`.
-#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Rule {
-    kind: u8,
-    end: u8,
-    flags: u8,
-    save_count: u8,
-    cfa_base: u8,
-    cfa_index: u8,
-    cfa_scale: u8,
-    return_column: u8,
-    cfa_offset: i32,
-    cfa_addend: i32,
-    saves: [Save; MAX_SAVES],
-}
+const MAX_SAVES: usize = types::MAX_SAVES as usize;
+const BASE_CFA: u8 = types::BASE_CFA as u8;
 
 impl Rule {
     const ZERO: Self = zerocopy::transmute!([0u8; 128]);
@@ -112,13 +65,13 @@ impl Rule {
     /// The unwind information says something that a rule cannot.
     pub const UNSUPPORTED: Self = Self::ending(End::Incomplete(Reason::UnsupportedRule));
     /// The frame is the trampoline that a signal handler returns to.
-    pub const SIGNAL: Self = Self { kind: KIND_SIGNAL, ..Self::ZERO };
+    pub const SIGNAL: Self = Self { kind: RULE_SIGNAL, ..Self::ZERO };
     /// Nothing is known of the code, so its frame pointer is tried.
-    pub const FRAME_POINTER: Self = Self { kind: KIND_FRAME_POINTER, ..Self::ZERO };
+    pub const FRAME_POINTER: Self = Self { kind: RULE_FRAME_POINTER, ..Self::ZERO };
 
     /// The walk ends after this frame.
     pub const fn ending(end: End) -> Self {
-        Self { kind: KIND_END, end: end.code(), ..Self::ZERO }
+        Self { kind: RULE_END, end: end.code(), ..Self::ZERO }
     }
 
     /// A rule from a CFA and the registers that the frame has changed. One that does not fit is
@@ -128,7 +81,7 @@ impl Rule {
     }
 
     /// Whether both find the CFA at the same distance from the same register.
-    pub(crate) fn has_cfa_of(&self, other: &Self) -> bool {
+    pub fn has_cfa_of(&self, other: &Self) -> bool {
         (self.cfa_base, self.cfa_offset) == (other.cfa_base, other.cfa_offset)
     }
 
@@ -138,7 +91,7 @@ impl Rule {
     }
 
     /// The rule for a function that has moved its stack pointer down by `bytes`, and no more.
-    pub(crate) fn after_pushing(arch: Arch, bytes: i64) -> Self {
+    pub fn after_pushing(arch: Arch, bytes: i64) -> Self {
         match arch {
             Arch::X86_64 => {
                 let return_address = (arch.return_address(), Location::SavedAt(Base::Cfa, -8));
@@ -152,7 +105,7 @@ impl Rule {
         let known = |register: u8| (register < BASE_CFA).then_some(register);
         let (index, scale) = cfa.index.unwrap_or_default();
         let mut rule = Self {
-            kind: KIND_CFA,
+            kind: RULE_CFA,
             flags: if cfa.load_and_add.is_some() { CFA_IN_MEMORY } else { 0 },
             cfa_base: known(cfa.base)?,
             cfa_index: known(index)?,
@@ -173,29 +126,29 @@ impl Rule {
             };
             let (register, offset) = (known(register)?, offset.try_into().ok()?);
             *rule.saves.get_mut(usize::from(rule.save_count))? =
-                Save { register, how, base, padding: 0, offset };
+                Save { reg: register, how, base, padding: 0, offset };
             rule.save_count += 1;
         }
         Some(rule)
     }
 
     /// This rule, for a frame whose caller was interrupted and made no call.
-    pub(crate) fn interrupting(self) -> Self {
+    pub fn interrupting(self) -> Self {
         self.with_flag(CALLER_INTERRUPTED)
     }
 
     /// This rule, marked as one that no unwind information vouches for.
-    pub(crate) fn inferred(self) -> Self {
+    pub fn inferred(self) -> Self {
         self.with_flag(INFERRED)
     }
 
     /// This rule, unless `clone` has just returned zero, which makes the frame a root.
-    pub(crate) fn unless_new_thread(self) -> Self {
+    pub fn unless_new_thread(self) -> Self {
         self.with_flag(AFTER_CLONE)
     }
 
     /// This rule, for a function whose frame pointer is `height` bytes above SP during its calls.
-    pub(crate) fn with_frame_record(self, height: i64) -> Self {
+    pub fn with_frame_record(self, height: i64) -> Self {
         match (u8::try_from(height / 8), height % 8) {
             (Ok(cfa_index), 0) => Self { cfa_index, ..self }.with_flag(HAS_FRAME_RECORD),
             _ => self,
@@ -203,35 +156,31 @@ impl Rule {
     }
 
     /// This rule, with the caller's address in `register` and not in the link register.
-    pub(crate) fn returning_through(self, register: u8) -> Self {
-        if self.kind == KIND_CFA { Self { return_column: register, ..self } } else { self }
+    pub fn returning_through(self, register: u8) -> Self {
+        if self.kind == RULE_CFA { Self { return_column: register, ..self } } else { self }
     }
 
-    /// This rule, with its CFA measured from `base`.
-    pub(crate) fn with_go_base(self, base: GoBase) -> Self {
-        let (flag, offset, addend) = match base {
-            GoBase::CurrentGoroutine(offset) => {
-                (GO_CURRENT_GOROUTINE, offset, self.cfa_addend.into())
+    /// This rule, with its CFA measured from what the runtime with this number finds. The runtime
+    /// gets the base register's number, and two arguments that take the place of any index.
+    pub fn with_base_from(self, runtime: u8, [cfa_index, cfa_scale]: [u8; 2]) -> Self {
+        match self.kind {
+            RULE_CFA => {
+                Self { end: runtime, cfa_index, cfa_scale, ..self }.with_flag(BASE_FROM_RUNTIME)
             }
-            GoBase::SavedDepth { goroutine, depth } => (GO_SAVED_DEPTH, goroutine, depth),
-        };
-        match (u8::try_from(offset / 8), i32::try_from(addend), offset % 8) {
-            (Ok(cfa_index), Ok(cfa_addend), 0) => {
-                Self { cfa_index, cfa_addend, ..self }.with_flag(flag)
-            }
-            _ => Self::UNSUPPORTED,
+            _ => self,
         }
     }
 
     fn with_flag(self, flag: u8) -> Self {
-        if self.kind == KIND_CFA { Self { flags: self.flags | flag, ..self } } else { self }
+        if self.kind == RULE_CFA { Self { flags: self.flags | flag, ..self } } else { self }
     }
 
     /// Its CFA, if it has one.
     pub fn cfa(&self) -> Option<Cfa> {
-        (self.kind == KIND_CFA).then(|| Cfa {
+        (self.kind == RULE_CFA).then(|| Cfa {
             base: self.cfa_base,
-            index: (self.cfa_scale != 0).then_some((self.cfa_index, self.cfa_scale)),
+            index: (self.cfa_scale != 0 && self.flags & BASE_FROM_RUNTIME == 0)
+                .then_some((self.cfa_index, self.cfa_scale)),
             offset: self.cfa_offset.into(),
             load_and_add: (self.flags & CFA_IN_MEMORY != 0).then_some(self.cfa_addend.into()),
         })
@@ -246,7 +195,7 @@ impl Rule {
                 EQUALS => Location::Equals(base, save.offset.into()),
                 _ => Location::Lost,
             };
-            (save.register, location)
+            (save.reg, location)
         })
     }
 }
@@ -263,8 +212,8 @@ impl fmt::Debug for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(Cfa { base, index, offset, load_and_add }) = self.cfa() else {
             return match (self.kind, End::from_code(self.end)) {
-                (KIND_SIGNAL, _) => f.write_str("Signal"),
-                (KIND_FRAME_POINTER, _) => f.write_str("FramePointer"),
+                (RULE_SIGNAL, _) => f.write_str("Signal"),
+                (RULE_FRAME_POINTER, _) => f.write_str("FramePointer"),
                 (_, Some(End::Incomplete(reason))) => write!(f, "{reason:?}"),
                 _ => f.write_str("Complete"),
             };
@@ -294,6 +243,7 @@ impl fmt::Debug for Rule {
             (INFERRED, "inferred"),
             (HAS_FRAME_RECORD, &format!("record+{}", u32::from(self.cfa_index) * 8)),
             (AFTER_CLONE, "unless-new-thread"),
+            (BASE_FROM_RUNTIME, "base-from-runtime"),
         ];
         flags.iter().filter(|it| self.flags & it.0 != 0).try_for_each(|it| write!(f, " {}", it.1))
     }

@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use unspool_binary::{Arch, Elf, ElfAddress, ProcessAddress};
-use unspool_target::{Memory, Registers};
+use unspool_target::Registers;
 
 use crate::cfi::FrameSection;
 use crate::infer::{self, Flow};
-use crate::{AddressSpace, End, Frame, Module, ModuleId, Reason, Rule, Stack, walk};
+use crate::{AddressSpace, End, Frame, Module, ModuleId, Reason, Rule, Stack};
 
 /// Remembers what has been read from the code, since many threads sleep in the same place.
 #[derive(Default)]
@@ -19,18 +19,18 @@ pub struct Sleepers {
 
 impl Sleepers {
     /// `registers` with the frame pointer or the link register added, if that is all it takes for
-    /// a walk to reach the thread's root, and the code leaves no doubt about their values.
+    /// `walk` to reach the thread's root, and the code leaves no doubt about their values.
     pub fn complete(
         &mut self,
         space: &AddressSpace,
         registers: &Registers,
-        memory: &dyn Memory,
+        walk: &mut dyn FnMut(&Registers) -> Stack,
     ) -> Option<Registers> {
-        let (arch, stack) = (space.arch(), walk(space, registers, memory));
+        let (arch, stack) = (space.arch(), walk(registers));
         let lacks_link = arch == Arch::Arm64
             && registers.get(arch.return_address()).is_none()
             && stack.frames.len() == 1;
-        let direct = self.with_frame_pointer(space, registers, memory).map(|(found, _)| found);
+        let direct = self.with_frame_pointer(space, registers, walk).map(|(found, _)| found);
         if direct.is_some() || !lacks_link {
             return direct;
         }
@@ -38,7 +38,7 @@ impl Sleepers {
         let mut fitting = returns.into_iter().filter_map(|address| {
             let mut guess = registers.clone();
             guess.set(arch.return_address(), address.0);
-            let (found, stack) = self.with_frame_pointer(space, &guess, memory)?;
+            let (found, stack) = self.with_frame_pointer(space, &guess, walk)?;
             (!skips_callee(space, &stack.frames)).then_some(found)
         });
         fitting.next().filter(|_| fitting.next().is_none())
@@ -49,10 +49,10 @@ impl Sleepers {
         &mut self,
         space: &AddressSpace,
         registers: &Registers,
-        memory: &dyn Memory,
+        walk: &mut dyn FnMut(&Registers) -> Stack,
     ) -> Option<(Registers, Stack)> {
         let (mut registers, fp) = (registers.clone(), space.arch().frame_pointer());
-        let mut stack = walk(space, &registers, memory);
+        let mut stack = walk(&registers);
         if stack.end == End::Incomplete(Reason::UnknownRegister) && registers.get(fp).is_none() {
             // No function further in has saved the register, so it still has this frame's value.
             let frame = *stack.frames.last()?;
@@ -63,7 +63,7 @@ impl Sleepers {
                 infer::frame_pointer_height(module.elf(), function, address)
             });
             registers.set(fp, frame.sp()?.plus((*height)?).0);
-            stack = walk(space, &registers, memory);
+            stack = walk(&registers);
         }
         (stack.end == End::Complete).then_some((registers, stack))
     }

@@ -21,6 +21,17 @@ pub enum Contents {
     Missing,
 }
 
+impl Contents {
+    /// What a mapping holds whose file, at `path`, could not be read as a program or a library.
+    pub fn of_unreadable(path: &Path) -> Self {
+        // Some JITs map their code twice, through a file in memory.
+        match path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
+            true => Self::Generated,
+            false => Self::Missing,
+        }
+    }
+}
+
 /// The code in a [`Region`].
 #[derive(Clone, Debug)]
 pub enum Code {

@@ -19,7 +19,7 @@ struct scan {
 };
 
 // No rule is being applied during a scan.
-#define SCAN ((struct scan *)w->staged)
+#define SCAN ((struct scan *)w->machine.scratch)
 
 // Reads the next instruction, without touching the page after it.
 INLINE int scan_instruction(struct walker *w, s64 stride, u32 *code) {

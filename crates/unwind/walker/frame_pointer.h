@@ -78,8 +78,25 @@ INLINE int follow_frame_pointer(struct walker *w) {
 
 enum call { NO_CALL, DIRECT_CALL, INDIRECT_CALL };
 
-// Whether `call r/m64`, of this length, ends the eight bytes in `code`. `forms` has a bit for each
-// ModRM byte that gives the length, at eight times its mode plus its r/m field.
+// `call r/m64` is the byte 0xff, a ModRM byte whose middle three bits are 2, and what that asks
+// for:
+//
+//     mode   r/m = 4             r/m = 5              any other r/m
+//     0      SIB (or SIB, 32)    32 bits from RIP     nothing
+//     1      SIB, 8 bits         8 bits               8 bits
+//     2      SIB, 32 bits        32 bits              32 bits
+//     3      nothing             nothing              nothing
+//
+// These sets of ModRM bytes have a bit at eight times the mode plus r/m.
+#define MODRM(mode, fields) ((u64)(fields) << 8 * (mode))
+enum { RM_SIB = 1 << 4, RM_RIP = 1 << 5, RM_ANY = 0xff };
+#define CALLS_OF_2 (MODRM(0, RM_ANY - RM_SIB - RM_RIP) | MODRM(3, RM_ANY))
+#define CALLS_OF_3 (MODRM(0, RM_SIB) | MODRM(1, RM_ANY - RM_SIB))
+#define CALLS_OF_4 MODRM(1, RM_SIB)
+#define CALLS_OF_6 (MODRM(0, RM_RIP) | MODRM(2, RM_ANY - RM_SIB))
+#define CALLS_OF_7 (MODRM(0, RM_SIB) | MODRM(2, RM_SIB))
+
+// Whether such a call, of this length and one of these `forms`, ends the eight bytes in `code`.
 INLINE u64 x86_indirect_call(u64 code, int length, u64 forms) {
     code >>= 64 - 8 * length;
     // Only zero becomes negative, so this needs no branch.
@@ -95,9 +112,9 @@ INLINE enum call call_before(const struct arch *arch, u64 code) {
             return INDIRECT_CALL;
         return last >> 26 == 0x25 ? DIRECT_CALL : NO_CALL; // bl
     }
-    if (x86_indirect_call(code, 2, 0xff0000cf) | x86_indirect_call(code, 3, 0xef10) |
-        x86_indirect_call(code, 4, 0x1000) | x86_indirect_call(code, 6, 0xef0020) |
-        x86_indirect_call(code, 7, 0x100010))
+    if (x86_indirect_call(code, 2, CALLS_OF_2) | x86_indirect_call(code, 3, CALLS_OF_3) |
+        x86_indirect_call(code, 4, CALLS_OF_4) | x86_indirect_call(code, 6, CALLS_OF_6) |
+        x86_indirect_call(code, 7, CALLS_OF_7))
         return INDIRECT_CALL;
     return (code >> 24 & 0xff) == 0xe8 ? DIRECT_CALL : NO_CALL;
 }
@@ -145,7 +162,7 @@ INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     if (rule->kind == RULE_SIGNAL || rule->end == END_ROOT)
         return 1;
     if (!read_code_before(w, &code)) {
-        host_defer(w);
+        host_defer(w, MISS_NOT_RESIDENT);
         return 0;
     }
     enum call call = call_before(host_arch(w), code);
@@ -160,8 +177,8 @@ INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
 // A step by the frame pointer looks at the frame's next instructions, after the frame is emitted.
 // A miss has to come before that.
 INLINE int is_deferred(struct walker *w, const struct rule *rule) {
-    return rule->kind == RULE_FRAME_POINTER && !host_read(w, w->cursor.pc, w->staged) &&
-           host_defer(w);
+    return rule->kind == RULE_FRAME_POINTER && !host_read(w, w->cursor.pc, w->machine.scratch) &&
+           host_defer(w, MISS_NOT_RESIDENT);
 }
 
 enum { NEARBY_CODE = 1 << 20 };

@@ -1,27 +1,44 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // What the walker needs from its host, and its access to registers.
 //
-// The host, BPF or native, defines `struct walker` before it includes walk.h. That has the members
-// `struct cursor cursor` and `u64 staged[MAX_SAVES]`. All state lives there and not on the stack,
-// where the BPF verifier would track each value along each path. The host also defines two macros:
+// The host, BPF or native, defines `struct walker`, with these members:
+//
+//     struct cursor cursor;
+//     struct descriptors descriptors;
+//     struct reading_head reading;
+//     struct machine machine;
+//
+// All state lives there and not on the stack, where the BPF verifier would track each value along
+// each path. The host also defines two macros:
 //
 //   OUTLINED           starts a function that the verifier checks once, however often it is
 //                      called. It returns an int, and must check its pointers for null.
 //   LOOP(name, step)   defines `name(w, limit)`, which calls the OUTLINED `step(w)` until that
-//                      returns zero, at most `limit` times.
+//                      returns zero, at most `limit` times. It costs two calls of depth.
 #pragma once
-#include "types.h"
+#include "machine.h"
 
 INLINE const struct arch *host_arch(struct walker *w);
-// Reads a word of the process's memory. Returns zero if it cannot.
-INLINE int host_read(struct walker *w, u64 address, u64 *word);
-// Says that code which the current frame needs could not be read. The kernel reads only resident
-// pages, so there it ends the walk with a miss and returns nonzero, and user space reads the code.
-INLINE int host_defer(struct walker *w);
+// Reads the process's memory as it was at the moment of the sample. If it cannot, it fills
+// the buffer with zeros, and returns zero.
+INLINE int host_read_block(struct walker *w, u64 address, void *buffer, u32 size);
+// Says that the kernel cannot go on, but user space could. In the kernel it ends the walk with a
+// miss and returns nonzero. In user space it does nothing.
+INLINE int host_defer(struct walker *w, enum miss cause);
 // Finds the mapping and the rule for `address`. Without one, ends the walk and returns null.
 INLINE const struct rule *host_find_rule(struct walker *w, u64 address);
+// The rule that was last found, or null.
+INLINE const struct rule *host_rule(struct walker *w);
 // Adds a frame. Returns zero if there is no room.
 INLINE int host_emit(struct walker *w, u64 address, u64 sp);
+// Called once, when the native frames have ended. The host may put the cursor back.
+INLINE void host_check_walk(struct walker *w);
+// Has the runtime `w->machine.runtime` take `step`, and returns the next one.
+INLINE int host_step_runtime(struct walker *w, int step);
+
+INLINE int host_read(struct walker *w, u64 address, u64 *word) {
+    return host_read_block(w, address, word, sizeof *word);
+}
 
 // Ends the walk. Like every function here that fails, it returns zero.
 INLINE int finish(struct walker *w, enum end end) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-// What the walker shares with Rust. Each type has a twin in ../src, with the same layout.
+// What the walker shares with Rust, whose types and constants are generated from this file.
 #pragma once
 
 typedef unsigned char u8;
@@ -10,8 +10,10 @@ typedef int s32;
 typedef long long s64;
 
 #define INLINE static inline __attribute__((always_inline))
+// Ends an enumeration whose values are stored as bytes, so that Rust's constants are bytes too.
+#define BYTES __attribute__((packed))
 
-// How a walk ended. The values from END_NO_UNWIND_INFO on are those of `Reason` in end.rs.
+// How a walk ended. ../src/end.rs explains the values from END_NO_UNWIND_INFO on.
 enum end {
     END_NOT_YET,
     END_ROOT,
@@ -26,14 +28,31 @@ enum end {
     END_BAD_RETURN_ADDRESS,
     END_LOOP,
     END_TOO_DEEP,
-    END_SCRIPT_NOT_READ = 32,
+    END_SHORT_COPY,
+    END_UNKNOWN_MAPPING,
+    END_STACK_LOST,
+    END_NOT_SAMPLED,
+    END_SCRIPT_NOT_READ,
     END_BAD_SCRIPT_FRAME,
-};
+    END_SCRIPT_GONE,
+    END_UNSUPPORTED_RUNTIME,
+} BYTES;
+
+// The cause of END_MISS. ../src/miss.rs explains each.
+enum miss {
+    MISS_NO_MAPPINGS,
+    MISS_CHANGED_MAPPINGS,
+    MISS_NO_REGION,
+    MISS_NO_RULE,
+    MISS_TABLES_EMPTIED,
+    MISS_NOT_RESIDENT,
+    MISS_NO_RUNTIME,
+} BYTES;
 
 // Registers go by their DWARF numbers.
 enum { REGISTERS = 32, BASE_CFA = REGISTERS, MAX_SAVES = 14 };
 
-enum how { SAVED_AT, EQUALS, LOST };
+enum how { SAVED_AT, EQUALS, LOST } BYTES;
 
 // Where the caller's `reg` is: at, or equal to, `base` plus `offset`.
 struct save {
@@ -44,7 +63,7 @@ struct save {
     s32 offset;
 };
 
-enum rule_kind { RULE_END, RULE_CFA, RULE_SIGNAL, RULE_FRAME_POINTER };
+enum rule_kind { RULE_END, RULE_CFA, RULE_SIGNAL, RULE_FRAME_POINTER } BYTES;
 
 enum rule_flag {
     CFA_IN_MEMORY = 1,
@@ -56,10 +75,10 @@ enum rule_flag {
     HAS_FRAME_RECORD = 8,
     // If the first register is zero, the frame is a new thread's root.
     AFTER_CLONE = 16,
-    // The CFA is measured from what runtimes/go.h finds through the base register.
-    GO_CURRENT_GOROUTINE = 32,
-    GO_SAVED_DEPTH = 64,
-};
+    // A runtime finds what the CFA is measured from. `end` is that runtime's number, and
+    // `cfa_index` and `cfa_scale` are its to define.
+    BASE_FROM_RUNTIME = 32,
+} BYTES;
 
 // How to get from a frame to its caller. The CFA is base + index * scale + offset or, with
 // CFA_IN_MEMORY, the word there plus the addend.
@@ -78,7 +97,7 @@ struct rule {
     s32 cfa_addend;
     struct save saves[MAX_SAVES];
 };
-_Static_assert(sizeof(struct rule) == 128, "see rule.rs");
+_Static_assert(sizeof(struct rule) == 128, "the kernel's tables align a rule to its size");
 
 struct arch {
     u8 sp;
@@ -90,10 +109,9 @@ struct arch {
     u16 signal_registers[REGISTERS];
     u32 signal_pc;
 };
-_Static_assert(sizeof(struct arch) == 76, "see arch.rs");
 
-// How the current frame was reached, which says how far to trust it.
-enum origin { FROM_RULE, FROM_INFERRED_RULE, FROM_FRAME_POINTER };
+// How the current frame was reached, which says how far to trust it. The last two are guesses.
+enum origin { FROM_RULE, FROM_RUNTIME, FROM_INFERRED_RULE, FROM_FRAME_POINTER } BYTES;
 
 // A walk in progress. It stands on a frame that has not been emitted yet.
 struct cursor {
@@ -114,12 +132,12 @@ struct cursor {
     u8 pc_is_return;
     u8 origin;
     u8 end;
-    u8 padding;
+    u8 miss;
 };
-_Static_assert(sizeof(struct cursor) == 328, "see cursor.rs");
 
-// Set in a frame's address if that is a return address. No user-space address has this bit.
-#define FRAME_IS_RETURN (1ULL << 63)
+// Bits that no user-space address has. In a frame's address, they say that it is a return address,
+// and that a runtime has stepped to it.
+enum { FRAME_RETURN_BIT = 63, FRAME_VOUCHED_BIT = 62 };
 
 struct frame {
     u64 address;

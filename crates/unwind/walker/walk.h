@@ -1,114 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-// The walker: one step from a frame to its caller. Compiled for BPF and natively.
+// The walker's loop, which machine.h draws. Compiled for BPF and natively.
 #pragma once
-#include "frame_pointer.h"
-#include "host.h"
-#include "runtimes/go.h"
-#include "runtimes/list.h"
-
-// Three quarters of _STK_LIM: see bprm_stack_limits in the kernel's fs/exec.c.
-enum { MAX_ARGUMENT_BYTES = 6 << 20 };
-
-INLINE int find_cfa(struct walker *w, const struct rule *rule, u64 *cfa) {
-    u64 index = 0;
-    if (rule->flags & AFTER_CLONE && !(get_register(w, 0, cfa) && (*cfa || finish(w, END_ROOT))))
-        return 0;
-    if (!get_register(w, rule->cfa_base, cfa))
-        return 0;
-    if (rule->flags & (GO_CURRENT_GOROUTINE | GO_SAVED_DEPTH) && !go_find_base(w, rule, cfa))
-        return 0;
-    if (rule->cfa_scale && !get_register(w, rule->cfa_index, &index))
-        return 0;
-    *cfa += index * rule->cfa_scale + rule->cfa_offset;
-    if ((rule->flags & CFA_IN_MEMORY) && !read_word(w, *cfa, cfa))
-        return 0;
-    *cfa += rule->cfa_addend;
-    return 1;
-}
-
-INLINE int step_cfa(struct walker *w, const struct rule *rule) {
-    const struct arch *arch = host_arch(w);
-    u64 cfa;
-    if (!find_cfa(w, rule, &cfa))
-        return 0;
-
-    // Every base is read before any register changes.
-    for (int i = 0; i < MAX_SAVES && i < rule->save_count; i++) {
-        const struct save *save = &rule->saves[i];
-        u64 base = cfa;
-        if (save->base != BASE_CFA && !get_register(w, save->base, &base))
-            return 0;
-        w->staged[i] = base + save->offset;
-    }
-    w->cursor.valid &= arch->callee_saved | bit(arch->return_address);
-    set_register(w, arch->sp, EQUALS, cfa);
-    for (int i = 0; i < MAX_SAVES && i < rule->save_count; i++)
-        set_register(w, rule->saves[i].reg, rule->saves[i].how, w->staged[i]);
-    return 1;
-}
-
-// Moves to the interrupted code, all of whose registers the kernel saved on the stack.
-INLINE int step_signal(struct walker *w) {
-    const struct arch *arch = host_arch(w);
-    u64 sp, pc;
-    if (!get_register(w, arch->sp, &sp) || !read_word(w, sp + arch->signal_pc, &pc))
-        return 0;
-    for (int reg = 0; reg < REGISTERS; reg++) {
-        u16 offset = arch->signal_registers[reg];
-        set_register(w, reg, offset ? SAVED_AT : LOST, sp + offset);
-    }
-    w->cursor.pc = pc;
-    w->cursor.pc_is_return = 0;
-    return 1;
-}
-
-// Whether SP points at what the kernel lays out for a new program: a count, that many pointers to
-// strings further up, and a null.
-INLINE int is_at_arguments(struct walker *w) {
-    u64 sp = stack_pointer(w), count, word;
-    return host_read(w, sp, &count) && count - 1 < MAX_ARGUMENT_BYTES / 8 &&
-           host_read(w, sp + 8, &word) && word - sp < MAX_ARGUMENT_BYTES &&
-           host_read(w, sp + 8 + 8 * count, &word) && !word;
-}
-
-// Moves to the return address that a step has just recovered.
-INLINE int take_return_address(struct walker *w, const struct rule *rule) {
-    struct cursor *c = &w->cursor;
-    u8 column = rule->return_column ?: host_arch(w)->return_address;
-    u64 address;
-    if (!get_register(w, column, &address))
-        return 0;
-    c->valid &= ~bit(column);
-    c->pc = address & ~c->pointer_auth_mask;
-    c->pc_is_return = !(rule->flags & CALLER_INTERRUPTED);
-    if (c->pc)
-        return 1;
-    // With a link register, a program's entry can leave by a tail call, as musl's does.
-    if (host_arch(w)->has_link_register && is_at_arguments(w))
-        return finish(w, END_ROOT);
-    return finish(w, c->origin == FROM_RULE ? END_ZERO_RETURN_ADDRESS : END_NO_UNWIND_INFO);
-}
-
-// Whether the step to the current frame left its SP to be worked out.
-INLINE int is_sp_in_doubt(struct walker *w) {
-    return host_arch(w)->has_link_register && w->cursor.origin == FROM_FRAME_POINTER;
-}
-
-INLINE int step(struct walker *w, const struct rule *rule) {
-    struct cursor *c = &w->cursor;
-    switch (rule->kind) {
-    case RULE_CFA:
-        c->origin = rule->flags & INFERRED || is_sp_in_doubt(w) ? FROM_INFERRED_RULE : FROM_RULE;
-        return step_cfa(w, rule) && take_return_address(w, rule);
-    case RULE_FRAME_POINTER:
-        return step_frame_pointer(w) && take_return_address(w, rule);
-    case RULE_SIGNAL:
-        c->origin = FROM_RULE;
-        return step_signal(w);
-    default:
-        return finish(w, rule->end);
-    }
-}
+#include "rules.h"
 
 // SP cannot be required to rise, since stacks get switched. This is Brent's cycle detection.
 INLINE int is_looping(struct cursor *c, u64 sp) {
@@ -121,14 +14,37 @@ INLINE int is_looping(struct cursor *c, u64 sp) {
     return 0;
 }
 
-// Emits the current frame and moves to its caller. Returns zero once the walk has ended.
-INLINE int walk_one_frame(struct walker *w) {
+// Lines up the runtimes that claim the frame at the cursor. No other is asked about it.
+OUTLINED int find_claimants(struct walker *w, u64 is_generated) {
+    if (!w)
+        return 0;
+    u64 pc = w->cursor.pc - w->cursor.pc_is_return;
+    for (u32 slot = 0; slot < SLOTS; slot++) {
+        const struct descriptor *d = &w->descriptors.slots[slot];
+        if (pc - d->code_start >= d->code_size && !(is_generated && d->flags & CLAIMS_GENERATED))
+            continue;
+        if (w->reading.present >> slot & 1) {
+            w->reading.met |= 1 << slot;
+            w->machine.waiting |= (d->flags / VISITS_FRAMES & 1) << slot;
+        } else if (d->flags & CAN_RESUME && host_defer(w, MISS_NO_RUNTIME)) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+OUTLINED int open_frame(struct walker *w) {
+    if (!w)
+        return STEP_DONE;
     struct cursor *c = &w->cursor;
+    w->machine.waiting = w->machine.has_asked_for_base = 0;
     // A call can be its function's last instruction, so a return address is looked up inside it.
     const struct rule *rule = host_find_rule(w, c->pc - c->pc_is_return);
     if (!rule || is_deferred(w, rule))
-        return 0;
-    if (c->origin != FROM_RULE && !is_plausible_caller(w, rule))
+        return STEP_PASS;
+    if (w->descriptors.present && !find_claimants(w, rule->kind == RULE_FRAME_POINTER))
+        return STEP_PASS;
+    if (c->origin >= FROM_INFERRED_RULE && !is_plausible_caller(w, rule))
         return finish(w, c->end ?: END_NO_UNWIND_INFO);
     if (is_sp_in_doubt(w))
         arm64_recover_sp(w, rule);
@@ -137,19 +53,89 @@ INLINE int walk_one_frame(struct walker *w) {
     if (is_looping(c, sp))
         return finish(w, END_LOOP);
     // A handler returns to the first byte of the signal trampoline, which no call precedes.
-    u64 is_return = c->pc_is_return && rule->kind != RULE_SIGNAL ? FRAME_IS_RETURN : 0;
-    if (!host_emit(w, c->pc | is_return, sp))
+    u64 is_return = c->pc_is_return && rule->kind != RULE_SIGNAL;
+    u64 is_vouched = c->origin == FROM_RUNTIME;
+    if (!host_emit(w, c->pc | is_return << FRAME_RETURN_BIT | is_vouched << FRAME_VOUCHED_BIT, sp))
         return finish(w, END_TOO_DEEP);
     c->depth++;
+    return w->machine.waiting ? STEP_PASS : STEP_BY_RULE;
+}
 
-    enum stepped stepped = step_runtimes(w, rule);
-    if (stepped == STEP_BY_RULE ? !step(w, rule) : stepped == STEP_FAILED)
+// Puts the variables of the runtime that last had a turn back in its slot.
+INLINE void leave_slot(struct walker *w) {
+    for (u32 slot = 0; slot < SLOTS; slot++)
+        if (slot == w->machine.slot)
+            w->reading.states[slot] = w->machine.state;
+}
+
+OUTLINED int enter_slot(struct walker *w, u64 next) {
+    if (!w)
         return 0;
-    u8 sp_number = host_arch(w)->sp;
-    if (c->valid & c->spilled & bit(sp_number)) {
-        if (!get_register(w, sp_number, &sp))
-            return 0;
-        set_register(w, sp_number, EQUALS, sp);
+    leave_slot(w);
+    w->machine.slot = next;
+    for (u32 slot = 0; slot < SLOTS; slot++) {
+        if (slot == w->machine.slot) {
+            w->machine.descriptor = w->descriptors.slots[slot];
+            w->machine.state = w->reading.states[slot];
+        }
     }
-    return 1;
+    return 0;
+}
+
+OUTLINED int pass_turn(struct walker *w) {
+    if (!w)
+        return STEP_DONE;
+    struct machine *m = &w->machine;
+    if (w->cursor.end && !m->is_at_end) {
+        host_check_walk(w);
+        m->is_at_end = 1;
+        m->waiting = 0;
+        for (u32 slot = 0; slot < SLOTS; slot++)
+            m->waiting |= (w->descriptors.slots[slot].flags / VISITS_END & 1) << slot;
+        m->waiting &= w->reading.resumed ? 0 : w->reading.present;
+    }
+    if (!m->waiting)
+        return m->is_at_end ? STEP_DONE : STEP_BY_RULE;
+    u64 slot = 0;
+    while (slot < SLOTS - 1 && !(m->waiting >> slot & 1))
+        slot++;
+    m->waiting &= m->waiting - 1;
+    if (slot != m->slot)
+        enter_slot(w, slot);
+    m->runtime = m->descriptor.runtime;
+    return m->is_at_end ? STEP_AT_END : STEP_AT_FRAME;
+}
+
+// Call it once the cursor, the descriptors and the reading are in place.
+INLINE void start_machine(struct walker *w) {
+    w->machine.step = w->cursor.end ? STEP_PASS : STEP_FRAME;
+    w->machine.is_at_end = 0;
+    w->machine.slot = SLOTS;
+}
+
+// One round of the host's loop. Returns zero once the walk is done.
+INLINE int take_step(struct walker *w) {
+    int step = w->machine.step;
+    if (step == STEP_FRAME)
+        step = open_frame(w);
+    if (step == STEP_BY_RULE)
+        step = step_by_rule(w);
+    else if (step > STEP_DONE)
+        step = host_step_runtime(w, step);
+    if (step == STEP_PASS)
+        step = pass_turn(w);
+    w->machine.step = step;
+    return step != STEP_DONE;
+}
+
+// Call it after the loop, which a damaged process can keep going until the host's limit.
+OUTLINED int stop_machine(struct walker *w) {
+    if (!w)
+        return 0;
+    if (w->machine.step != STEP_DONE) {
+        w->reading.end = END_TOO_DEEP;
+        w->cursor.end = w->cursor.end ?: END_TOO_DEEP;
+    }
+    leave_slot(w);
+    return 0;
 }

@@ -3,12 +3,10 @@
 //! Not all that lies below a stack pointer is dead. A fiber or a signal handler can run on a local
 //! array, above calls that wait for it. Only a walk to the thread's own root rules that out.
 
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
 use unspool_binary::{Arch, ProcessAddress};
+use unspool_runtimes::{Process, TargetFiles};
 use unspool_target::{Backing, Registers, Target};
-use unspool_unwind::{AddressSpace, Contents, End, Module};
+use unspool_unwind::End;
 
 use crate::ranges::{Span, span};
 use crate::reader::Reader;
@@ -20,19 +18,20 @@ const ENTRY_SIZE: u64 = 128;
 
 /// `in_libc` is any address in the file that holds the C library.
 pub fn dead(target: &Target, in_libc: u64) -> Vec<Span> {
-    let (reader, space) = (Reader::new(target), code(target));
+    let reader = Reader::new(target);
+    let mut process = Process::new(TargetFiles::default().space_of(target));
     let threads = target.threads().iter().filter_map(|thread| thread.registers.as_ref());
-    threads.filter_map(|registers| below_calls(&reader, &space, registers, in_libc)).collect()
+    threads.filter_map(|registers| below_calls(&reader, &mut process, registers, in_libc)).collect()
 }
 
 fn below_calls(
     reader: &Reader,
-    space: &AddressSpace,
+    process: &mut Process,
     registers: &Registers,
     in_libc: u64,
 ) -> Option<Span> {
     let target = reader.target;
-    let walk = unspool_unwind::walk(space, registers, reader.memory());
+    let walk = process.walk_native(registers, reader.memory());
     let root = walk.frames.last().filter(|_| walk.end == End::Complete)?;
     let (pc, top) = (root.address().raw().0, root.sp()?.0);
     let stack = span(reader.mapping(top)?);
@@ -61,17 +60,4 @@ fn is_in_clone(reader: &Reader, pc: u64, in_libc: u64) -> bool {
     };
     let file = |at| reader.file(at).map(|file| file.index);
     follows_call && file(pc) == file(in_libc)
-}
-
-fn code(target: &Target) -> AddressSpace {
-    let (mut space, mut modules) = (AddressSpace::new(target.arch), FxHashMap::default());
-    for mapping in target.mappings().iter().filter(|mapping| mapping.executable) {
-        let rules = target.file_at(mapping.range.start).and_then(|file| {
-            let binary = target.binary(file).ok()?;
-            let new = || Arc::new(Module::new(binary.clone(), None));
-            Some(modules.entry(file.index).or_insert_with(new).clone())
-        });
-        space.map(mapping, rules.map_or(Contents::Missing, Contents::Module), 0);
-    }
-    space
 }

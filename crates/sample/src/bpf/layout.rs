@@ -44,6 +44,8 @@ pub struct Config {
     pub times_running: u64,
     pub names_cgroups: u64,
     pub contexts: u64,
+    pub runtimes: u64,
+    pub is_wider: u64,
     pub symbol_format: [u8; 8],
 }
 

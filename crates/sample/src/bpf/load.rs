@@ -3,8 +3,9 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
-use libbpf_rs::{Object, ObjectBuilder, PrintLevel, Program};
+use libbpf_rs::{Object, ObjectBuilder, OpenObject, PrintLevel, Program};
 use unspool_binary::Arch;
+use unspool_runtimes::Set;
 use unspool_unwind::ArchData;
 use zerocopy::IntoBytes;
 
@@ -18,7 +19,11 @@ struct Aligned<Bytes: ?Sized>(Bytes);
 static PROGRAMS: &Aligned<[u8]> =
     &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/sampler.bpf.o")));
 
-pub fn load(options: &Options) -> Result<Object, Error> {
+/// The name of the map that holds the programs' `config`.
+pub const CONFIG: &str = "unspool.rodata";
+
+/// The programs for `options`, whose walker has these `runtimes`, ready to be loaded.
+pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, log)));
     let cpus = perf::possible_cpus();
     let (timer, waits) = (options.timer(), options.waits());
@@ -53,6 +58,8 @@ pub fn load(options: &Options) -> Result<Object, Error> {
         times_running: options.events.iter().any(is_measured).into(),
         names_cgroups: options.labels.into(),
         contexts: contexts.into(),
+        runtimes: runtimes.0,
+        is_wider: (runtimes != Set::always_loaded()).into(),
         symbol_format: *b"%ps\0\0\0\0\0",
     };
 
@@ -67,7 +74,7 @@ pub fn load(options: &Options) -> Result<Object, Error> {
     }
     for mut map in object.maps_mut() {
         match map.name().to_str() {
-            Some("unspool.rodata") => map.set_initial_value(config.as_bytes())?,
+            Some(CONFIG) => map.set_initial_value(config.as_bytes())?,
             Some("ring") => map.set_max_entries(ring_bytes)?,
             Some("arena") => {
                 map.set_max_entries((options.table_bytes / ARENA_PAGE_BYTES) as u32)?
@@ -80,6 +87,10 @@ pub fn load(options: &Options) -> Result<Object, Error> {
             _ => {}
         }
     }
+    Ok(object)
+}
+
+pub fn load(object: OpenObject) -> Result<Object, Error> {
     let object = object.load()?;
     for program in object.progs() {
         let name = program.name().display();

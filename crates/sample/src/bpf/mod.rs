@@ -8,6 +8,7 @@ mod probes;
 mod records;
 mod tables;
 mod ticks;
+mod wider;
 
 use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +18,8 @@ use libbpf_rs::{
     Link, MapCore, MapFlags, MapHandle, Object, ProgramInput, ProgramMut, ProgramType, RingBuffer,
     RingBufferBuilder,
 };
-use unspool_unwind::runtimes::Descriptors;
+use unspool_runtimes::Set;
+use unspool_unwind::slots::Descriptors;
 use unspool_unwind::{AddressSpace, Frame};
 use zerocopy::IntoBytes;
 
@@ -28,6 +30,7 @@ use self::probes::Probes;
 use self::records::Assembler;
 use self::tables::Tables;
 use self::ticks::Ticks;
+use self::wider::Wider;
 use crate::events::{Raw, Source, Target};
 use crate::{Backend, Error, Losses, Machine, Options, Probe, host, perf};
 
@@ -45,6 +48,7 @@ pub struct Bpf {
     reader: RingBuffer<'static>,
     ring: MapHandle,
     interpreters: MapHandle,
+    wider: Wider,
     links: Vec<Link>,
     losses: MapHandle,
     probes: Probes,
@@ -55,7 +59,7 @@ impl Bpf {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let period = options.timer().map(|timer| timer.1);
         period.map_or(Ok(()), perf::check_rate)?;
-        let object = load::load(options)?;
+        let object = load::load(load::open(options, Set::always_loaded())?)?;
         let map = |name: &str| {
             let map = object.maps().find(|map| map.name() == name).expect("the programs define it");
             MapHandle::try_from(&map)
@@ -103,6 +107,7 @@ impl Bpf {
             reader,
             ring,
             interpreters,
+            wider: Wider::new(&object, options)?,
             links,
             losses: map("losses")?,
             probes: Probes::default(),
@@ -192,6 +197,7 @@ impl Source for Bpf {
     }
 
     fn publish_interpreters(&mut self, pid: u32, descriptors: Option<&Descriptors>) {
+        self.wider.add(descriptors.map(Set::of).unwrap_or_default());
         // If the map is full, this process's samples say that their scripts were not read.
         let _ = match descriptors {
             Some(new) => self.interpreters.update(pid.as_bytes(), new.as_bytes(), MapFlags::ANY),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_binary::ProcessAddress;
-use unspool_unwind::Cursor;
-use unspool_unwind::runtimes::Reading;
+use unspool_unwind::{Cursor, Reading};
 use zerocopy::FromBytes;
 
 use super::layout::{self, CGROUP_NAME_BYTES, CGROUP_SLOTS, RecordHead, SampleHead};

@@ -2,11 +2,10 @@
 
 use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, PageCache};
-use unspool_unwind::{Code, End, Frame, Reason, Stack};
+use unspool_unwind::{Code, End, Frame, Handover, Reason, Stack};
 
 use super::{EventSampler, Raw, RawMessage, RawSample};
 use crate::processes::Process;
-use crate::scripts::LazyMemory;
 use crate::stack_copy::StackCopy;
 use crate::{Message, Report, Sample, Wait, clock};
 
@@ -48,12 +47,14 @@ impl EventSampler {
         let RawSample {
             time, pid, tid, is_asleep, kernel, mut frames, cursor, mut reading, ..
         } = raw;
-        let Some(process) = self.processes.get(pid) else { return };
-        let (space, live) = (&process.space, LazyMemory::new(pid));
+        let Some(process) = self.processes.up_to_date(pid) else { return };
+        if let Some(cause) = cursor.miss() {
+            *self.misses.entry(cause).or_default() += 1;
+        }
 
         // The kernel notices most changes itself. This catches the rest, and those that raced.
         let was_current = |frame: &Frame| {
-            let region = space.region(frame.address().lookup());
+            let region = process.code.space.region(frame.address().lookup());
             region.is_some_and(|region| region.since <= raw.mappings_as_of.min(time))
         };
         let stale = frames.iter().position(|frame| !was_current(frame));
@@ -65,22 +66,26 @@ impl EventSampler {
             }
             (None, Some(end)) => Stack::new(frames, end),
             _ if is_asleep => {
-                self.scripts.walk(process, &cursor.registers(), &PageCache::new(&live))
+                process.code.walk(&cursor.registers(), &PageCache::new(&process.memory))
             }
             (None, None) => {
-                let memory = SampledMemory { copy: &raw.stack, process, live: &live };
-                let scripts = (self.scripts.descriptors(process), &mut reading);
-                let mut user = unspool_unwind::resume(
-                    space, &cursor, &memory, frames, MAX_FRAMES, time, scripts,
-                );
+                let mut user = process.code.resume(Handover {
+                    cursor: &cursor,
+                    frames,
+                    reading: &mut reading,
+                    limit: MAX_FRAMES,
+                    time,
+                    copy: &SampledMemory { copy: &raw.stack, process },
+                    live: &PageCache::new(&process.memory),
+                });
                 if user.end == End::Incomplete(Reason::UnreadableMemory) {
                     user.end = End::Incomplete(Reason::ShortCopy);
                 }
                 user
             }
         };
-        self.source.learn(space, user.frames.get(known..).unwrap_or_default());
-        let has_new_descriptors = !is_asleep && self.scripts.add(process, &mut user, &reading);
+        self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
+        let has_new_descriptors = !is_asleep && process.code.finish(&mut user, &reading, &process.memory);
         self.kernel_frames.note(&kernel, |address| self.source.kernel_name(address));
         // The innermost user frame would seem to call a function deep in the kernel.
         if self.kernel_frames.is_cut(&kernel) {
@@ -95,7 +100,7 @@ impl EventSampler {
             event: raw.event,
             weight: raw.weight,
             key: raw.key,
-            space,
+            space: &process.code.space,
             kernel,
             user: &user,
             finished_in_kernel,
@@ -114,19 +119,16 @@ impl EventSampler {
 struct SampledMemory<'a> {
     copy: &'a StackCopy,
     process: &'a Process,
-    live: &'a LazyMemory,
 }
 
 impl Memory for SampledMemory<'_> {
     fn read(&self, address: ProcessAddress, buffer: &mut [u8]) -> Option<()> {
         self.copy.read(address, buffer).or_else(|| {
             // An executable stack has changed by now, but code seldom has.
-            let Process { space, generated_code, .. } = self.process;
+            let Process { code, memory, .. } = self.process;
             let is_code =
-                space.region(address)?.code == Code::Generated && !self.copy.is_near(address);
-            let word = is_code.then(|| generated_code.read(address, self.live))??;
-            buffer.copy_from_slice(word.to_le_bytes().get(..buffer.len())?);
-            Some(())
+                code.space.region(address)?.code == Code::Generated && !self.copy.is_near(address);
+            is_code.then(|| code.read_generated(address, buffer, memory))?
         })
     }
 }

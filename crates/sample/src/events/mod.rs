@@ -7,7 +7,7 @@ mod kernel_frames;
 mod source;
 mod wide;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::BorrowedFd;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use unspool_binary::DebugSearch;
+use unspool_unwind::Miss;
 
 use self::chosen::Chosen;
 use self::kernel_frames::KernelFrames;
@@ -22,7 +23,6 @@ pub use self::source::{Raw, RawMessage, RawSample, RawWait, Source, Target};
 use self::wide::Wide;
 use crate::perf::{Event, Sideband};
 use crate::processes::Processes;
-use crate::scripts::Scripts;
 use crate::{
     Backend, Error, Losses, MAX_EVENTS, Machine, Options, Probe, Program, Report, Sampler, Scope,
     clock, host,
@@ -35,7 +35,6 @@ pub struct EventSampler {
     source: Box<dyn Source>,
     sideband: Sideband,
     processes: Processes,
-    scripts: Scripts,
     /// Present if children are left out: the only processes that are sampled.
     chosen: Option<Chosen>,
     kernel_frames: KernelFrames,
@@ -54,6 +53,8 @@ pub struct EventSampler {
     interpreted: Vec<u32>,
     /// For each event, the records whose process was never seen.
     orphans: [u64; MAX_EVENTS],
+    /// How many walks the kernel has left to user space, for each cause.
+    misses: BTreeMap<Miss, u64>,
     last_round: Instant,
     horizon: u64,
     is_behind: bool,
@@ -71,7 +72,6 @@ impl EventSampler {
             source,
             sideband: Sideband::new(options.frugal).map_err(refused)?,
             processes: Processes::new(options, search),
-            scripts: Scripts::default(),
             chosen: (!options.children).then(Chosen::default),
             kernel_frames: KernelFrames::new(),
             wide: None,
@@ -83,6 +83,7 @@ impl EventSampler {
             to_confirm: FxHashSet::default(),
             interpreted: Vec::new(),
             orphans: [0; MAX_EVENTS],
+            misses: BTreeMap::new(),
             last_round: Instant::now(),
             horizon: 0,
             is_behind: false,
@@ -104,10 +105,10 @@ impl EventSampler {
         self.interpreted.clear();
         let changed = self.processes.take_changed();
         for &pid in changed.union(&self.to_confirm) {
-            match self.processes.get(pid).filter(|_| self.processes.is_running(pid)) {
+            match self.processes.is_running(pid).then(|| self.processes.up_to_date(pid)).flatten() {
                 Some(process) => {
-                    self.source.publish(pid, &process.space, horizon);
-                    let descriptors = self.scripts.descriptors(process);
+                    self.source.publish(pid, &process.code.space, horizon);
+                    let descriptors = process.code.descriptors();
                     self.interpreted.extend(descriptors.map(|_| pid));
                     self.source.publish_interpreters(pid, descriptors);
                 }
@@ -118,9 +119,16 @@ impl EventSampler {
             self.to_confirm = changed;
         }
         while let Some(pid) = self.processes.pop_dead(horizon) {
-            self.scripts.forget(pid);
             self.source.remove_probes(pid);
             self.source.forget(pid);
+        }
+    }
+}
+
+impl Drop for EventSampler {
+    fn drop(&mut self) {
+        for (cause, count) in &self.misses {
+            tracing::debug!("misses because {cause}: {count}");
         }
     }
 }
@@ -148,7 +156,7 @@ impl Sampler for EventSampler {
 
     fn preload(&mut self, pid: u32) {
         if let Some(process) = self.processes.get(pid) {
-            self.source.preload(&process.space);
+            self.source.preload(&process.code.space);
         }
     }
 

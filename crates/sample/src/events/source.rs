@@ -5,8 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use unspool_unwind::runtimes::{Descriptors, Reading};
-use unspool_unwind::{AddressSpace, Cursor, Frame};
+use unspool_unwind::slots::Descriptors;
+use unspool_unwind::{AddressSpace, Cursor, Frame, Reading};
 
 use crate::perf::{Start, Subject};
 use crate::stack_copy::StackCopy;

@@ -18,7 +18,6 @@ use self::family::Family;
 use self::member::{Due, Member};
 use crate::perf::{Change, Event};
 use crate::processes::Processes;
-use crate::scripts::Scripts;
 use crate::{
     Backend, Error, EventId, Losses, Machine, Options, Report, Sample, Sampler, Scope, clock,
     descendants, host,
@@ -29,7 +28,6 @@ pub struct Poller {
     period: Duration,
     family: Family,
     processes: Processes,
-    scripts: Scripts,
     /// When sampling began, and when the next tick is, while it goes on.
     ticking: Option<(u64, Instant)>,
     /// The family's CPU time when sampling ended.
@@ -49,7 +47,6 @@ impl Poller {
             period,
             family,
             processes,
-            scripts: Scripts::default(),
             ticking: None,
             final_cpu_time: None,
         })
@@ -88,10 +85,10 @@ impl Poller {
         let memory = memory.map_err(|error| Error::of_process(pid, error))?;
         let memory = PageCache::new(&memory);
         self.processes.identify(pid, None);
-        let process = self.processes.get(pid).ok_or(Error::NoProcess(pid))?;
+        let process = self.processes.up_to_date(pid).ok_or(Error::NoProcess(pid))?;
         let mut walk = |thread: &Due| -> Option<Stack> {
             let registers: &Registers = stopped.threads().get(&thread.tid)?.as_ref()?;
-            Some(self.scripts.walk(process, registers, &memory))
+            Some(process.code.walk(registers, &memory))
         };
         let stacks: Vec<_> =
             due.iter().filter_map(|thread| Some((thread, walk(thread)?))).collect();
@@ -108,7 +105,7 @@ impl Poller {
                 event: self.event,
                 weight: periods * self.period.as_nanos() as u64,
                 key: 0,
-                space: &process.space,
+                space: &process.code.space,
                 kernel: &[],
                 user,
                 finished_in_kernel: false,
@@ -174,7 +171,6 @@ impl Sampler for Poller {
         let (began, cpu_before) = (Instant::now(), clock::own_cpu_time());
         for pid in self.family.update() {
             self.processes.remove(pid);
-            self.scripts.forget(pid);
         }
         let Some((start, _)) = self.ticking.filter(|(_, tick)| *tick <= began) else {
             return false;

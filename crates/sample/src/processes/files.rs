@@ -79,16 +79,14 @@ impl Files {
         };
         match module {
             Ok(module) => Contents::Module(module),
-            // Some JITs map their code twice, through a file in memory.
             Err(Error::NotElf) => Contents::Generated,
-            Err(_) if path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") => {
-                Contents::Generated
-            }
             Err(error) => {
-                if !self.is_quiet && self.warned.len() < SPARE_FILES && self.warned.insert(id) {
+                let contents = Contents::of_unreadable(path);
+                let is_news = matches!(contents, Contents::Missing) && !self.is_quiet;
+                if is_news && self.warned.len() < SPARE_FILES && self.warned.insert(id) {
                     tracing::warn!("cannot read {}, so stacks end there: {error}", path.display());
                 }
-                Contents::Missing
+                contents
             }
         }
     }
@@ -111,7 +109,7 @@ impl Files {
             return Ok(module);
         }
         let binary = Binary { elf: Arc::new(Elf::from_file(file)?), path: path.into(), root };
-        let module = Arc::new(Module::new(binary, Some(self.search.clone())));
+        let module = unspool_runtimes::module(binary, Some(self.search.clone()));
         self.sweep();
         self.modules.insert(id, (module.clone(), Instant::now()));
         if id != mapped {

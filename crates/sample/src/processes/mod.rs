@@ -1,6 +1,7 @@
 //! The processes being sampled: their threads and their code, kept up to date from perf's records.
 
 mod files;
+mod memory;
 mod process;
 mod roots;
 mod survey;
@@ -63,6 +64,13 @@ impl Processes {
 
     pub fn get(&self, pid: u32) -> Option<&Process> {
         self.by_pid.get(&pid)
+    }
+
+    /// The process, with the runtimes found that its mappings hold by now.
+    pub fn up_to_date(&mut self, pid: u32) -> Option<&mut Process> {
+        let process = self.by_pid.get_mut(&pid)?;
+        process.code.follow_mappings(&process.memory);
+        Some(process)
     }
 
     pub fn programs(&self) -> Vec<Arc<Program>> {
@@ -175,7 +183,9 @@ impl Processes {
                 self.exits.push_back((time, pid));
                 continue;
             }
-            self.by_pid.entry(pid).and_modify(|known| known.space = AddressSpace::new(Arch::HOST));
+            self.by_pid
+                .entry(pid)
+                .and_modify(|known| known.code.space = AddressSpace::new(Arch::HOST));
             if self.survey(pid, clock::now()).is_err() {
                 self.by_pid.entry(pid).and_modify(|gone| gone.threads.clear());
                 self.exits.push_back((time, pid));

@@ -11,9 +11,9 @@ use unspool_target::{self as target, Backing, Mapping, open_mapped_file};
 use unspool_unwind::{AddressSpace, Contents};
 
 use super::files::Files;
+use super::memory::LazyMemory;
 use super::roots::Roots;
 use super::survey::is_alive;
-use crate::generated_code::GeneratedCode;
 use crate::{Identity, Program, Thread, identity};
 
 /// How many of a process's exited threads keep their names.
@@ -21,10 +21,10 @@ const MAX_EXITING: usize = 16;
 
 pub struct Process {
     pub program: Arc<Program>,
-    pub space: AddressSpace,
+    pub code: unspool_runtimes::Process,
+    pub memory: LazyMemory,
     /// Whether it is unspool, or a fork of it that has yet to run the command.
     pub is_unspool: bool,
-    pub generated_code: GeneratedCode,
     /// The name of each thread that has not exited.
     pub(super) threads: FxHashMap<u32, Arc<str>>,
     /// The last threads to exit. Each runs on in the kernel for a while, and can be sampled there.
@@ -43,10 +43,10 @@ impl Process {
     /// One with no threads and no code.
     pub(super) fn new(program: Arc<Program>) -> Self {
         Self {
+            code: unspool_runtimes::Process::new(AddressSpace::new(Arch::HOST)),
+            memory: LazyMemory::new(program.pid),
             program,
-            space: AddressSpace::new(Arch::HOST),
             is_unspool: false,
-            generated_code: GeneratedCode::default(),
             threads: FxHashMap::default(),
             exiting: VecDeque::new(),
             root: None,
@@ -60,7 +60,7 @@ impl Process {
     /// A child as `fork` leaves it.
     pub(super) fn fork(&self, program: Arc<Program>) -> Self {
         Self {
-            space: self.space.clone(),
+            code: unspool_runtimes::Process::new(self.code.space.clone()),
             is_unspool: self.is_unspool,
             root: self.root.clone(),
             parent: Some(self.program.pid),
@@ -104,7 +104,7 @@ impl Process {
         let path = cgroup.map(|path| path.to_string()).filter(|path| !path.is_empty());
         let path = path.or_else(|| sources().find_map(identity::cgroup_of)).unwrap_or_default();
         let environment = sources().find_map(identity::environment_of).unwrap_or_default();
-        let name = if self.space.regions().is_empty() { "kernel" } else { &self.program.name };
+        let name = if self.code.space.regions().is_empty() { "kernel" } else { &self.program.name };
         let found = Identity::new(&path, self.executable.as_deref(), &environment, name);
         self.identity = Some((Arc::new(found), cgroup.cloned()));
     }
@@ -146,7 +146,7 @@ impl Process {
         if mapping.backing == Backing::Vdso {
             self.identity = None;
         }
-        self.space.map(mapping, contents, since);
+        self.code.space.map(mapping, contents, since);
     }
 }
 

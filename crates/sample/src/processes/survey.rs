@@ -28,7 +28,7 @@ impl Processes {
                 self.map(pid, pid, &mapping, 0);
             }
         }
-        &self.by_pid[&pid].space
+        &self.by_pid[&pid].code.space
     }
 
     /// Reads a process from `/proc`, and takes mappings that are new to have been made at `since`.
@@ -71,7 +71,7 @@ impl Processes {
             code => matches!(code, Code::Missing { .. }),
         };
         let running = self.by_pid.iter().filter(|(_, process)| process.is_running());
-        let affected = running.filter(|(_, it)| it.space.regions().iter().any(&mut is_unread));
+        let affected = running.filter(|(_, it)| it.code.space.regions().iter().any(&mut is_unread));
         for pid in affected.map(|(&pid, _)| pid).collect::<Vec<_>>() {
             let _ = self.survey(pid, clock::now());
         }

@@ -15,7 +15,7 @@ use crate::table::{Filler, Rules};
 use crate::{Base, Cfa, Location, Rule, RuleId, infer};
 
 /// Takes each rule, with the addresses where it holds.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(Range<ElfAddress>, Rule);
+pub type Sink<'a> = &'a mut dyn FnMut(Range<ElfAddress>, Rule);
 
 /// gimli's default allows only three nested `DW_CFA_remember_state`.
 struct Storage;

@@ -6,8 +6,8 @@ mod expression;
 mod section;
 mod shapes;
 
-pub(crate) use compile::Sink;
-pub(crate) use section::FrameSection;
+pub use compile::Sink;
+pub use section::FrameSection;
 pub(crate) use shapes::Shapes;
 
 type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;

@@ -17,7 +17,8 @@ use crate::table::Filler;
 type Index = Vec<(u64, usize)>;
 
 /// A section of call frame information, and its index.
-pub(crate) enum FrameSection {
+#[allow(missing_docs)]
+pub enum FrameSection {
     /// `.eh_frame`, with the linker's own index at `header`.
     Indexed { address: ElfAddress, header: ElfAddress },
     /// `.eh_frame` without one, as in most static executables.
@@ -27,6 +28,7 @@ pub(crate) enum FrameSection {
 }
 
 impl FrameSection {
+    /// The section that is loaded with the program, if there is one.
     pub fn eh_frame(elf: &Elf) -> Option<Self> {
         let header = elf.program_headers().iter().find_map(|header| {
             let is_index = header.p_type(object::LittleEndian) == PT_GNU_EH_FRAME;
@@ -45,13 +47,13 @@ impl FrameSection {
         }
     }
 
-    pub fn debug_frame(elf: &Elf) -> Option<Self> {
+    pub(crate) fn debug_frame(elf: &Elf) -> Option<Self> {
         let data = elf.section(".debug_frame")?.data.into_owned();
         let index = scan(&debug_frame(elf, &data), ElfAddress(0));
         Some(Self::Debug { data, index })
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         let bytes = |index: &Index| index.capacity() * size_of::<(u64, usize)>();
         match self {
             Self::Indexed { .. } => 0,
@@ -79,7 +81,7 @@ impl FrameSection {
     }
 
     /// The addresses of the functions in `.eh_frame` whose size is one of `sizes`.
-    pub fn functions_of_size(
+    pub(crate) fn functions_of_size(
         &self,
         elf: &Elf,
         sizes: &Range<u64>,
@@ -106,7 +108,7 @@ impl FrameSection {
 
     /// Fills a chunk with the rules of every function that overlaps it. A damaged entry gives none.
     /// `shapes` has to be this section's own.
-    pub fn compile(&self, elf: &Elf, shapes: &mut Shapes, out: Filler<'_>) -> Option<()> {
+    pub(crate) fn compile(&self, elf: &Elf, shapes: &mut Shapes, out: Filler<'_>) -> Option<()> {
         let range = out.chunk.addresses();
         let in_index = |index: &Index| overlapping(index.len(), |n| index.get(n).copied(), &range);
         match self {

@@ -3,52 +3,59 @@
 //! The walker follows the frame pointer out of any generated code. If that code keeps none, the
 //! register still points at the frame of some caller, and every frame in between is skipped.
 //! Nothing in the step itself shows that. So each step out of generated code is checked here,
-//! whether the kernel or the native walker took it. It counts only if the code's own instructions
-//! bear it out, or if the compiler that made the code is known to keep frame pointers.
+//! whether the kernel or the native walker took it. It counts only if a runtime vouches for it, if
+//! the code's own instructions bear it out, or if its compiler is known to keep frame pointers.
 
 mod compilers;
 mod copy;
 mod hotspot;
 
-use unspool_binary::ElfAddress;
+use std::cell::RefCell;
+
+use unspool_binary::{ElfAddress, ProcessAddress};
 use unspool_target::Memory;
 
 use self::compilers::Compilers;
 use self::copy::CodeCopy;
 use crate::infer::{Step, Verdict};
-use crate::runtimes::{FunctionCache, mix};
-use crate::{AddressSpace, Code, CodeAddress, End, Frame, Reason, Stack};
+use crate::{AddressSpace, Code, CodeAddress, End, Frame, FunctionCache, Reason, Stack, mix};
 
 /// What is known of one process's generated code.
 #[derive(Default)]
-pub(crate) struct GeneratedCode {
+pub struct GeneratedCode {
     compilers: Compilers,
-    copy: CodeCopy,
+    copy: RefCell<CodeCopy>,
     /// By address, and by a digest of the code there and of the frame's size.
     verdicts: FunctionCache<Verdict>,
 }
 
 impl GeneratedCode {
-    /// Ends `stack` at the first generated frame whose caller is in doubt. `is_exact` says whether
-    /// a caller was found by a runtime's own means, and not by the frame pointer.
-    pub fn cut(
-        &mut self,
-        stack: &mut Stack,
+    /// Reads up to 16 bytes of generated code as it is in `live` or, failing that, as it last was.
+    pub fn read(
+        &self,
+        address: ProcessAddress,
+        buffer: &mut [u8],
         space: &AddressSpace,
-        memory: &dyn Memory,
-        is_exact: impl Fn(Frame) -> bool,
-    ) {
-        self.copy.grow_old();
+        live: &dyn Memory,
+    ) -> Option<()> {
+        let bytes = self.copy.borrow_mut().instruction(address.0, space, live)?;
+        buffer.copy_from_slice(bytes.get(..buffer.len())?);
+        Some(())
+    }
+
+    /// Ends `stack` at the first generated frame whose caller is in doubt.
+    pub fn cut(&mut self, stack: &mut Stack, space: &AddressSpace, memory: &dyn Memory) {
         let is_in_doubt = |&[frame, caller]: &[Frame; 2]| {
             let region = space.region(frame.address().lookup());
             region.is_some_and(|region| region.code == Code::Generated)
-                && !is_exact(caller)
+                && !caller.is_vouched_for()
                 && !self.is_called_by(frame, caller, space, memory)
         };
         if let Some(last) = stack.frames.array_windows().position(is_in_doubt) {
             stack.frames.truncate(last + 1);
             stack.end = End::Incomplete(Reason::NoUnwindInfo);
         }
+        self.copy.get_mut().grow_old();
     }
 
     fn is_called_by(
@@ -65,7 +72,7 @@ impl GeneratedCode {
         }
         let address = frame.address().raw();
         let size = frame.sp().zip(caller.sp()).map(|(sp, above)| above.0.wrapping_sub(sp.0));
-        let mut code = |at: ElfAddress| self.copy.instruction(at.0, space, memory);
+        let mut code = |at: ElfAddress| self.copy.get_mut().instruction(at.0, space, memory);
         let Some(here) = code(ElfAddress(address.0)).map(u128::from_le_bytes) else { return false };
         let stamp = [here as u64, (here >> 64) as u64, size.unwrap_or(1)].into_iter().fold(0, mix);
         let step = Step { arch: space.arch(), address: address.0, size, keeps_frame_pointers };

@@ -6,7 +6,8 @@ use crate::{Base, Cfa, Location, Rule};
 
 /// What an instruction does to a general register or to a word of memory.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Effect {
+#[allow(missing_docs)]
+pub enum Effect {
     Add { to: u8, from: u8, amount: i64 },
     Load { to: u8, base: u8, offset: i64 },
     Store { from: u8, base: u8, offset: i64 },
@@ -15,7 +16,8 @@ pub(crate) enum Effect {
 
 /// Where execution goes next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Flow {
+#[allow(missing_docs)]
+pub enum Flow {
     Next,
     Call,
     Jump(ElfAddress),
@@ -27,9 +29,13 @@ pub(crate) enum Flow {
     Unknown,
 }
 
-pub(crate) struct Instruction {
+/// What matters of an instruction for unwinding.
+pub struct Instruction {
+    /// In bytes.
     pub length: u64,
+    /// In the order in which they happen.
     pub effects: Vec<Effect>,
+    /// What comes after it.
     pub flow: Flow,
     /// Whether it is padding, or of the kind that starts a function.
     pub is_between_functions: bool,

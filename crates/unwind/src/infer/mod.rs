@@ -20,7 +20,7 @@ pub(crate) use self::departures::{after_clone, jump_to_handler};
 pub(crate) use self::generated::{Step, Verdict};
 pub(crate) use self::height::frame_pointer_height;
 use self::machine::Machine;
-pub(crate) use self::machine::{Effect, Flow, Instruction};
+pub use self::machine::{Effect, Flow, Instruction};
 pub(crate) use self::mend::mend;
 pub(crate) use self::stubs::holds_signal_return;
 use crate::Rule;
@@ -41,7 +41,8 @@ pub(crate) fn rule(elf: &Elf, address: ElfAddress, is_return: bool) -> Option<Ru
     rule.map(Rule::inferred)
 }
 
-pub(crate) fn decode(elf: &Elf, address: ElfAddress) -> Option<Instruction> {
+/// The instruction at `address`.
+pub fn decode(elf: &Elf, address: ElfAddress) -> Option<Instruction> {
     decode_bytes(elf.arch(), elf.bytes_at(address)?, address)
 }
 
@@ -53,7 +54,7 @@ fn decode_bytes(arch: Arch, code: &[u8], address: ElfAddress) -> Option<Instruct
 }
 
 /// Where the instruction at `address` leads, if it is a direct call.
-pub(crate) fn call_target(elf: &Elf, address: ElfAddress) -> Option<ElfAddress> {
+pub fn call_target(elf: &Elf, address: ElfAddress) -> Option<ElfAddress> {
     let distance = match (elf.arch(), elf.bytes_at(address)?) {
         (Arch::X86_64, &[0xe8, a, b, c, d, ..]) => i64::from(i32::from_le_bytes([a, b, c, d])) + 5,
         (Arch::Arm64, &[a, b, c, d @ 0x94..=0x97, ..]) => {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use unspool_binary::{Elf, ProcessAddress};
 use unspool_target::{Backing, Mapping, Memory, Registers};
 use unspool_unwind::Reason::{Loop, NoUnwindInfo, UnknownRegister, ZeroReturnAddress};
-use unspool_unwind::runtimes::Reading;
 use unspool_unwind::{
-    AddressSpace, CodeAddress, Contents, Cursor, End, Reason, Stack, resume, walk,
+    AddressSpace, CodeAddress, Contents, Cursor, End, Handover, Reading, Reason, Stack, Walker,
+    walk,
 };
 
 const JIT: u64 = 0x7000_0000;
@@ -78,7 +78,15 @@ impl World {
     /// What the walker alone gives, before its steps out of generated code are checked.
     fn stack(&self, pc: u64) -> Stack {
         let cursor = Cursor::new(self.elf.arch(), &self.registers_at(pc));
-        resume(&self.space, &cursor, self, Vec::new(), 100, 0, (None, &mut Reading::default()))
+        Walker { space: &self.space, steps: None, descriptors: None }.resume(Handover {
+            cursor: &cursor,
+            frames: Vec::new(),
+            reading: &mut Reading::default(),
+            limit: 100,
+            time: 0,
+            copy: self,
+            live: self,
+        })
     }
 
     /// Whether a snapshot is complete if `code` is generated, and is interrupted `offset` into it.

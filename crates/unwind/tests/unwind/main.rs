@@ -3,7 +3,6 @@
 mod ages;
 mod damage;
 mod gimli_oracle;
-mod go_switches;
 mod made_up;
 mod modules;
 mod shedding;

@@ -1,0 +1,96 @@
+//! Lists the runtimes for C and for Rust, and compiles their steps natively.
+//!
+//! Each folder in `src` is a runtime, whose number is its place in alphabetical order. Besides its
+//! Rust, it can have these files:
+//!
+//! - `types.h`: what its C and its Rust share. Rust finds that in `crate::types::NAME`.
+//! - `walk.h`: its steps. `walker/runtime.h` in `unspool-unwind` says how to write them.
+//! - `copy.h`: `NAME_copy(w, sp)`, which sends user space more than the thread's own stack after a
+//!   miss, and returns whether the stack at `sp` was part of that. `bpf/copies.h` in
+//!   `unspool-sample` has what it can call.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+use unspool_bindings::{Header, native_compiler, out_dir};
+
+fn main() -> io::Result<()> {
+    let variable = |name| env::var(name).expect("cargo sets it");
+    let (walker, folder) = (variable("DEP_UNSPOOL_WALKER_INCLUDE"), variable("CARGO_MANIFEST_DIR"));
+    let mut names = Vec::new();
+    for entry in fs::read_dir("src")? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            names.push(entry.file_name().display().to_string());
+        }
+    }
+    names.sort();
+    let having = |file: &str| -> Vec<(usize, &String)> {
+        let has = |(_, name): &(_, &String)| Path::new("src").join(name).join(file).exists();
+        names.iter().enumerate().filter(has).collect()
+    };
+
+    for (_, name) in having("types.h") {
+        let path = format!("src/{name}/types.h");
+        Header { path, include: walker.clone(), ..Header::default() }.generate(name);
+    }
+    write("list.rs", &rust_list(&names, &having("types.h")))?;
+    write("runtimes.h", &c_steps(&folder, &having("walk.h")))?;
+    write("runtime_copies.h", &c_copies(&folder, &having("copy.h")))?;
+    native_compiler().includes([Path::new(&walker), &out_dir()]).file("native.c").compile("steps");
+
+    for path in ["src", "native.c", &walker] {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    println!("cargo::metadata=include={}", out_dir().display());
+    Ok(())
+}
+
+fn write(name: &str, text: &str) -> io::Result<()> {
+    fs::write(out_dir().join(name), text)
+}
+
+fn each(runtimes: &[(usize, &String)], line: impl Fn(usize, &str) -> String) -> String {
+    runtimes.iter().map(|(number, name)| line(*number, name) + "\n").collect()
+}
+
+fn rust_list(names: &[String], typed: &[(usize, &String)]) -> String {
+    let all: Vec<_> = names.iter().enumerate().collect();
+    let rows = each(&all, |_, name| format!("({name:?}, {name}::RUNTIME),"));
+    let numbers =
+        each(&all, |number, name| format!("pub const {}: u8 = {number};", name.to_uppercase()));
+    let types = each(typed, |_, name| format!("pub mod {name} {{ include!(\"{name}.rs\"); }}"));
+    format!(
+        "const RUNTIMES: &[(&str, Runtime)] = &[\n{rows}];\n\
+         #[allow(dead_code)]\nmod number {{\n{numbers}}}\n\
+         #[allow(dead_code, non_camel_case_types)]\nmod types {{\n{types}}}\n"
+    )
+}
+
+fn includes(folder: &str, runtimes: &[(usize, &String)], file: &str) -> String {
+    each(runtimes, |number, name| {
+        let include = format!("#include \"{folder}/src/{name}/{file}\"");
+        format!("#define THIS_RUNTIME {number}\n{include}\n#undef THIS_RUNTIME")
+    })
+}
+
+fn c_steps(folder: &str, runtimes: &[(usize, &String)]) -> String {
+    let calls = each(runtimes, |number, name| {
+        let has_turn = format!("host_has_runtime({number}) && w->machine.runtime == {number}");
+        format!("    if ({has_turn})\n        return {name}_step(w, step);")
+    });
+    let start = "INLINE int step_runtime(struct walker *w, int step)";
+    format!(
+        "{}{start} {{\n{calls}    return STEP_PASS;\n}}\n",
+        includes(folder, runtimes, "walk.h")
+    )
+}
+
+fn c_copies(folder: &str, runtimes: &[(usize, &String)]) -> String {
+    let calls = each(runtimes, |_, name| format!("        {name}_copy(w, sp) |"));
+    let start = "INLINE int copy_for_runtimes(struct walker *w, u64 sp)";
+    format!(
+        "{}{start} {{\n    return\n{calls}        0;\n}}\n",
+        includes(folder, runtimes, "copy.h")
+    )
+}

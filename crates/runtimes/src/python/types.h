@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// What Python's C and Rust share.
+#pragma once
+#include "slots.h"
+
+// Addresses, and the offsets of fields, which are the same on every 64-bit architecture.
+struct python_layout {
+    // `_PyRuntime.interpreters.head`. It is an offset until the layout is that of a process.
+    u64 interpreters;
+    // How far below the thread pointer a thread's `pthread_t` can lie.
+    u64 pthread_distance;
+    u64 minor_version;
+    u64 interpreter_next, interpreter_threads;
+    u64 thread_next, thread_id, thread_frame;
+    // In 3.11 and 3.12, `thread_frame` leads to a `_PyCFrame` with these fields.
+    u64 cframe_frame, cframe_previous;
+    u64 frame_previous, frame_code, frame_instruction, frame_owner;
+    // How much of a frame has to be read for all of its fields here.
+    u64 frame_bytes;
+    u64 code_name, code_file, code_lines, code_first_line, code_instructions;
+    // Where each thread has its own copy of the bytecode: the array of them, and the index into it.
+    u64 code_copies, frame_copy;
+    // Where a string or a `bytes` has its length, and where a string has its characters.
+    u64 object_header, string_data;
+};
+
+// The most that `frame_bytes` can be.
+enum { PYTHON_FRAME_BYTES = 128 };
+
+// From 3.12, a frame with this `owner` or a later one runs no code. It lies on the C stack.
+enum python_owner { PYTHON_OWNED_BY_C = 3 } BYTES;
+
+// A script frame's flag for such a frame. It gives the stack address for the frames before it.
+enum python_flag { PYTHON_ENTRY = 1 } BYTES;

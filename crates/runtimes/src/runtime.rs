@@ -1,0 +1,154 @@
+//! What a runtime implements.
+//!
+//! It recognizes a [`Build`] in a file. For each process, that gives an [`Interpreter`], if the
+//! runtime has frames that are not native, and a [`Scheduler`], if it has stacks that are not on a
+//! thread. The interpreter describes the process to the runtime's C file. That reads identities at
+//! the moment of a sample, and the interpreter names them soon after.
+
+use std::fmt;
+use std::sync::Arc;
+
+use unspool_binary::ProcessAddress;
+use unspool_target::Memory;
+use unspool_unwind::slots::{Descriptor, Descriptors, ScriptFrame, State};
+use unspool_unwind::{AddressSpace, End, Frame, Module, Reason, Stack};
+
+use crate::{Placement, Process, RUNTIMES};
+
+/// A row in the table of runtimes. Each folder's `mod.rs` has one, called `RUNTIME`.
+pub struct Runtime {
+    /// Looks for it in a file, and can correct the file's rules. It runs once on every file that is
+    /// mapped, so it must be quick to say no.
+    pub recognize: fn(&Module) -> Option<Box<dyn Build>>,
+    /// If set, it is looked for only in files that hold the runtime with this number.
+    pub within: Option<u8>,
+    /// Whether the kernel's walker has it from the start, and not only once a process does. That
+    /// costs every recording a millisecond or two. It is for a runtime whose frames can be read
+    /// only at the moment of a sample, and would be lost while a wider walker loads.
+    pub is_always_loaded: bool,
+}
+
+impl Runtime {
+    /// The usual row.
+    pub const fn new(recognize: fn(&Module) -> Option<Box<dyn Build>>) -> Self {
+        Self { recognize, within: None, is_always_loaded: false }
+    }
+}
+
+/// A runtime as one file holds it. A process has loaded the file `bias` bytes above its addresses.
+pub trait Build: Send + Sync {
+    /// What reads its frames.
+    fn interpreter(&self, _module: &Arc<Module>, _bias: u64) -> Option<Box<dyn Interpreter>> {
+        None
+    }
+
+    /// What lists its parked stacks. The process runs meanwhile, so this is the time for searches.
+    fn scheduler(&self, _: &Module, _bias: u64, _: &dyn Memory) -> Option<Box<dyn Scheduler>> {
+        None
+    }
+}
+
+/// A runtime in one process, with frames that are not native.
+pub trait Interpreter: Send {
+    /// What the C file needs, or why it cannot run. It is asked again when code is mapped, and
+    /// after frames went missing.
+    fn describe(&mut self, space: &AddressSpace, memory: &dyn Memory)
+    -> Result<Descriptor, Reason>;
+
+    /// Whether it has been started. Of several copies of a runtime, only one is read.
+    fn has_started(&self, _memory: &dyn Memory) -> bool {
+        true
+    }
+
+    /// What can stand for the thread pointer of the thread with these native frames. The kernel
+    /// does not show that of a thread which sleeps and has not been stopped.
+    fn thread_pointer(&self, _native: &[Frame], _memory: &dyn Memory) -> Option<ProcessAddress> {
+        None
+    }
+
+    /// Whether a thread with these native frames may be running a script. If it is, and its frames
+    /// were not read, its stack is incomplete.
+    fn is_running(&self, native: &[Frame]) -> bool;
+
+    /// Names the frames of a walk, and places them, leaf first. With an error, those placed are kept.
+    fn resolve(
+        &mut self,
+        walk: Walk<'_>,
+        memory: &dyn Memory,
+        out: &mut Placement<'_>,
+    ) -> Result<(), Reason>;
+}
+
+/// What a walk found, for one runtime.
+pub struct Walk<'a> {
+    /// The runtime's frames, leaf first.
+    pub raw: &'a [ScriptFrame],
+    /// Its variables.
+    pub state: &'a State,
+    /// The native frames, leaf first.
+    pub native: &'a [Frame],
+    /// How the native walk ended.
+    pub end: End,
+}
+
+/// A runtime in one process that switches between stacks of its own.
+pub trait Scheduler {
+    /// Walks each stack that is parked now, in order of ID. The process should hold still meanwhile.
+    /// `mask` has the bits of a return address that hold its signature.
+    fn parked(&self, process: &mut Process, memory: &dyn Memory, mask: u64)
+    -> Vec<(Parked, Stack)>;
+}
+
+/// Something with a stack of its own that no thread is running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parked {
+    /// What its runtime calls such a thing, as a lower-case ASCII noun.
+    pub kind: &'static str,
+    /// Its runtime's number for it.
+    pub id: u64,
+    /// Its name.
+    pub name: Option<String>,
+    /// What it waits for, in its runtime's words.
+    pub state: Option<String>,
+}
+
+/// Some runtimes, with a bit for each one's number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Set(pub u64);
+
+impl Set {
+    /// Every runtime.
+    pub const ALL: Self = Self((1 << RUNTIMES.len()) - 1);
+
+    /// Those that the kernel's walker has from the start.
+    pub fn always_loaded() -> Self {
+        let rows = (0..).zip(RUNTIMES).filter(|(_, (_, runtime))| runtime.is_always_loaded);
+        rows.map(|(number, _)| number).collect()
+    }
+
+    /// Those that have a slot in `descriptors`.
+    pub fn of(descriptors: &Descriptors) -> Self {
+        let used = |slot: &usize| descriptors.present >> slot & 1 == 1;
+        let slots = (0..descriptors.slots.len()).filter(used);
+        slots.map(|slot| descriptors.slots[slot].runtime).collect()
+    }
+
+    /// These, and the `others`.
+    pub fn with(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
+}
+
+impl FromIterator<u8> for Set {
+    fn from_iter<T: IntoIterator<Item = u8>>(numbers: T) -> Self {
+        Self(numbers.into_iter().fold(0, |set, number| set | 1 << number))
+    }
+}
+
+/// Their names, such as `go, python`.
+impl fmt::Display for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = RUNTIMES.iter().enumerate().filter(|(number, _)| self.0 >> number & 1 == 1);
+        f.write_str(&rows.map(|(_, (name, _))| *name).collect::<Vec<_>>().join(", "))
+    }
+}
