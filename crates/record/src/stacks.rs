@@ -8,8 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_binary::{ElfAddress, FileOffset, ProcessAddress};
 use unspool_profile::Sampling;
 use unspool_sample::{Identity, Sample, Thread};
-use unspool_unwind::{MixedFrame, Script};
 use unspool_unwind::{End, Module, ModuleId, Reason};
+use unspool_unwind::{MixedFrame, Script};
 
 use crate::generated::{GeneratedCode, GeneratedFrame};
 use crate::recent::RecentFrames;

@@ -31,7 +31,7 @@ impl<'a> Evidence<'a> {
         let module = frame.module.map(|id| (id, profile.module(id).file_name()));
         let (file, line) = (frame.definition.file, frame.definition.line);
         match frame.kind {
-            Kind::Python | Kind::Lua => Self { module: None, file: frame.file, line },
+            kind if kind.is_script() => Self { module: None, file: frame.file, line },
             // Every program has these, and they do the same job in each.
             _ if matches!(name, "" | "_start" | "main" | "main.main") => Self::default(),
             _ if name.ends_with("@plt") => Self::default(),
@@ -40,7 +40,7 @@ impl<'a> Evidence<'a> {
             Kind::Native => Self { module, file, line },
             // Only the package `main` is a different one in each program.
             Kind::Go if name.starts_with("main.") => Self { module, ..Self::default() },
-            Kind::Go | Kind::Kernel | Kind::Jit | Kind::Gpu => Self::default(),
+            _ => Self::default(),
         }
     }
 

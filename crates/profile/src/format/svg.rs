@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::folded;
 use crate::text::{printable, shortened};
-use crate::{Frame, Kind, Profile};
+use crate::{Frame, Profile};
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
 <text x="20" y="35" font-family="monospace">This profile has no samples.</text>
@@ -78,13 +78,7 @@ fn frame_text(text: String) -> String {
 fn colour(frame: &Frame<'_>, name: &str) -> Color {
     let [r, g, b] = match frame.kind {
         _ if frame.incomplete_reason().is_some() => [190, 190, 190],
-        Kind::Native => [228, 168, 90],
-        Kind::Kernel => [228, 120, 110],
-        Kind::Go => [95, 190, 205],
-        Kind::Python => [120, 160, 228],
-        Kind::Lua => [175, 140, 225],
-        Kind::Jit => [205, 200, 95],
-        Kind::Gpu => [120, 195, 110],
+        kind => kind.facts().rgb,
     };
     let shade = (FxBuildHasher.hash_one(name) % 28) as u8;
     Color { r: r + shade, g: g + shade, b: b + shade }

@@ -1,67 +1,6 @@
 //! One entry of a stack, and the file that its code came from.
 
-use super::{ModuleId, StackId, StringId};
-
-/// What sort of code a frame runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    /// Compiled code in user space.
-    #[default]
-    Native,
-    /// The kernel or one of its modules.
-    Kernel,
-    /// Go.
-    Go,
-    /// A Python function.
-    Python,
-    /// A Lua function.
-    Lua,
-    /// Code generated at run time.
-    Jit,
-    /// Code on a GPU.
-    Gpu,
-}
-
-impl Kind {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Native, Self::Kernel, Self::Go, Self::Python, Self::Lua, Self::Jit, Self::Gpu];
-
-    /// A kind that a later release added reads as native.
-    pub(crate) fn from_name(name: &str) -> Self {
-        Self::ALL.into_iter().find(|kind| kind.name() == name).unwrap_or_default()
-    }
-
-    /// A guess from the source file's name, for formats that do not store the kind.
-    pub(crate) fn of_source(file: &str) -> Self {
-        match file.rsplit_once('.').map(|(_, extension)| extension) {
-            Some("go") => Self::Go,
-            Some("py") => Self::Python,
-            Some("lua") => Self::Lua,
-            _ if file.starts_with("<frozen ") || ["<string>", "<stdin>"].contains(&file) => {
-                Self::Python
-            }
-            _ => Self::Native,
-        }
-    }
-
-    /// The name that files store.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Kernel => "kernel",
-            Self::Go => "go",
-            Self::Python => "python",
-            Self::Lua => "lua",
-            Self::Jit => "jit",
-            Self::Gpu => "gpu",
-        }
-    }
-
-    /// Whether names are unique only within a source file, so that the file is shown beside them.
-    pub fn is_script(self) -> bool {
-        matches!(self, Self::Python | Self::Lua)
-    }
-}
+use super::{Kind, ModuleId, StackId, StringId};
 
 /// One entry of a stack. Set what is known, and take the rest from `Frame::default()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

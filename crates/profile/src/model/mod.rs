@@ -3,6 +3,7 @@
 mod calls;
 mod ending;
 mod frame;
+mod kind;
 pub mod label;
 mod metric;
 mod timeline;
@@ -16,7 +17,8 @@ use rustc_hash::FxBuildHasher;
 pub use ending::Ending;
 use frame::StoredFrame;
 pub(crate) use frame::placeholder;
-pub use frame::{Definition, Frame, Kind, Module};
+pub use frame::{Definition, Frame, Module};
+pub use kind::Kind;
 pub use label::Thread;
 pub use metric::{Metric, Unit};
 pub use timeline::Timeline;

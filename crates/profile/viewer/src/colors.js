@@ -1,16 +1,13 @@
 // The hue tells the kind of a frame, and its name varies the shade.
 
 /** @type {Record<string, {label: string, hue: number, saturation: number}>} */
-export const KINDS = {
-  native: { label: "native", hue: 34, saturation: 82 },
-  kernel: { label: "kernel", hue: 4, saturation: 72 },
-  go: { label: "Go", hue: 186, saturation: 56 },
-  python: { label: "Python", hue: 217, saturation: 76 },
-  lua: { label: "Lua", hue: 268, saturation: 62 },
-  jit: { label: "JIT", hue: 60, saturation: 52 },
-  gpu: { label: "GPU", hue: 112, saturation: 44 },
-  incomplete: { label: "incomplete", hue: 220, saturation: 4 },
-};
+export const KINDS = {};
+
+/** @param {import("./data.js").Profile["palette"]} palette */
+export function setKinds(palette) {
+  for (const [name, label, [hue, saturation]] of palette) KINDS[name] = { label, hue, saturation };
+  KINDS.incomplete = { label: "incomplete", hue: 220, saturation: 4 };
+}
 
 export function isDark() {
   return document.documentElement.dataset.theme === "dark";

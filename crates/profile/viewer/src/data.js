@@ -28,6 +28,7 @@ import { inflate, Numbers } from "./numbers.js";
  * @property {(string | null)[]} outlines A name without its arguments, if it has any.
  * @property {number[]} estimated The functions whose costs a call graph leaves open.
  * @property {string[]} kinds
+ * @property {[name: string, label: string, [hue: number, saturation: number]][]} palette
  * @property {(number | null)[]} moduleOf
  * @property {string[]} modules
  * @property {string[]} files

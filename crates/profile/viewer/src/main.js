@@ -1,6 +1,6 @@
 // Joins the parts: the state changes, and whatever depends on it is computed and drawn again.
 
-import { isDark } from "./colors.js";
+import { isDark, setKinds } from "./colors.js";
 import { loadProfile } from "./data.js";
 import { showDetails } from "./details.js";
 import { byId, element, walkRowsWithArrows } from "./dom.js";
@@ -158,6 +158,7 @@ function bindControls(current, update) {
 
 try {
   const profile = await loadProfile(byId("data", HTMLScriptElement).text);
+  setKinds(profile.palette);
   document.title = profile.title ? `${profile.title} · unspool` : "unspool";
   Object.assign(byId("title", HTMLElement), { textContent: profile.title, title: profile.title });
   byId("notes", HTMLElement).append(...profile.notes.map((note) => element("li", {}, note)));

@@ -42,14 +42,7 @@ impl Poller {
             .map_err(|obstacle| Error::Unavailable(Backend::Ptrace, obstacle))?;
         let (family, processes) =
             (Family::new(period, options.children), Processes::new(options, search));
-        Ok(Self {
-            event,
-            period,
-            family,
-            processes,
-            ticking: None,
-            final_cpu_time: None,
-        })
+        Ok(Self { event, period, family, processes, ticking: None, final_cpu_time: None })
     }
 
     /// Samples a process that another back end has sampled until now.

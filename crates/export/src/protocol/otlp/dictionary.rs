@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unspool_profile::{FrameId, Kind, ModuleId, Profile, StackId};
+use unspool_profile::{FrameId, ModuleId, Profile, StackId};
 
 use super::proto;
 
@@ -94,11 +94,7 @@ impl<'a> Dictionary<'a> {
             *limit = address.saturating_add(1).max(*limit);
             index(&mut self.mappings, module)
         });
-        let frame_type = match outermost.kind {
-            Kind::Python => "cpython",
-            Kind::Lua => "luajit",
-            kind => kind.name(),
-        };
+        let frame_type = outermost.kind.facts().otlp_type;
         proto::Location {
             mapping,
             address,

@@ -174,16 +174,7 @@ fn breakpad_id(module: &Module) -> String {
 
 fn meta(profile: &Profile, extension: &Extension) -> Value {
     let category = |kind: Kind| {
-        let color = match kind {
-            // The profiler takes the grey category for its default, and needs one.
-            Kind::Jit => "grey",
-            Kind::Native => "yellow",
-            Kind::Kernel => "orange",
-            Kind::Go => "lightblue",
-            Kind::Python => "blue",
-            Kind::Lua => "purple",
-            Kind::Gpu => "green",
-        };
+        let color = kind.facts().firefox_colour;
         json!({ "name": kind.name(), "color": color, "subcategories": ["Other"] })
     };
     json!({

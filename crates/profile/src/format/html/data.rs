@@ -9,7 +9,7 @@ use super::packed::packed;
 use crate::analysis::Functions;
 use crate::model::IndexSet;
 use crate::text::{outline, printable};
-use crate::{Diff, Metric, Profile, Timeline};
+use crate::{Diff, Kind, Metric, Profile, Timeline};
 
 /// A function, a file and a line. Addresses are left out, so many frames share one.
 type Place<'a> = (usize, &'a str, u32);
@@ -49,6 +49,7 @@ pub fn json(profile: &Profile, metric: usize, diff: Option<&Diff>) -> io::Result
         "outlines": Vec::from_iter(functions.iter().map(|(name, _)| outline_if_shorter(name))),
         "estimated": Vec::from_iter((0..functions.len()).filter(|&it| profile.estimated.contains(functions.name(it)))),
         "kinds": Vec::from_iter(kinds),
+        "palette": Kind::ALL.map(|kind| (kind.name(), kind.facts().label, kind.facts().hue)),
         "moduleOf": Vec::from_iter(frames().map(|frame| frame.module.map(|id| id.index()))),
         "modules": Vec::from_iter(profile.modules().map(|module| printable(&module.path))),
         "files": Vec::from_iter(files.iter().map(|file| printable(file))),
