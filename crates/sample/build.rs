@@ -1,9 +1,10 @@
-//! Compiles the BPF programs, which the executable carries inside it.
+//! Compiles the BPF programs, which the executable carries inside it, and generates the types that
+//! they share with Rust.
 
 use std::env;
-use std::path::PathBuf;
 
 use libbpf_cargo::SkeletonBuilder;
+use unspool_bindings::{Header, out_dir};
 
 fn main() {
     let variable = |name| env::var(name).expect("cargo sets it");
@@ -12,12 +13,15 @@ fn main() {
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-changed={walker}");
     println!("cargo::rerun-if-changed={runtimes}");
+    let shared =
+        Header { path: "bpf/shared.h".into(), include: walker.clone(), ..Header::default() };
+    shared.generate("shared");
     let room = if variable("PROFILE") == "debug" { "-DSPARE_ROOM" } else { "-USPARE_ROOM" };
     // <linux/bpf.h> needs <asm/types.h>, which Debian keeps in a folder for each architecture.
     let host_headers = format!("/usr/include/{}-linux-gnu", env::consts::ARCH);
     let result = SkeletonBuilder::new()
         .source("bpf/sampler.bpf.c")
-        .obj(PathBuf::from(variable("OUT_DIR")).join("sampler.bpf.o"))
+        .obj(out_dir().join("sampler.bpf.o"))
         .clang_args([
             "-mcpu=v3",
             "-Wall",

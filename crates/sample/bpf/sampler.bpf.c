@@ -25,11 +25,6 @@ WALKING_PROGRAM("tp_btf/sched_switch", waits_switch, u64 *, arguments) {
     return take_switch(arguments);
 }
 
-struct kernel_name {
-    u64 address;
-    u64 name[KERNEL_NAME_BYTES / 8];
-};
-
 // Run by user space. The kernel finds one name far faster than it lists them all.
 SEC("syscall")
 int name_address(struct kernel_name *query) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-// What the BPF programs share with user space. ../src/bpf/layout.rs has the twins.
+// What the BPF programs share with user space. Rust's types are generated from this file.
 #pragma once
 #include "slots.h"
 #include "types.h"
@@ -13,7 +13,6 @@ enum {
     // The unit in which stacks are copied. Every page size is a multiple of it.
     COPY_BYTES = 4096,
     ARENA_PAGE_BYTES = 4096,
-    CHUNK_BITS = 16,
     MAX_MESSAGE_BYTES = 16 << 10,
     CGROUP_SLOTS = 4096,
     CGROUP_LEVELS = 24,
@@ -21,6 +20,16 @@ enum {
     KERNEL_NAME_BYTES = 384,
     MAX_CHOSEN = 1024,
     MAX_EVENTS = 32,
+};
+
+// One program can interrupt another on its CPU, so each kind has its own scratch memory.
+enum context {
+    CONTEXT_TIMER,
+    CONTEXT_SWITCH,
+    CONTEXT_FORK,
+    CONTEXT_SURVEY,
+    CONTEXT_PROBE,
+    CONTEXTS = CONTEXT_PROBE + 8,
 };
 
 // Set before loading.
@@ -53,7 +62,7 @@ struct config {
     u64 runtimes;
     u64 is_wider;
     // "%ps". A format has to lie in read-only data, and this is all that there is.
-    char symbol_format[8];
+    u8 symbol_format[8];
 };
 
 // What one event could not deliver.
@@ -122,7 +131,7 @@ struct wait_record {
 struct cgroup_record {
     u64 type;
     u64 id;
-    char names[CGROUP_LEVELS][CGROUP_NAME_BYTES];
+    u8 names[CGROUP_LEVELS][CGROUP_NAME_BYTES];
 };
 
 // A piece of stack. The pieces of a sample come before it.
@@ -158,4 +167,10 @@ struct sample_record {
     u32 kernel_frames;
     // The words after the user frames: none, or a `reading_head` and its script frames.
     u32 runtime_words;
+};
+
+// A question from user space, and room for the answer.
+struct kernel_name {
+    u64 address;
+    u64 name[KERNEL_NAME_BYTES / 8];
 };

@@ -5,16 +5,6 @@
 #include "copies.h"
 #include "user_stack.h"
 
-// One program can interrupt another on its CPU, so each kind has its own scratch memory.
-enum context {
-    CONTEXT_TIMER,
-    CONTEXT_SWITCH,
-    CONTEXT_FORK,
-    CONTEXT_SURVEY,
-    CONTEXT_PROBE,
-    CONTEXTS = CONTEXT_PROBE + 8,
-};
-
 // Too large for a per-CPU map. User space gives it `config.contexts` slots for each CPU.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);

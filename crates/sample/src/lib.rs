@@ -25,6 +25,14 @@ mod shared_memory;
 mod stack_copy;
 mod trigger;
 
+/// What is generated from `bpf/shared.h`, which explains it.
+#[allow(dead_code, missing_docs, non_camel_case_types)]
+mod shared {
+    use unspool_unwind::ArchData as Arch;
+
+    include!(concat!(env!("OUT_DIR"), "/shared.rs"));
+}
+
 pub use cgroup::find_container;
 pub use clock::now;
 pub use error::Error;

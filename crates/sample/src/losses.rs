@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use zerocopy::{FromBytes, IntoBytes};
-
 use crate::{EventId, MAX_EVENTS};
 
-/// The reports of one event that were due and could not be delivered: `struct loss` in `bpf/shared.h`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
-#[repr(C)]
+/// The reports of one event that were due and could not be delivered.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Loss {
     /// How many there were.
     pub records: u64,

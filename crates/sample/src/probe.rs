@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::EventId;
 
-/// The longest message: `MAX_MESSAGE_BYTES` in `bpf/shared.h`. A longer one counts as lost.
-pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
+/// The longest message. A longer one counts as lost.
+pub const MAX_MESSAGE_BYTES: usize = crate::shared::MAX_MESSAGE_BYTES as usize;
 
 /// A USDT probe. If it has a semaphore, that is raised while it is attached.
 #[derive(Clone, Copy, Debug)]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-/// The most events in one recording: `MAX_EVENTS` in `bpf/shared.h`.
-pub const MAX_EVENTS: usize = 32;
+/// The most events in one recording.
+pub const MAX_EVENTS: usize = crate::shared::MAX_EVENTS as usize;
 
 /// Names one of [`crate::Options::events`] in the reports that it causes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

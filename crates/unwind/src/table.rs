@@ -9,7 +9,7 @@ use unspool_binary::ElfAddress;
 use crate::Rule;
 
 /// A chunk covers `1 << CHUNK_BITS` bytes of code.
-pub const CHUNK_BITS: u32 = 16;
+pub const CHUNK_BITS: u32 = crate::types::CHUNK_BITS;
 
 /// Which chunk of a file an address lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -99,6 +99,9 @@ struct rule {
 };
 _Static_assert(sizeof(struct rule) == 128, "the kernel's tables align a rule to its size");
 
+// A file's rules come in chunks, each of which covers this many bits of addresses.
+enum { CHUNK_BITS = 16 };
+
 struct arch {
     u8 sp;
     u8 fp;

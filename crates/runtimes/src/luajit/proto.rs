@@ -111,7 +111,7 @@ impl Proto {
     }
 }
 
-/// The twin of `lua_start_stamp` and `lua_continue_stamp` in `walker/runtimes/luajit/frames.h`.
+/// The same as `lua_start_stamp` and `lua_continue_stamp` in `frames.h`.
 pub fn stamp(heap: Heap<'_>, proto: u64) -> Option<u64> {
     let (fields, width) = (&heap.layout.proto, heap.layout.reference_size);
     let size = heap.word(proto, fields.total_size)? as u32;

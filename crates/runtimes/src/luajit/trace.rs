@@ -40,7 +40,7 @@ struct State {
     after_call: Option<Call>,
 }
 
-/// The same as `lua_emit_trace` in `walker/runtimes/luajit/traces.h`.
+/// The same as `lua_emit_trace` in `traces.h`.
 pub fn stamp(heap: Heap<'_>, trace: u64) -> Option<u64> {
     let word = |back| heap.word(trace, heap.layout.trace_code - back);
     Some(mix(mix(word(0)?, word(8)?), word(16)?))

@@ -1,6 +1,7 @@
 //! The memory that holds the kernel's tables. It only grows, until it is emptied as a whole.
 
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use rustc_hash::FxHashMap;
 use unspool_unwind::Rule;
 use zerocopy::IntoBytes;
 
-use super::layout::{EPOCH, SHORT_WAITS};
+use crate::shared::ArenaHeader;
 use crate::shared_memory::SharedMemory;
 
 /// There is no room left.
@@ -32,11 +33,13 @@ impl Arena {
     }
 
     pub fn epoch(&self) -> u64 {
-        self.memory.u64_at(EPOCH).load(Ordering::Relaxed)
+        self.memory.u64_at(offset_of!(ArenaHeader, epoch)).load(Ordering::Relaxed)
     }
 
     pub fn short_waits(&self) -> Duration {
-        Duration::from_nanos(self.memory.u64_at(SHORT_WAITS).load(Ordering::Relaxed))
+        Duration::from_nanos(
+            self.memory.u64_at(offset_of!(ArenaHeader, short_waits)).load(Ordering::Relaxed),
+        )
     }
 
     /// Whether a good part is left for what samples will need.
@@ -46,7 +49,7 @@ impl Arena {
 
     /// Frees everything. A walk that is under way sees the new epoch, and starts again as a miss.
     pub fn clear(&mut self) {
-        self.memory.u64_at(EPOCH).fetch_add(1, Ordering::SeqCst);
+        self.memory.u64_at(offset_of!(ArenaHeader, epoch)).fetch_add(1, Ordering::SeqCst);
         self.top = self.rule_bytes();
         self.rules.clear();
     }
@@ -81,7 +84,7 @@ impl Arena {
         self.memory.u32_at(offset as usize).store(value, Ordering::Release);
     }
 
-    /// Changes a field of `struct arena_header`.
+    /// Changes the field at this offset in the [`ArenaHeader`].
     pub fn set_header(&mut self, field: usize, value: u64) {
         self.memory.u64_at(field).store(value, Ordering::Release);
     }

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use libbpf_rs::{Iter, Link, MapCore, MapFlags, MapHandle};
 use zerocopy::IntoBytes;
 
-use super::layout::MAX_CHOSEN;
 use crate::Error;
+use crate::shared::MAX_CHOSEN;
 
 /// A program that visits each task.
 pub struct Survey(pub Link);
@@ -29,7 +29,7 @@ pub struct Marker {
 impl Marker {
     /// Marks the threads with these IDs, and every thread of the processes with these IDs.
     pub fn mark(&self, ids: &[u32]) -> Result<(), Error> {
-        for ids in ids.chunks(MAX_CHOSEN) {
+        for ids in ids.chunks(MAX_CHOSEN as usize) {
             ids.iter().try_for_each(|id| self.chosen.update(id.as_bytes(), &[1], MapFlags::ANY))?;
             self.survey.run()?;
             ids.iter().try_for_each(|id| self.chosen.delete(id.as_bytes()))?;

@@ -9,8 +9,8 @@ use unspool_runtimes::Set;
 use unspool_unwind::ArchData;
 use zerocopy::IntoBytes;
 
-use super::layout::{ARENA_PAGE_BYTES, Config, PROBE_CONTEXTS, TIMER_CONTEXTS, WAIT_CONTEXTS};
 use super::ticks;
+use crate::shared::{ARENA_PAGE_BYTES, CONTEXT_PROBE, CONTEXT_SWITCH, CONTEXTS, Config};
 use crate::{Backend, Error, Machine, Options, Trigger, host, perf};
 
 #[repr(C, align(8))]
@@ -38,10 +38,11 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     };
     let ring_bytes =
         (cpus.len() as u32).next_power_of_two().clamp(*megabytes.start(), *megabytes.end()) << 20;
+    // Each kind of recording needs the contexts that come before the next kind's.
     let contexts = match (has_probes, has_waits) {
-        (true, _) => PROBE_CONTEXTS,
-        (_, true) => WAIT_CONTEXTS,
-        _ => TIMER_CONTEXTS,
+        (true, _) => CONTEXTS,
+        (_, true) => CONTEXT_PROBE,
+        _ => CONTEXT_SWITCH,
     };
     let config = Config {
         arch: ArchData::of(Arch::HOST),
@@ -76,9 +77,7 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         match map.name().to_str() {
             Some(CONFIG) => map.set_initial_value(config.as_bytes())?,
             Some("ring") => map.set_max_entries(ring_bytes)?,
-            Some("arena") => {
-                map.set_max_entries((options.table_bytes / ARENA_PAGE_BYTES) as u32)?
-            }
+            Some("arena") => map.set_max_entries(options.table_bytes as u32 / ARENA_PAGE_BYTES)?,
             Some("walkers") => map.set_max_entries((cpus.last().unwrap_or(&0) + 1) * contexts)?,
             Some(name) if name.starts_with("__bpf_usdt") => map.set_autocreate(has_probes)?,
             Some(name) if name.starts_with("waits_") && min_wait.is_zero() => {

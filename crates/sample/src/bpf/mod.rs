@@ -2,7 +2,6 @@
 
 mod arena;
 mod follow;
-mod layout;
 mod load;
 mod probes;
 mod records;
@@ -11,6 +10,7 @@ mod ticks;
 mod wider;
 
 use std::cell::RefCell;
+use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
@@ -21,18 +21,18 @@ use libbpf_rs::{
 use unspool_runtimes::Set;
 use unspool_unwind::slots::Descriptors;
 use unspool_unwind::{AddressSpace, Frame};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 use self::arena::Arena;
 use self::follow::{Marker, Survey};
-use self::layout::{FOLLOWED_CGROUP, FOLLOWS_ALL, IS_TIMING, KERNEL_NAME_BYTES};
 use self::probes::Probes;
 use self::records::Assembler;
 use self::tables::Tables;
 use self::ticks::Ticks;
 use self::wider::Wider;
 use crate::events::{Raw, Source, Target};
-use crate::{Backend, Error, Losses, Machine, Options, Probe, host, perf};
+use crate::shared::{self, ArenaHeader, KernelName};
+use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, host, perf};
 
 /// How many records one round takes from the ring. It bounds the memory for stack copies.
 const RECORDS_PER_ROUND: usize = 4096;
@@ -117,7 +117,7 @@ impl Bpf {
 
     /// Opens the waits of the followed threads, or closes them all.
     fn time_waits(&mut self, is_timing: bool) -> Result<(), Error> {
-        self.tables.arena.set_header(IS_TIMING, is_timing.into());
+        self.tables.arena.set_header(offset_of!(ArenaHeader, is_timing), is_timing.into());
         self.waits.iter().try_for_each(Survey::run)
     }
 }
@@ -147,8 +147,10 @@ impl Source for Bpf {
         match target {
             Target::Tasks(ids) => self.marker.mark(ids)?,
             Target::Others { cgroup } => {
-                self.tables.arena.set_header(FOLLOWED_CGROUP, cgroup.unwrap_or(0));
-                self.tables.arena.set_header(FOLLOWS_ALL, 1);
+                self.tables
+                    .arena
+                    .set_header(offset_of!(ArenaHeader, followed_cgroup), cgroup.unwrap_or(0));
+                self.tables.arena.set_header(offset_of!(ArenaHeader, follows_all), 1);
             }
         }
         Ok(())
@@ -181,11 +183,10 @@ impl Source for Bpf {
     }
 
     fn losses(&self) -> Losses {
-        let mut losses =
-            Losses { short_waits: self.tables.arena.short_waits(), ..Losses::default() };
-        let _ =
-            self.losses.lookup_into(0u32.as_bytes(), losses.by_event.as_mut_bytes(), MapFlags::ANY);
-        losses
+        let mut counted = shared::Losses::new_zeroed();
+        let _ = self.losses.lookup_into(0u32.as_bytes(), counted.as_mut_bytes(), MapFlags::ANY);
+        let by_event = counted.by_event.map(|it| Loss { records: it.records, weight: it.weight });
+        Losses { by_event, short_waits: self.tables.arena.short_waits(), ..Losses::default() }
     }
 
     fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
@@ -227,11 +228,10 @@ impl Source for Bpf {
     }
 
     fn kernel_name(&self, address: u64) -> Option<String> {
-        // `struct kernel_name` in `bpf/sampler.bpf.c`.
-        let mut query = [0; 8 + KERNEL_NAME_BYTES];
-        query[..8].copy_from_slice(address.as_bytes());
-        let input = ProgramInput { context_in: Some(&mut query), ..ProgramInput::default() };
+        let mut query = KernelName { address, ..KernelName::new_zeroed() };
+        let input =
+            ProgramInput { context_in: Some(query.as_mut_bytes()), ..ProgramInput::default() };
         program(&self.object, "name_address").test_run(input).ok()?;
-        Some(String::from_utf8_lossy(host::until_nul(&query[8..])).into_owned())
+        Some(String::from_utf8_lossy(host::until_nul(query.name.as_bytes())).into_owned())
     }
 }

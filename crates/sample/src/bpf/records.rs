@@ -8,10 +8,10 @@ use unspool_binary::ProcessAddress;
 use unspool_unwind::{Cursor, Reading};
 use zerocopy::FromBytes;
 
-use super::layout::{self, CGROUP_NAME_BYTES, CGROUP_SLOTS, RecordHead, SampleHead};
 use crate::EventId;
-use crate::events::{Raw, RawMessage, RawSample, RawWait};
+use crate::events::{Raw, RawMessage, RawSample};
 use crate::host::until_nul;
+use crate::shared::{self, CGROUP_SLOTS, CgroupRecord, PageRecord, SampleRecord, WaitRecord};
 use crate::stack_copy::StackCopy;
 
 #[derive(Default)]
@@ -25,31 +25,30 @@ pub struct Assembler {
 
 impl Assembler {
     pub fn add(&mut self, record: &[u8]) -> Option<()> {
-        let (head, body) = RecordHead::read_from_prefix(record).ok()?;
-        match head.kind {
-            layout::RECORD_WAIT => {
-                self.records.push(Raw::Wait(RawWait::read_from_bytes(record).ok()?));
+        match u32::read_from_prefix(record).ok()?.0 {
+            shared::RECORD_WAIT => {
+                self.records.push(Raw::Wait(WaitRecord::read_from_bytes(record).ok()?));
             }
-            layout::RECORD_PAGE => {
-                let (address, bytes) = u64::read_from_prefix(body).ok()?;
-                let mut stack = self.take_pages(&head);
-                stack.add(ProcessAddress(address), bytes);
-                self.pages.insert(head.slot, (head.time, stack));
+            shared::RECORD_PAGE => {
+                let page = PageRecord::ref_from_bytes(record).ok()?;
+                let mut stack = self.take_pages(page.slot, page.time);
+                stack.add(ProcessAddress(page.address), &page.bytes);
+                self.pages.insert(page.slot, (page.time, stack));
             }
-            layout::RECORD_SAMPLE => {
-                let stack = self.take_pages(&head);
-                self.records.push(Raw::Sample(Box::new(self.sample(head.time, body, stack)?)));
+            shared::RECORD_SAMPLE => {
+                let sample = self.sample(record)?;
+                self.records.push(Raw::Sample(Box::new(sample)));
             }
-            layout::RECORD_MESSAGE => {
-                let (SampleHead { pid, tid, event, .. }, bytes) =
-                    SampleHead::read_from_prefix(body).ok()?;
-                let (time, event) = (head.time, EventId(event));
-                let message = RawMessage { time, pid, tid, event, bytes: bytes.into() };
-                self.records.push(Raw::Message(message));
+            shared::RECORD_MESSAGE => {
+                let (SampleRecord { time, pid, tid, event, .. }, bytes) =
+                    SampleRecord::read_from_prefix(record).ok()?;
+                let (event, bytes) = (EventId(event), bytes.into());
+                self.records.push(Raw::Message(RawMessage { time, pid, tid, event, bytes }));
             }
-            layout::RECORD_CGROUP => {
-                let ([_, id], names) = <[u64; 2]>::read_from_prefix(record).ok()?;
-                self.cgroups.insert(id % CGROUP_SLOTS, (id, cgroup_path(names).into()));
+            shared::RECORD_CGROUP => {
+                let cgroup = CgroupRecord::ref_from_bytes(record).ok()?;
+                self.cgroups
+                    .insert(cgroup_slot(cgroup.id), (cgroup.id, cgroup_path(cgroup).into()));
             }
             _ => return None,
         }
@@ -57,24 +56,25 @@ impl Assembler {
     }
 
     /// Pages of another time belong to a sample that was lost, or this one was held back.
-    fn take_pages(&mut self, head: &RecordHead) -> StackCopy {
-        match self.pages.entry(head.slot) {
-            Entry::Occupied(pages) if pages.get().0 == head.time => pages.remove().1,
+    fn take_pages(&mut self, slot: u32, time: u64) -> StackCopy {
+        match self.pages.entry(slot) {
+            Entry::Occupied(pages) if pages.get().0 == time => pages.remove().1,
             _ => StackCopy::default(),
         }
     }
 
-    fn sample(&self, time: u64, body: &[u8], mut stack: StackCopy) -> Option<RawSample> {
-        let (head, rest) = SampleHead::read_from_prefix(body).ok()?;
+    fn sample(&mut self, record: &[u8]) -> Option<RawSample> {
+        let (head, rest) = SampleRecord::read_from_prefix(record).ok()?;
+        let mut stack = self.take_pages(head.slot, head.time);
         let (cursor, rest) = Cursor::read_from_prefix(rest).ok()?;
         let (kernel, rest) = rest.split_at_checked(head.kernel_frames as usize * 8)?;
         let (user, runtime) =
             rest.split_at(rest.len().checked_sub(head.runtime_words as usize * 8)?);
-        if head.code != [0; 8] {
-            stack.add(cursor.address().raw(), &head.code);
+        if head.code != 0 {
+            stack.add(cursor.address().raw(), &head.code.to_le_bytes());
         }
-        let SampleHead { pid, tid, weight, key, mappings_as_of, .. } = head;
-        let cgroup = self.cgroups.get(&(head.cgroup % CGROUP_SLOTS));
+        let SampleRecord { time, pid, tid, weight, key, mappings_as_of, .. } = head;
+        let cgroup = self.cgroups.get(&cgroup_slot(head.cgroup));
         Some(RawSample {
             event: EventId(head.event),
             weight,
@@ -94,8 +94,12 @@ impl Assembler {
     }
 }
 
-fn cgroup_path(names: &[u8]) -> String {
-    let names = names.chunks_exact(CGROUP_NAME_BYTES).map(until_nul);
+fn cgroup_slot(id: u64) -> u64 {
+    id % u64::from(CGROUP_SLOTS)
+}
+
+fn cgroup_path(cgroup: &CgroupRecord) -> String {
+    let names = cgroup.names.iter().map(|name| until_nul(name));
     let names: Vec<_> = names.take_while(|name| !name.is_empty()).collect();
     names.iter().rev().flat_map(|name| ["/".into(), String::from_utf8_lossy(name)]).collect()
 }

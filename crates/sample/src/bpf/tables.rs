@@ -14,7 +14,7 @@ use unspool_unwind::{
 use zerocopy::IntoBytes;
 
 use super::arena::{Arena, Full};
-use super::layout::{Region, Space};
+use crate::shared::{Region, Space};
 
 /// A file of up to this many chunks is loaded as soon as it is mapped.
 const LOAD_WHEN_MAPPED: u64 = 4;

@@ -6,11 +6,9 @@ use unspool_unwind::{Code, End, Frame, Handover, Reason, Stack};
 
 use super::{EventSampler, Raw, RawMessage, RawSample};
 use crate::processes::Process;
+use crate::shared::MAX_USER_FRAMES;
 use crate::stack_copy::StackCopy;
 use crate::{Message, Report, Sample, Wait, clock};
-
-/// The most frames in a sample's user stack: `MAX_USER_FRAMES` in `bpf/shared.h`.
-const MAX_FRAMES: usize = 4096;
 
 impl EventSampler {
     pub(super) fn report(&mut self, record: Raw, sink: &mut dyn FnMut(Report<'_>)) {
@@ -73,7 +71,7 @@ impl EventSampler {
                     cursor: &cursor,
                     frames,
                     reading: &mut reading,
-                    limit: MAX_FRAMES,
+                    limit: MAX_USER_FRAMES as usize,
                     time,
                     copy: &SampledMemory { copy: &raw.stack, process },
                     live: &PageCache::new(&process.memory),

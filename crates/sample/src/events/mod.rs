@@ -19,7 +19,7 @@ use unspool_unwind::Miss;
 
 use self::chosen::Chosen;
 use self::kernel_frames::KernelFrames;
-pub use self::source::{Raw, RawMessage, RawSample, RawWait, Source, Target};
+pub use self::source::{Raw, RawMessage, RawSample, Source, Target};
 use self::wide::Wide;
 use crate::perf::{Event, Sideband};
 use crate::processes::Processes;

@@ -9,13 +9,14 @@ use unspool_unwind::slots::Descriptors;
 use unspool_unwind::{AddressSpace, Cursor, Frame, Reading};
 
 use crate::perf::{Start, Subject};
+use crate::shared::WaitRecord;
 use crate::stack_copy::StackCopy;
 use crate::{Error, EventId, Losses, Probe};
 
 /// A record as the kernel delivered it.
 pub enum Raw {
     Sample(Box<RawSample>),
-    Wait(RawWait),
+    Wait(WaitRecord),
     Message(RawMessage),
 }
 
@@ -66,21 +67,6 @@ pub struct RawSample {
     pub stack: StackCopy,
     /// What interpreters were running.
     pub reading: Reading,
-}
-
-/// The twin of `struct wait_record` in `bpf/shared.h`.
-#[derive(zerocopy::FromBytes)]
-#[repr(C)]
-pub struct RawWait {
-    _kind: u32,
-    pub event: u32,
-    /// When it ended.
-    pub time: u64,
-    pub pid: u32,
-    pub tid: u32,
-    pub since: u64,
-    pub woken: u64,
-    pub ran: u64,
 }
 
 pub struct RawMessage {

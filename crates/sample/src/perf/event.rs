@@ -132,8 +132,8 @@ pub fn check_rate(period: Duration) -> Result<(), Error> {
 
 /// The most frames that a kernel stack can have.
 pub fn kernel_depth() -> usize {
-    /// `MAX_KERNEL_FRAMES` in `bpf/shared.h`, and the kernel's default.
-    const MOST: u32 = 127;
+    /// It is also the kernel's default.
+    const MOST: u32 = crate::shared::MAX_KERNEL_FRAMES;
     setting("perf_event_max_stack").unwrap_or(MOST).clamp(1, MOST) as usize
 }
 
