@@ -37,7 +37,7 @@ impl Layout {
             _ if release < 0xc0 => return Err(format!("a preview of Python {major}.{minor}")),
             (3, 11) => Some(Self::of_3_11()),
             (3, 12) => Some(Self::of_3_12()),
-            (3, 13 | 14) => contents("_PyRuntime").and_then(|table| Self::published(table, minor)),
+            (3, 13..=15) => contents("_PyRuntime").and_then(|table| Self::published(table, minor)),
             _ => None,
         };
         layout.ok_or_else(|| format!("Python {major}.{minor}"))
@@ -120,14 +120,19 @@ impl Layout {
         let (words, _) = <[u64; 64]>::read_from_prefix(table.strip_prefix(b"xdebugpy")?).ok()?;
         let [version, free_threaded, ..] = words;
         let mut rest = &words[2..];
-        let lengths = if minor == 13 { [3, 13, 9, 6, 10, 2] } else { [3, 16, 9, 8, 11, 2] };
-        let groups = lengths.map(|length| rest.split_off(..length).unwrap_or_default());
+        let lengths = match minor {
+            13 => [3, 13, 9, 0, 6, 10, 2],
+            14 => [3, 16, 9, 0, 8, 11, 2],
+            _ => [3, 16, 16, 1, 8, 11, 2],
+        };
+        let [runtime, interpreter, thread, _exception, frame, code, object] =
+            lengths.map(|length| rest.split_off(..length).unwrap_or_default());
+        let groups = [runtime, interpreter, thread, frame, code, object];
         // A group starts with its type's size, which no field can lie beyond.
         let is_sound = |group: &&[u64]| group.iter().all(|&offset| offset <= group[0]);
         if version >> 16 != 3 << 8 | u64::from(minor) || !groups.iter().all(is_sound) {
             return None;
         }
-        let [runtime, interpreter, thread, frame, code, object] = groups;
         let copies = |group: &[u64], index| group.get(index).map_or(0, |&offset| offset);
         let layout = Self {
             minor_version: minor.into(),
@@ -136,7 +141,8 @@ impl Layout {
             interpreter_threads: interpreter[3],
             thread_next: thread[2],
             thread_frame: thread[4],
-            thread_id: thread[5],
+            thread_sentinel: if minor >= 15 { thread[5] } else { 0 },
+            thread_id: thread[if minor >= 15 { 8 } else { 5 }],
             frame_previous: frame[1],
             frame_code: frame[2],
             frame_instruction: frame[3],

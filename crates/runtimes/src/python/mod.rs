@@ -1,4 +1,4 @@
-//! CPython 3.9 to 3.14. `walk.h` reads its frames.
+//! CPython 3.9 to 3.15. `walk.h` reads its frames.
 
 mod code;
 mod eval_loop;

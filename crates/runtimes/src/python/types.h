@@ -12,6 +12,9 @@ struct python_layout {
     u64 minor_version;
     u64 interpreter_next, interpreter_threads;
     u64 thread_next, thread_id, thread_frame;
+    // From 3.15, where a thread points at the sentinel that its frames end with. That looks like
+    // an entry from C, but it lies in the thread's state and not on the C stack.
+    u64 thread_sentinel;
     // In 3.11 and 3.12, `thread_frame` leads to a `_PyCFrame` with these fields.
     u64 cframe_frame, cframe_previous;
     u64 frame_previous, frame_code, frame_instruction, frame_owner;

@@ -7,7 +7,7 @@
 #include "types.h"
 
 struct python_state {
-    u64 interpreter, thread, frame;
+    u64 interpreter, thread, frame, sentinel;
     // In 3.11, the `_PyCFrame` that runs `frame`, the one before it, and the frame running there.
     u64 cframe, outer_cframe, outer_frame;
     // The last code object, and its stamp.
@@ -116,7 +116,7 @@ OUTLINED int python_read_frame(struct walker *w) {
         out.stamp = s->stamp;
         out.sp = s->cframe;
     }
-    return emit_script(w, &out) && s->frame;
+    return emit_script(w, &out) && s->frame && s->frame != s->sentinel;
 }
 
 // Moves to the first frame of `thread`, if it is the state of the current thread and has one. A
@@ -132,7 +132,10 @@ OUTLINED int python_enter_thread(struct walker *w, u64 thread) {
     cframe = s->frame;
     if (PY->cframe_previous && !host_read(w, cframe + PY->cframe_frame, &s->frame))
         return 0;
-    return s->frame && (PY->minor_version != 11 || python_enter_cframe(w, cframe));
+    if (PY->thread_sentinel && !host_read(w, thread + PY->thread_sentinel, &s->sentinel))
+        return 0;
+    return s->frame && s->frame != s->sentinel &&
+           (PY->minor_version != 11 || python_enter_cframe(w, cframe));
 }
 
 // Where the thread's state was last time. It is only a hint.
