@@ -26,8 +26,14 @@ const CHECKED: &[&str] =
     &["incremental = true", "debug-assertions = true", "overflow-checks = true"];
 
 /// Those of our crates that are too slow under emulation without some optimization.
-const OPTIMIZED: &[&str] =
-    &["unspool-binary", "unspool-profile", "unspool-symbols", "unspool-target", "unspool-unwind"];
+const OPTIMIZED: &[&str] = &[
+    "unspool-binary",
+    "unspool-profile",
+    "unspool-runtimes",
+    "unspool-symbols",
+    "unspool-target",
+    "unspool-unwind",
+];
 
 /// What to build.
 #[derive(Clone, Copy)]

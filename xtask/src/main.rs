@@ -46,7 +46,7 @@ Usage: cargo xtask COMMAND
   count-tool [FOLDER]
                  build the executable that `unspool count` needs, into target/ or FOLDER
   dist           make a tarball for each architecture
-  vm --arch amd64|arm64 [--kernel NAME] [--package NAME]... -- COMMAND...
+  vm --arch amd64|arm64 [--kernel NAME] [--package NAME]... [--bare] -- COMMAND...
                  run a command in a guest that sees this folder and has unspool on its PATH";
 
 fn dispatch(arguments: &[&str]) -> Result<ExitCode> {

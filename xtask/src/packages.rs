@@ -81,14 +81,10 @@ pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("greenlet-3", &["python=3.13", "greenlet=3"]),
     #[cfg(target_arch = "x86_64")]
     ("luajit-openresty", &["luajit-openresty"]),
+    ("python", &["python=3.15"]),
     ("python-3.9", &["python=3.9"]),
     ("python-3.10", &["python=3.10"]),
-    ("python-3.11", &["python=3.11"]),
     ("python-3.12", &["python=3.12"]),
-    ("python-3.13", &["python=3.13"]),
-    ("python-3.14", &["python=3.14"]),
-    ("python-3.13t", &["python-freethreading=3.13"]),
-    ("python-3.14t", &["python-freethreading=3.14"]),
     ("node", &["nodejs=24"]),
     #[cfg(target_arch = "x86_64")]
     ("samply", &["samply=0.13"]),

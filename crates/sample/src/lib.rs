@@ -33,6 +33,7 @@ mod shared {
     include!(concat!(env!("OUT_DIR"), "/shared.rs"));
 }
 
+pub use bpf::verify as verify_programs;
 pub use cgroup::find_container;
 pub use clock::now;
 pub use error::Error;

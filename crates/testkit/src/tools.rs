@@ -19,19 +19,20 @@ pub fn is_emulated() -> bool {
 /// The folder of the environment called `name` in `xtask/src/packages.rs`.
 #[track_caller]
 pub fn environment(name: &str) -> PathBuf {
-    let folder = if name == "go" { default_go() } else { dev_cache().join(name) };
+    let folder = folder_of(name);
     assert!(folder.is_dir(), "{} is missing: run `cargo xtask setup`", folder.display());
     folder
 }
 
-/// The lab names other releases to take its place.
-fn default_go() -> PathBuf {
-    dev_cache().join(std::env::var_os("UNSPOOL_TEST_GO").unwrap_or_else(|| "go".into()))
+/// The lab names other releases to take an environment's place.
+fn folder_of(name: &str) -> PathBuf {
+    let other = std::env::var_os(format!("UNSPOOL_TEST_{}", name.to_uppercase()));
+    dev_cache().join(other.unwrap_or_else(|| name.into()))
 }
 
 /// The `PATH` of a test's commands: the default Go, then the test's own.
 pub(crate) fn search_path() -> OsString {
-    let mut path = default_go().join("bin").into_os_string();
+    let mut path = folder_of("go").join("bin").into_os_string();
     path.push(":");
     path.push(std::env::var_os("PATH").unwrap_or_default());
     path

@@ -3,12 +3,12 @@
 mod compilers;
 mod cores;
 mod deploy;
-mod go;
 mod heap;
 mod kernels;
 mod machine;
 mod recording;
 mod release;
+mod runtimes;
 mod tarantool;
 mod userlands;
 
@@ -48,7 +48,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     cores::steps,
     tarantool::steps,
     heap::steps,
-    go::steps,
+    runtimes::steps,
     deploy::steps,
 ];
 

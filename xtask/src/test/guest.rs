@@ -1,4 +1,4 @@
-//! The integration tests, cross-compiled and run in one guest.
+//! Integration tests that run in a guest, on the oldest kernel that has the walker.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use super::tally::Tally;
 use crate::arch::Arch;
 use crate::cache::dev_cache;
-use crate::cross::{self, Goal};
+use crate::cargo::{Executable, cargo, executables};
+use crate::cross::{self, Built, Goal};
 use crate::packages;
 use crate::shell::{announce, checkout, quote};
 use crate::vm::{Job, kernel, userland};
@@ -32,6 +33,7 @@ const USUAL: &[Part] = &[
     ("cli", "record::stacks::musls_loader"),
     ("cli", "record::unprivileged::auto_falls_back"),
     ("cli", "record::waits::a_contended_mutex"),
+    ("programs", "every_program_loads"),
     ("target", "calls::"),
     ("target", "process::"),
     ("unwind", "single_step::a_new_thread"),
@@ -40,13 +42,17 @@ const USUAL: &[Part] = &[
     ("unwind", "single_step::with_protected_branches"),
 ];
 
+/// What runs in a guest of the host's own architecture: enough to load every BPF program.
+const LOADING: &[Part] =
+    &[("programs", "every_program_loads"), ("target", "calls::a_sleeper_gives_the_registers")];
+
 /// Stands for every test executable.
 const ANY: &str = "*";
 
 /// Runs those of the usual tests whose names contain `filter`. With none, it boots no guest.
 pub fn run_usual(arch: Arch, filter: &str, tally: &mut Tally) -> Result<()> {
     let ran = tally.names().to_vec();
-    let chosen = narrow(USUAL, filter, &ran);
+    let chosen = narrow(if arch == Arch::HOST { LOADING } else { USUAL }, filter, &ran);
     if chosen.is_empty() { Ok(()) } else { run(arch, &chosen, tally) }
 }
 
@@ -71,8 +77,12 @@ pub fn run_matching(arch: Arch, filter: &str, tally: &mut Tally) -> Result<()> {
 
 fn run(arch: Arch, chosen: &[Part], tally: &mut Tally) -> Result<()> {
     let names: Vec<_> = chosen.iter().map(|(name, _)| *name).collect();
-    let built = cross::build(arch, Goal::Tests(&names))?;
-    let mut job = Job::new(kernel::get(kernel::DEFAULT, arch)?, userland::for_tests(arch, &[])?)?;
+    let built = match arch == Arch::HOST {
+        true => build_natively(&names)?,
+        false => cross::build(arch, Goal::Tests(&names))?,
+    };
+    let kernel = kernel::get(kernel::OLDEST_WITH_BPF, arch)?;
+    let mut job = Job::new(kernel, userland::for_tests(arch, &[])?)?;
     job.limit = Some(Duration::from_mins(30));
     job.share(&checkout());
 
@@ -85,7 +95,9 @@ fn run(arch: Arch, chosen: &[Part], tally: &mut Tally) -> Result<()> {
         writeln!(script, "mkdir -p {}", quote(dev_cache().join(name)))?;
     }
     for built in &built {
-        job.add(&built.file, &built.original)?;
+        if !built.original.starts_with(checkout()) {
+            job.add(&built.file, &built.original)?;
+        }
         if !built.is_test {
             continue;
         }
@@ -102,6 +114,20 @@ fn run(arch: Arch, chosen: &[Part], tally: &mut Tally) -> Result<()> {
     announce(&format!("testing in an {arch} guest"));
     ensure!(job.run(&(script + "exit $status"), tally)? == 0, "tests failed in the {arch} guest");
     Ok(())
+}
+
+/// The host's own executables run in a guest too, which saves a second build of everything.
+fn build_natively(names: &[&str]) -> Result<Vec<Built>> {
+    let mut cargo = cargo();
+    cargo.args(["test", "--workspace", "--locked", "--no-run"]);
+    let built = executables(cargo.args(names.iter().flat_map(|name| ["--test", name])))?;
+    let in_place = |Executable { path, name, is_test }| Built {
+        file: path.clone(),
+        original: path,
+        name,
+        is_test,
+    };
+    Ok(built.into_iter().map(in_place).collect())
 }
 
 #[cfg(test)]

@@ -23,8 +23,8 @@ pub fn run(filter: Option<&str>) -> Result<ExitCode> {
     }
     announce("testing");
     tally.step(|tally| tally.follow(native_tests().args(filter)));
-    if Arch::HOST != Arch::Arm64 {
-        tally.step(|tally| guest::run_usual(Arch::Arm64, filter.unwrap_or_default(), tally));
+    for arch in Arch::ALL.into_iter().filter(|&arch| arch == Arch::HOST || arch == Arch::Arm64) {
+        tally.step(|tally| guest::run_usual(arch, filter.unwrap_or_default(), tally));
     }
     Ok(tally.finish(filter))
 }

@@ -12,6 +12,9 @@ use crate::{cache, install};
 /// The kernel of a guest that names none.
 pub const DEFAULT: &str = "6.12";
 
+/// The oldest that runs the walker. Its verifier has the tightest limits, so the tests use it.
+pub const OLDEST_WITH_BPF: &str = "6.1";
+
 /// A kernel's name, its suite, its package with `*` for the architecture, and where it exists.
 pub const KERNELS: &[(&str, &str, &str, &[Arch])] = &[
     ("5.10", "bullseye", "linux-image-*", &Arch::ALL),

@@ -17,8 +17,13 @@ use crate::shell::quote;
 /// Runs the command that ends `arguments` in a guest, and returns its status.
 pub fn run(mut arguments: &[&str]) -> Result<ExitCode> {
     let (mut arch, mut kernel, mut packages) = (None, kernel::DEFAULT, Vec::new());
+    let mut installs = true;
     let command = loop {
         match arguments {
+            ["--bare", rest @ ..] => {
+                (installs, arguments) = (false, rest);
+                continue;
+            }
             ["--arch", name, ..] => arch = Some(name.parse()?),
             ["--kernel", name, ..] => kernel = name,
             ["--package", name, ..] => packages.push(*name),
@@ -31,7 +36,9 @@ pub fn run(mut arguments: &[&str]) -> Result<ExitCode> {
     let Some(arch) = arch else { bail!("vm needs `--arch amd64` or `--arch arm64`") };
 
     let mut job = Job::new(kernel::get(kernel, arch)?, userland::for_tests(arch, &packages)?)?;
-    job.install(&cross::build(arch, Goal::Checked)?)?;
+    if installs {
+        job.install(&cross::build(arch, Goal::Checked)?)?;
+    }
     let here = std::env::current_dir()?;
     job.share(&here);
     let command: Vec<_> = command.iter().map(quote).collect();

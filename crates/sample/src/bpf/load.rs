@@ -91,11 +91,20 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
 
 pub fn load(object: OpenObject) -> Result<Object, Error> {
     let object = object.load()?;
-    for program in object.progs() {
-        let name = program.name().display();
-        tracing::debug!("instructions verified: {name} {}", verified(&program).unwrap_or(0));
+    for (name, count) in counts(&object) {
+        tracing::debug!("instructions verified: {name} {count}");
     }
     Ok(object)
+}
+
+/// Loads the programs for `options` with these `runtimes`, and attaches none. Returns how many
+/// instructions the verifier went through for each, which is zero for one that was not needed.
+pub fn verify(options: &Options, runtimes: Set) -> Result<Vec<(String, u32)>, Error> {
+    Ok(counts(&load(open(options, runtimes)?)?))
+}
+
+fn counts(object: &Object) -> Vec<(String, u32)> {
+    object.progs().map(|it| (it.name().display().to_string(), verified(&it).unwrap_or(0))).collect()
 }
 
 /// How many instructions the verifier went through, if the program is loaded.

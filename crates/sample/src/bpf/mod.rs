@@ -25,6 +25,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use self::arena::Arena;
 use self::follow::{Marker, Survey};
+pub use self::load::verify;
 use self::probes::Probes;
 use self::records::Assembler;
 use self::tables::Tables;

@@ -16,6 +16,7 @@ mod report;
 mod rescue;
 mod sudo;
 mod swift;
+mod two_runtimes;
 
 const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
 /// Runs the command that follows as a user without privileges.

@@ -6,6 +6,8 @@ use serde_json::Value;
 use unspool_testkit::{Scratch, environment};
 
 const DEBIAN: &str = "/usr/bin/python3";
+/// In place of a version, the one that the lab replaces with each of the others.
+const NEWEST: &str = "";
 
 fn prepared() -> Scratch {
     let scratch = Scratch::new();
@@ -15,7 +17,7 @@ fn prepared() -> Scratch {
 }
 
 fn conda(version: &str, file: &str) -> String {
-    environment(&format!("python-{version}")).join(file).display().to_string()
+    environment(format!("python-{version}").trim_end_matches('-')).join(file).display().to_string()
 }
 
 /// A command that runs a copy of this version, which takes far less time to name.
@@ -97,31 +99,16 @@ fn check(scratch: &Scratch, python: &str) {
     assert_as_traceback(scratch, &stacks);
 }
 
-macro_rules! versions {
-    ($($test:ident: $version:literal,)*) => {$(
-        #[test]
-        fn $test() {
-            let scratch = prepared();
-            check(&scratch, &without_debug_information(&scratch, $version));
-        }
-    )*};
-}
-
-versions! {
-    version_3_9: "3.9",
-    version_3_10: "3.10",
-    version_3_11: "3.11",
-    version_3_12: "3.12",
-    version_3_13: "3.13",
-    version_3_14: "3.14",
-    free_threaded_3_13: "3.13t",
-    free_threaded_3_14: "3.14t",
+#[test]
+fn the_newest_release() {
+    let scratch = prepared();
+    check(&scratch, &without_debug_information(&scratch, NEWEST));
 }
 
 /// Each call then passes through generated code, which before 3.14 keeps no frame pointer on x86-64.
 #[test]
 fn trampolines_for_perf_are_crossed() {
-    for version in ["3.12", "3.14"] {
+    for version in ["3.12", NEWEST] {
         let scratch = prepared();
         check(&scratch, &format!("{} -X perf", without_debug_information(&scratch, version)));
     }
@@ -179,7 +166,7 @@ fn a_forked_child_has_its_frames() {
 fn an_exception_thrown_through_generators_keeps_their_callers_or_says_so() {
     let whole = "<module> throws receives passes_on catches";
     let cut = "[incomplete: script-not-read] passes_on catches";
-    for (version, expected) in [("3.9", cut), ("3.10", whole), ("3.11", whole), ("3.14", whole)] {
+    for (version, expected) in [("3.9", cut), ("3.10", whole), ("3.12", whole), (NEWEST, whole)] {
         let scratch = prepared();
         let python = without_debug_information(&scratch, version);
         let stacks = recorded(&scratch, &format!("{python} $W/python/oddities.py throws"));
@@ -196,7 +183,7 @@ fn an_exception_thrown_through_generators_keeps_their_callers_or_says_so() {
 
 #[test]
 fn threads_that_slept_before_a_recording_have_their_frames() {
-    for version in ["3.10", "3.12", "3.14"] {
+    for version in ["3.10", "3.12", NEWEST] {
         let scratch = prepared();
         let python = without_debug_information(&scratch, version);
         let running = scratch.start(&format!("{python} $W/python/stacks.py wait"));

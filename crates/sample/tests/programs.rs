@@ -1,0 +1,35 @@
+//! The BPF programs against the kernel's verifier. `cargo xtask test` runs this on Linux 6.1 too.
+//!
+//! A debug build wastes two calls of depth and 128 bytes of stack in the walker's loop, so a load
+//! also shows that the walker has that much room to grow.
+
+use std::time::Duration;
+
+use unspool_runtimes::Set;
+use unspool_sample::{Options, Trigger, verify_programs};
+
+/// A tenth of what a kernel allows.
+const MOST_INSTRUCTIONS: u32 = 100_000;
+
+/// Options that leave out no program, and as little as possible of each.
+fn everything() -> Options {
+    let events = vec![
+        Trigger::Timer { period: Duration::from_millis(1), is_measured: true },
+        Trigger::Waits { shortest: Duration::from_millis(1) },
+        Trigger::Probes { purpose: "load them" },
+    ];
+    Options { events, labels: true, ..Options::default() }
+}
+
+#[test]
+fn every_program_loads_and_an_absent_runtime_is_not_verified() {
+    // A refusal's reason is in the verifier's log.
+    tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_test_writer().init();
+    let walker = |runtimes| {
+        let counts = verify_programs(&everything(), runtimes).unwrap();
+        assert!(counts.iter().all(|(_, it)| (1..MOST_INSTRUCTIONS).contains(it)), "{counts:?}");
+        counts.iter().find(|(name, _)| name == "on_timer").unwrap().1
+    };
+    let [none, first, all] = [Set::default(), Set::always_loaded(), Set::ALL].map(walker);
+    assert!(none + 1000 < first && first <= all + 100, "{none} {first} {all}");
+}
