@@ -61,7 +61,7 @@ struct hold {
             if (since != PLACE_FREE)                                                               \
                 send_##name(place);                                                                \
             place->bytes = bytes;                                                                  \
-            bpf_probe_read_kernel(place->sample, bytes, &w->sample);                               \
+            copy_sample(place->sample, capacity, w);                                               \
             (void)__sync_lock_test_and_set(&place->since, w->sample.time);                         \
             return number;                                                                         \
         }                                                                                          \
@@ -78,6 +78,14 @@ struct hold {
         (void)__sync_lock_test_and_set(&place->since, PLACE_FREE);                                 \
         return 0;                                                                                  \
     }
+
+// The size is checked next to its use: Linux 6.1 forgets its bounds once it is put on the stack.
+INLINE void copy_sample(u8 *place, u64 capacity, struct walker *w) {
+    u64 bytes = sample_bytes(w);
+    barrier_var(bytes);
+    if (bytes <= capacity)
+        bpf_probe_read_kernel(place, bytes, &w->sample);
+}
 
 INLINE int is_available(u64 since, u64 now) {
     return since == PLACE_FREE || (since != PLACE_BUSY && since + config.min_wait <= now);
