@@ -189,7 +189,9 @@ fn fractions_and_negative_costs_survive_both_ways() {
 #[test]
 fn call_counts_survive_conversion() {
     let scratch = Scratch::new();
-    scratch.write("first", CALLGRIND);
+    // callgrind_annotate takes `events` for the last line of the header.
+    let (events, rest) = CALLGRIND.split_once('\n').unwrap();
+    scratch.write("first", rest.replacen('\n', &format!("\n{events}\n"), 1));
     let through_pprof = read(bytes(&read(CALLGRIND), Format::Pprof));
     scratch.write("second", bytes(&through_pprof, Format::Callgrind));
     assert!(annotated_calls(&scratch, "first").contains(&"b.c:shared (3x)".to_owned()));
@@ -208,6 +210,14 @@ fn our_own_file_is_refused_or_marked_if_any_of_its_end_is_missing() {
     for (end, _) in whole.trim_end().match_indices('\n').filter(|it| it.0 > body) {
         assert!(try_read(&whole[..end]).map_or(true, |it| it.ending == Some(Ending::Cut)), "{end}");
     }
+}
+
+#[test]
+fn our_own_file_keeps_its_total_through_a_recursion() {
+    let stacks = "main;value;list;value 100\nmain;value;list;value;leaf 7\nmain;value 50\n";
+    let costs = costs(&read(bytes(&read(stacks), Format::Callgrind)), 0);
+    assert_eq!((costs["main"], costs["value"], costs["leaf"]), ((0, 157), (150, 157), (7, 7)));
+    assert!(!costs.contains_key("[not itemized]"), "{costs:?}");
 }
 
 #[test]

@@ -36,8 +36,14 @@ pub struct Step {
 
 /// Walks all paths, depth first. `graph` has each function's outflows, which are not negative.
 /// There is no walk if the whole is too large to add up.
-pub fn steps(mut graph: Vec<Vec<Outflow>>) -> Option<impl Iterator<Item = Step>> {
-    let (callees_first, broken) = cancel_cycles(&mut graph);
+///
+/// unspool's own files come with their cycles broken, since a call into a function that is already
+/// on the stack has no cost there. In such a graph `is_cut`, and every surplus is due to that.
+pub fn steps(mut graph: Vec<Vec<Outflow>>, is_cut: bool) -> Option<impl Iterator<Item = Step>> {
+    let (callees_first, mut broken) = cancel_cycles(&mut graph);
+    if is_cut {
+        broken.fill(i64::MAX);
+    }
     let roots = balance(&mut graph, &callees_first, broken)?;
     let whole = roots.iter().try_fold(0_i64, |sum, &cost| sum.checked_add(cost))?;
     let finest = (whole / FINEST_SHARE).max(1);
@@ -198,7 +204,7 @@ mod tests {
                 graph[function].push(Outflow { target: Target::Site(site), callee, cost });
             }
             let (mut own, mut callees) = (vec![0; flows.len()], Vec::new());
-            for Step { depth, outflow } in steps(graph).unwrap() {
+            for Step { depth, outflow } in steps(graph, false).unwrap() {
                 callees.truncate(depth);
                 let Target::Site(site) = outflow.target else { continue };
                 prop_assert!(callees.last().is_none_or(|&callee| callee == Some(flows[site].0)));

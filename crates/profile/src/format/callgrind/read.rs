@@ -123,7 +123,7 @@ impl<'a> Reader<'a> {
         }
         let mut values = vec![0; self.profile.metrics().len()];
         let (mut path, mut not_itemized) = (Path::default(), false);
-        for step in flow::steps(outflows).ok_or(ReadError::Overflow)? {
+        for step in flow::steps(outflows, self.graph.header.is_ours()).ok_or(ReadError::Overflow)? {
             let Self { profile, budget, .. } = self;
             budget.spend::<FrameId>(1)?;
             path.frames.truncate(step.depth);
