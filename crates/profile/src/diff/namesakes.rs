@@ -83,6 +83,10 @@ fn separate<'a>(
         let mut name = match (name.strip_suffix(')').zip(now.line), is_script) {
             (Some((start, line)), true) => format!("{start}:{line})"),
             _ if is_script || now.place.is_empty() => name.to_owned(),
+            // The only place is that of a function which is gone, and of one that has moved there.
+            _ if distinct.len() == 1 => {
+                format!("{name} ({}:{})", file_name(now.place), now.line.unwrap_or(0))
+            }
             _ => format!("{name} ({})", labels[distinct.get_index_of(&now).unwrap_or_default()]),
         };
         // Another has moved to its line.

@@ -55,13 +55,9 @@ impl Gate {
             .or_else(|| unknown_basis(sides, basis))
             .or_else(|| different_metrics(sides))
             .or_else(|| nothing_left(sides, choice));
-        let doubts = [
-            lost_samples(sides),
-            hidden_callers(sides, choice),
-            renamed(sides, choice),
-            estimate(sides),
-        ];
-        Self { limit, objection, doubts: doubts.into_iter().flatten().collect() }
+        let doubts = [lost_samples(sides), hidden_callers(sides, choice), estimate(sides)];
+        let doubts = doubts.into_iter().flatten().chain(renamed(sides, choice).unwrap_or_default());
+        Self { limit, objection, doubts: doubts.collect() }
     }
 
     /// `subject` is what the total is called.
@@ -177,7 +173,9 @@ fn hidden_callers(sides: [Side<'_>; 2], choice: &Choice) -> Option<Doubt> {
 }
 
 /// A pattern may match several functions, of which one has a new name that it does not match.
-fn renamed(sides: [Side<'_>; 2], choice: &Choice) -> Option<Doubt> {
+fn renamed(sides: [Side<'_>; 2], choice: &Choice) -> Option<Vec<Doubt>> {
+    /// So small a share can be in functions that no sample happened to hit this time.
+    const CHANCE_SHARE: f64 = 0.01;
     let found = |side: usize| choice.focus.iter().flat_map(move |(_, it)| &it.frames[side]);
     let names = [0, 1].map(|side| HashSet::<_>::from_iter(found(side).map(|(_, name)| name)));
     let [gone, new] = [0, 1].map(|index| {
@@ -191,8 +189,20 @@ fn renamed(sides: [Side<'_>; 2], choice: &Choice) -> Option<Doubt> {
         "--focus matches `{missing}` in {} and not in {}\nWas it renamed or inlined?",
         sides[0].name, sides[1].name
     );
-    // What is gone may still be there, unless it is what is new.
-    Some(Doubt { shares: [-gone, -new], message })
+    // What is gone may still be there, unless it is what is new. Whatever has grown outside the
+    // focus may be it too.
+    let outside = [0, 1].map(|index| {
+        let [outside, kept] = [&choice.only_out_of_focus[index], &choice.keep[index]];
+        sides[index].cost(|it| outside[it]) / sides[index].cost(|it| kept[it]).max(1.0)
+    });
+    let shares = [Some([-gone, -new]), (gone - new > CHANCE_SHARE).then_some(outside)];
+    Some(
+        shares
+            .into_iter()
+            .flatten()
+            .map(|shares| Doubt { shares, message: message.clone() })
+            .collect(),
+    )
 }
 
 fn estimate(sides: [Side<'_>; 2]) -> Option<Doubt> {
