@@ -117,39 +117,38 @@ fn second_return(elf: &Elf, call: ElfAddress, function: &Span) -> Option<Vec<Spa
         }
         at = next;
     };
-    let (equal, other) = match (elf.arch(), elf.bytes_at(branch)?) {
-        (Arch::X86_64, [0x74, ..] | [0x0f, 0x84, ..]) => (taken, next),
-        (Arch::X86_64, [0x75, ..] | [0x0f, 0x85, ..]) => (next, taken),
-        (Arch::Arm64, [condition, ..]) if condition & 0x1f == 0 => (taken, next),
-        (Arch::Arm64, [condition, ..]) if condition & 0x1f == 1 => (next, taken),
+    let equal = match (elf.arch(), elf.bytes_at(branch)?) {
+        (Arch::X86_64, [0x74, ..] | [0x0f, 0x84, ..]) => taken,
+        (Arch::X86_64, [0x75, ..] | [0x0f, 0x85, ..]) => next,
+        (Arch::Arm64, [condition, ..]) if condition & 0x1f == 0 => taken,
+        (Arch::Arm64, [condition, ..]) if condition & 0x1f == 1 => next,
         _ => return None,
     };
-    let parents = reachable(elf, function, function.start, Some((branch, other)));
+    let parents = reachable(elf, function, function.start, Some(equal));
     let mut own = reachable(elf, function, equal, None);
     own.retain(|instruction| !parents.contains(instruction));
     (!own.is_empty()).then_some(own)
 }
 
-/// The instructions of `function` that can run from `start` on. `decided` names a branch, and the
-/// only way that it goes.
+/// The instructions of `function` that can run from `start` on. No path leads into `barred`,
+/// not even from a call before it, which then is one that never returns.
 fn reachable(
     elf: &Elf,
     function: &Span,
     start: ElfAddress,
-    decided: Option<(ElfAddress, ElfAddress)>,
+    barred: Option<ElfAddress>,
 ) -> Vec<Span> {
     let (mut found, mut seen, mut starts) = (Vec::new(), FxHashSet::default(), vec![start]);
     while let Some(at) = starts.pop() {
-        let is_new = function.contains(&at) && seen.insert(at);
+        let is_new = function.contains(&at) && Some(at) != barred && seen.insert(at);
         let Some(instruction) = is_new.then(|| decode(elf, at)).flatten() else { continue };
         let next = at.plus(instruction.length);
         found.push(at..next);
-        match (instruction.flow, decided) {
-            (_, Some((branch, way))) if branch == at => starts.push(way),
-            (Flow::Next | Flow::Call, _) => starts.push(next),
-            (Flow::Jump(target), _) => starts.push(target),
-            (Flow::Branch(target), _) => starts.extend([target, next]),
-            (Flow::Return(_) | Flow::Unknown, _) => {}
+        match instruction.flow {
+            Flow::Next | Flow::Call => starts.push(next),
+            Flow::Jump(target) => starts.push(target),
+            Flow::Branch(target) => starts.extend([target, next]),
+            Flow::Return(_) | Flow::Unknown => {}
         }
     }
     found
