@@ -94,7 +94,8 @@ fn a_stack_over_a_thousand_frames_keeps_its_leaves_and_is_marked() {
     let ends =
         |stack: Vec<String>| format!("{} {} {}", stack.len(), stack[0], stack.last().unwrap());
     let arrived = |protocol, depth| {
-        let series = send(protocol, &Receiver::new(), deep(depth)).remove(0);
+        let receiver = Receiver::new();
+        let series = send(protocol, &receiver, deep(depth)).remove(0);
         if let Some(stack) = series["samples"][0]["stack"].as_str() {
             return ends(stack.split(';').map(str::to_owned).collect());
         }

@@ -1,6 +1,7 @@
 """Launches through the stand-in driver, as a framework's native code would."""
 
 import ctypes
+import sys
 
 cuda = ctypes.CDLL("./libcuda.so.1")
 
@@ -14,5 +15,7 @@ def train() -> None:
         forward()
 
 
+# The program ends at once, and its code must not be freed before its names are read.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys._getframe().f_code))
 cuda.stand_in_init()
 train()

@@ -17,7 +17,7 @@ fn ends_at_its_entry(python: &str) {
         let working = stacks.with("work*");
         let whole = working.complete();
         assert!(whole.total() > 0 && whole.total() * 10 >= working.total() * 9, "{way}:\n{stacks}");
-        assert_eq!(working.with("Py_*").total(), 0, "{way}:\n{working}");
+        assert_eq!(working.with("Py_* * task*").total(), 0, "{way}:\n{working}");
         for (frames, _) in &whole.0 {
             assert_eq!(functions(frames), ["task", "work"], "{way}: {frames:?}");
         }

@@ -114,7 +114,8 @@ fn no_signal_that_can_be_caught_loses_a_recording() {
         run(&scratch, &format!("ulimit -c 0; unspool record -o {signal}.folded sh -c '{command}'"));
         assert_has(&scratch, &format!("{signal}.folded"), "spin");
     }
-    let command = "kill -QUIT $PPID; exec sleep 600";
+    // Valgrind drops a signal that arrives during an `exec`.
+    let command = "kill -QUIT $PPID; while :; do :; done";
     let output =
         run(&scratch, &format!("ulimit -c 0; unspool count -o b.folded sh -c '{command}'"));
     assert_eq!(output.status.code(), Some(128 + libc::SIGQUIT));

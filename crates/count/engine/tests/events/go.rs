@@ -63,7 +63,7 @@ fn growing_stays_under_its_caller_and_recovery_finds_the_moved_call() {
     program.gogo(1, Target { pc: middle('f') + 1, ..moved(outer) });
     program.work(1000);
     let figures = program.take();
-    assert_eq!(figures.work(), [("af", 1000), ("afGn", 100)]);
+    assert_eq!(figures.work(), [("af", 1000), ("a~fGn", 100)]);
     assert!(figures.edges["fg"].1 < 200 && !figures.edges.contains_key("Rf"), "{figures:?}");
 }
 

@@ -125,9 +125,8 @@ fn the_limits_are_the_programs() {
     scratch.run("for n in {1..24}; do cp flow flow$n; done");
     let script = "for program in ./flow?*; do $program recursion; done; ulimit -n > limit";
     scratch.run(&format!("ulimit -Sn 24; ./unspool count -o a.folded sh -c '{script}'"));
-    assert!(
-        scratch.read("a.folded").contains(&format!("main;[recursion];ping;work {}\n", 24 * 10001))
-    );
+    let paths = unspool_testkit::Folded::parse(&scratch.read("a.folded"));
+    assert_eq!(paths.with("main [recursion] ping work").total(), 24 * 10001);
     assert_eq!(scratch.read("limit"), "24\n");
 }
 

@@ -8,7 +8,7 @@ mod peers;
 
 use std::collections::BTreeMap;
 
-use unspool_testkit::Scratch;
+use unspool_testkit::{Folded, Scratch};
 
 use self::graph::Graph;
 
@@ -43,13 +43,20 @@ fn count(scratch: &Scratch, arguments: &str) -> Counted {
         (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap());
     assert_ne!(status, 125, "{messages}");
     let folded = scratch.read("a.folded");
-    let paths = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-    let paths =
-        paths.map(|(path, n)| (path.split(';').map(String::from).collect(), n.parse().unwrap()));
+    let mut paths = BTreeMap::new();
+    for (path, cost) in Folded::parse(&folded).0 {
+        *paths.entry(path.iter().map(|name| without_label(name)).collect()).or_default() += cost;
+    }
     let graph = Graph::parse(&scratch.read("callgrind.out"));
-    let counted = Counted { graph, paths: paths.collect(), status, messages };
+    let counted = Counted { graph, paths, status, messages };
     counted.check_views_agree();
     counted
+}
+
+/// The graph adds up the functions of one name, which folded stacks tell apart by their programs.
+fn without_label(name: &str) -> String {
+    let labelled = name.strip_suffix(')').and_then(|name| name.rsplit_once(" ("));
+    labelled.filter(|(_, label)| !label.contains(['(', ')'])).map_or(name, |it| it.0).to_owned()
 }
 
 impl Counted {

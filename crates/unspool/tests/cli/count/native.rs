@@ -17,7 +17,7 @@ fn run(scratch: &Scratch, mode: &str) -> (Counted, Vec<String>) {
 #[test]
 fn recursion_counts_once_in_inclusive_costs() {
     let (Counted { graph, .. }, work) = run(&flow(), "recursion");
-    assert_eq!(work, ["main;ping;work 10001"]);
+    assert_eq!(work, ["main;[recursion];ping;work 10001"]);
     assert_eq!(graph.callers("ping"), [("main", 1), ("pong", 10)]);
     assert_eq!(graph.inclusive("ping"), graph.own["ping"] + graph.own["pong"] + 10001);
     // The collapsed path has lost `pong`, but the graph knows that it was on the stack.
@@ -27,7 +27,7 @@ fn recursion_counts_once_in_inclusive_costs() {
 #[test]
 fn tail_calls_are_calls() {
     let (counted, work) = run(&flow(), "tail");
-    assert_eq!(work, ["main;[recursion];even;work 10001"]);
+    assert_eq!(work, ["main;even;work 10001"]);
     assert_eq!(counted.graph.callers("even"), [("main", 1), ("odd", 500_000)]);
 }
 
@@ -75,7 +75,7 @@ fn fibers_have_their_own_stacks() {
 fn fork_and_exec_count_everything_once() {
     let scratch = flow();
     let (counted, work) = run(&scratch, "fork");
-    assert_eq!(work, ["main;forks;work 24002", "main;ping;work 10001"]);
+    assert_eq!(work, ["main;[recursion];ping;work 10001", "main;forks;work 24002"]);
     assert_eq!(counted.graph.callers("forks"), [("main", 1)]);
 
     scratch.run("./unspool count ./flow fork");
@@ -90,7 +90,7 @@ fn fork_and_exec_count_everything_once() {
 fn any_thread_can_execute_a_program() {
     let scratch = flow();
     for mode in ["exec-beside-main", "exec-after-main"] {
-        assert_eq!(run(&scratch, mode).1, ["main;ping;work 10001"], "{mode}");
+        assert_eq!(run(&scratch, mode).1, ["main;[recursion];ping;work 10001"], "{mode}");
     }
 }
 

@@ -33,8 +33,9 @@ fn json(scratch: &Scratch, script: &str) -> Value {
 
 fn is_held(pid: u32) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let mut statuses = threads.flat_map(|it| std::fs::read_to_string(it.path().join("status")));
-    statuses.any(|status| status.contains("tracing stop"))
+    let mut statuses = threads.flat_map(|it| std::fs::read(it.path().join("status")));
+    // A thread's name need not be UTF-8.
+    statuses.any(|status| String::from_utf8_lossy(&status).contains("tracing stop"))
 }
 
 fn is_suspended(pid: u32) -> bool {

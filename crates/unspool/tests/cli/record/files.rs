@@ -82,8 +82,9 @@ fn files_that_share_a_device_and_an_inode_are_told_apart() {
          both/shapes plain 150; both/oddities far 150",
     );
     let samples = record(&scratch, "unshare --mount sh layers.sh");
-    samples.assert_chain("outer", PLAIN);
-    samples.assert_chain("far_away", "^ _start * main far_away spin");
+    // Each has its own `spin`, which gets the program's name as a label.
+    samples.assert_chain("outer", &format!("{PLAIN}*"));
+    samples.assert_chain("far_away", "^ _start * main far_away spin*");
 }
 
 #[test]

@@ -23,12 +23,10 @@ fn a_full_disk_keeps_the_old_file_and_the_other_outputs() {
 }
 
 #[test]
-fn a_kill_in_the_middle_of_a_write_leaves_no_file() {
+fn a_failure_in_the_middle_of_a_write_leaves_no_file() {
     let scratch = built("gcc", "shapes");
-    // Past the limit on a file's size, the kernel kills with SIGXFSZ.
-    let script =
-        format!("ulimit -c 0 -f 4; {RECORD} -o out.html ./shapes plain 50; kill -l $?; ls -A");
-    assert_eq!(scratch.run(&script), "XFSZ\nshapes\n");
+    let script = format!("ulimit -f 4; {RECORD} -o out.html ./shapes plain 50; echo $?; ls -A");
+    assert_eq!(scratch.run(&script), "125\nshapes\n");
 }
 
 #[test]

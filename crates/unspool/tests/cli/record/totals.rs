@@ -125,6 +125,6 @@ fn unspool_leaves_itself_out_of_its_parents_family() {
     let rest = "--backend bpf --wall -d 0.3 -o out.folded -p $$";
     scratch.run(&format!("sleep 1 & {RECORD} {rest}; true"));
     let waits = Folded::parse(&scratch.read("out.folded"));
-    assert!(waits.with("do_nanosleep_[k]").total() > 0, "{waits}");
+    assert!(waits.with("clock_nanosleep").total() > 0, "{waits}");
     assert_eq!(waits.with("unspool*").total(), 0, "{waits}");
 }
