@@ -13,6 +13,7 @@ mod demo;
 mod dist;
 mod gpu_check;
 mod install;
+mod javac;
 mod lab;
 mod lint;
 mod mutants;

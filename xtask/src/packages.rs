@@ -79,6 +79,7 @@ pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("go-1.20", &["go-nocgo=1.20"]),
     ("greenlet-1", &["python=3.9", "greenlet=1.1"]),
     ("greenlet-3", &["python=3.13", "greenlet=3"]),
+    ("jdk-25", &["openjdk=25"]),
     #[cfg(target_arch = "x86_64")]
     ("luajit-openresty", &["luajit-openresty"]),
     ("python", &["python=3.15"]),

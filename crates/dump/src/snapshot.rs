@@ -120,16 +120,22 @@ impl Snapshot {
         let first_stack =
             target.threads().first().and_then(|first| captured.stacks.get(&first.tid));
         let crash = Crash::of(target, &captured.code.space, first_stack);
+        let mut threads = target.threads().to_vec();
+        for thread in &mut threads {
+            let stack = captured.stacks.get(&thread.tid);
+            let given = stack.and_then(|stack| captured.code.thread_name(stack, target));
+            thread.name = given.or(thread.name.take());
+        }
         let mut names = Names::new(target, &captured.code.space, &modules);
-        let name_thread = |thread: &Thread| {
+        let name_thread = |thread: Thread| {
             let (frames, incomplete) = match captured.stacks.remove(&thread.tid) {
                 Some(stack) => (names.frames(&stack), stack.end.reason().map(Incomplete::Walk)),
                 None if thread.state == Some(State::Exited) => (vec![], Some(Incomplete::Exited)),
                 None => (vec![], Some(Incomplete::NotStopped)),
             };
-            ThreadStack { thread: thread.clone(), frames, incomplete }
+            ThreadStack { thread, frames, incomplete }
         };
-        let threads = target.threads().iter().map(name_thread).collect();
+        let threads = threads.into_iter().map(name_thread).collect();
         let name_parked = |(parked, stack): Walked| match stack {
             Some(stack) => {
                 let incomplete = stack.end.reason().map(Incomplete::Walk);

@@ -94,6 +94,11 @@ impl Interpreters {
         self.instances.iter().find_map(|it| it.interpreter.thread_pointer(native, memory))
     }
 
+    /// See [`Interpreter::thread_name`].
+    pub fn thread_name(&mut self, sp: ProcessAddress, memory: &dyn Memory) -> Option<String> {
+        self.instances.iter_mut().find_map(|it| it.interpreter.thread_name(sp, memory))
+    }
+
     /// Names the frames of `reading`, and adds them to `stack`. Returns why any are missing.
     pub fn resolve(
         &mut self,

@@ -12,6 +12,7 @@ mod process;
 mod runtime;
 
 mod go;
+mod hotspot;
 mod luajit;
 mod python;
 mod tarantool;

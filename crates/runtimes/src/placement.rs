@@ -1,7 +1,7 @@
 //! The places of named script frames between native frames.
 
 use unspool_binary::ProcessAddress;
-use unspool_unwind::{End, Frame, Script, Stack};
+use unspool_unwind::{End, Frame, Reason, Script, Stack};
 
 /// One stack's script frames, as its runtimes name them. Each runtime adds its own, leaf first.
 pub struct Placement<'a> {
@@ -11,11 +11,14 @@ pub struct Placement<'a> {
     is_hidden: Vec<bool>,
     /// Where this runtime's last search ended.
     found: usize,
+    /// The first native frame that cannot be trusted, and why.
+    cut: Option<(usize, Reason)>,
 }
 
 impl<'a> Placement<'a> {
     pub fn new(native: &'a [Frame]) -> Self {
-        Self { native, scripts: Vec::new(), is_hidden: vec![false; native.len()], found: 0 }
+        let is_hidden = vec![false; native.len()];
+        Self { native, scripts: Vec::new(), is_hidden, found: 0, cut: None }
     }
 
     /// Starts on the frames of another runtime.
@@ -43,8 +46,19 @@ impl<'a> Placement<'a> {
         self.is_hidden[index] = true;
     }
 
+    /// Ends the stack before the native frame with this index, because the step to it was wrong.
+    /// Returns `reason` as an error.
+    pub fn cut(&mut self, index: usize, reason: Reason) -> Result<(), Reason> {
+        self.cut = self.cut.into_iter().chain([(index, reason)]).min();
+        Err(reason)
+    }
+
     /// Gives `stack` its frames. Returns false if it is complete, and yet some had no place in it.
     pub fn finish(mut self, stack: &mut Stack) -> bool {
+        if let Some((index, reason)) = self.cut {
+            (self.native, stack.end) = (&self.native[..index], End::Incomplete(reason));
+            self.scripts.retain(|(host, _)| *host < index);
+        }
         let count = self.scripts.len();
         // What lies beyond the end of an incomplete walk is still worth showing.
         if stack.end == End::Complete {
@@ -78,7 +92,7 @@ fn holds(frames: &[Frame], address: ProcessAddress) -> bool {
 #[cfg(test)]
 mod tests {
     use unspool_profile::Kind;
-    use unspool_unwind::{CodeAddress, MixedFrame, Reason};
+    use unspool_unwind::{CodeAddress, MixedFrame};
 
     use super::*;
 

@@ -7,7 +7,8 @@ use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, Registers};
 use unspool_unwind::slots::Descriptors;
 use unspool_unwind::{
-    AddressSpace, Cursor, End, GeneratedCode, Handover, Reading, Sleepers, Stack, Steps, Walker,
+    AddressSpace, Cursor, End, GeneratedCode, Handover, Reading, Reason, Sleepers, Stack, Steps,
+    Walker,
 };
 
 use crate::interpreters::Interpreters;
@@ -98,6 +99,11 @@ impl Process {
         !self.add_scripts(stack, reading, live) && self.interpreters.describe(&self.space, live)
     }
 
+    /// The name that a runtime has for the thread with this `stack`.
+    pub fn thread_name(&mut self, stack: &Stack, memory: &dyn Memory) -> Option<String> {
+        self.interpreters.thread_name(stack.frames.iter().rev().find_map(|it| it.sp())?, memory)
+    }
+
     /// Finds what has stacks that are not on a thread. The process may run meanwhile.
     pub fn schedulers(&self, memory: &dyn Memory) -> Vec<Box<dyn Scheduler>> {
         let loaded = files::loaded(&self.space).into_iter();
@@ -124,7 +130,10 @@ impl Process {
     fn add_scripts(&mut self, stack: &mut Stack, reading: &Reading, memory: &dyn Memory) -> bool {
         self.generated.cut(stack, &self.space, memory);
         let missing = self.interpreters.resolve(stack, reading, memory);
-        if let (Some(reason), End::Complete) = (missing, stack.end) {
+        // Nothing but its runtime can step out of some generated code.
+        let was_left_to_it = stack.end == End::Incomplete(Reason::NoUnwindInfo)
+            && missing == Some(Reason::UnsupportedRuntime);
+        if let Some(reason) = missing.filter(|_| stack.end == End::Complete || was_left_to_it) {
             stack.end = End::Incomplete(reason);
         }
         missing.is_none()

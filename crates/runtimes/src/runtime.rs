@@ -66,6 +66,11 @@ pub trait Interpreter: Send {
         None
     }
 
+    /// Its own name for the thread whose stack holds `sp`.
+    fn thread_name(&mut self, _sp: ProcessAddress, _memory: &dyn Memory) -> Option<String> {
+        None
+    }
+
     /// Whether a thread with these native frames may be running a script. If it is, and its frames
     /// were not read, its stack is incomplete.
     fn is_running(&self, native: &[Frame]) -> bool;

@@ -18,7 +18,18 @@ impl Scratch {
     /// and leaves its core as `core`.
     #[track_caller]
     pub fn core_when_ready(&self, program: &str) {
-        let mut running = Running::until_ready(self.command(&with_cores(program)));
+        self.abort(self.start_with_cores(program));
+    }
+
+    /// Like [`Self::start`], for a program that is to leave a core.
+    #[track_caller]
+    pub fn start_with_cores(&self, program: &str) -> Running {
+        Running::until_ready(self.command(&with_cores(program)))
+    }
+
+    /// Sends such a program `SIGABRT` once all its threads sleep, and leaves its core as `core`.
+    #[track_caller]
+    pub fn abort(&self, mut running: Running) {
         running.until_asleep();
         self.run(&format!("kill -ABRT {}", running.pid()));
         let status = running.child.wait().expect("cannot wait for the program");

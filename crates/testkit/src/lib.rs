@@ -14,6 +14,7 @@ mod receiver;
 mod running;
 mod scratch;
 mod tools;
+mod tracee;
 mod wait;
 
 pub use cgroup::Cgroup;
@@ -22,5 +23,6 @@ pub use folded::Folded;
 pub use receiver::Receiver;
 pub use running::Running;
 pub use scratch::{Scratch, workloads};
-pub use tools::{PROTECT_BRANCHES, environment, is_emulated};
+pub use tools::{PROTECT_BRANCHES, environment, is_emulated, java};
+pub use tracee::Tracee;
 pub use wait::eventually;

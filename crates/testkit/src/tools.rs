@@ -24,6 +24,11 @@ pub fn environment(name: &str) -> PathBuf {
     folder
 }
 
+/// The command that starts Java: Debian's own, which is stripped, unless the lab names another.
+pub fn java() -> String {
+    std::env::var("UNSPOOL_JAVA").unwrap_or_else(|_| "java".into())
+}
+
 /// The lab names other releases to take an environment's place.
 fn folder_of(name: &str) -> PathBuf {
     let other = std::env::var_os(format!("UNSPOOL_TEST_{}", name.to_uppercase()));

@@ -6,18 +6,28 @@ use rustc_hash::FxHashMap;
 pub struct FunctionCache<T> {
     recent: FxHashMap<(u64, u64), T>,
     older: FxHashMap<(u64, u64), T>,
+    weigh: fn(&T) -> usize,
+    /// The weight of `recent`, and the most that a generation holds.
+    weight: usize,
+    limit: usize,
 }
 
-/// How many functions each of the two generations holds.
+/// How many functions each of the two generations holds, unless they are weighed.
 const GENERATION: usize = 8192;
 
 impl<T> Default for FunctionCache<T> {
     fn default() -> Self {
-        Self { recent: FxHashMap::default(), older: FxHashMap::default() }
+        Self::within(2 * GENERATION, |_| 1)
     }
 }
 
 impl<T> FunctionCache<T> {
+    /// One for functions that differ much in size. Their weights add up to about `total` at most.
+    pub fn within(total: usize, weigh: fn(&T) -> usize) -> Self {
+        let (recent, older) = Default::default();
+        Self { recent, older, weigh, weight: 0, limit: total / 2 }
+    }
+
     /// The function with this identity and stamp. `read` must check the stamp after it has read.
     pub fn get_or_read(
         &mut self,
@@ -28,9 +38,10 @@ impl<T> FunctionCache<T> {
         let key = (function, stamp);
         if !self.recent.contains_key(&key) {
             let value = self.older.remove(&key).or_else(read)?;
-            if self.recent.len() >= GENERATION {
-                self.older = std::mem::take(&mut self.recent);
+            if self.weight >= self.limit {
+                (self.older, self.weight) = (std::mem::take(&mut self.recent), 0);
             }
+            self.weight += (self.weigh)(&value);
             self.recent.insert(key, value);
         }
         self.recent.get(&key)

@@ -74,6 +74,8 @@ reasons! {
         "an interpreted function was freed, or its process ended, before its name was read";
     UnsupportedRuntime = END_UNSUPPORTED_RUNTIME, "unsupported-runtime",
         "an interpreter was running whose version or build unspool does not know";
+    FrozenFrames = END_FROZEN_FRAMES, "frozen-frames",
+        "some frames of a virtual thread are on the heap, and were not read";
 }
 
 impl End {

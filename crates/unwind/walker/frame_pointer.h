@@ -129,17 +129,6 @@ INLINE int callee_pops_record(struct walker *w) {
     return (u16)code == 0xc35d || (u8)code == 0xc9; // pop rbp; ret, or leave
 }
 
-// HotSpot's interpreter jumps to its callees, and has them return to code of its choosing. That
-// starts by loading its own stack pointer from two words below the frame pointer.
-INLINE int resumes_hotspot_interpreter(struct walker *w) {
-    u64 code;
-    if (!host_read(w, w->cursor.pc, &code))
-        return 0;
-    if (host_arch(w)->has_link_register)
-        return (code & 0xffffffe0) == 0xf85f03a0; // ldur reg, [x29, -16]
-    return (code & 0xffc7ffff) == 0xf0458b48;     // mov reg, [rbp - 16]
-}
-
 // The smallest page of any kernel.
 enum { PAGE_BYTES = 4096 };
 
@@ -171,7 +160,7 @@ INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     int compiled = rule->kind == RULE_CFA && !(rule->flags & INFERRED);
     if (call == DIRECT_CALL && compiled && w->cursor.origin == FROM_FRAME_POINTER)
         return callee_pops_record(w);
-    return call != NO_CALL || (rule->kind == RULE_FRAME_POINTER && resumes_hotspot_interpreter(w));
+    return call != NO_CALL;
 }
 
 // A step by the frame pointer looks at the frame's next instructions, after the frame is emitted.

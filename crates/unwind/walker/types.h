@@ -36,6 +36,7 @@ enum end {
     END_BAD_SCRIPT_FRAME,
     END_SCRIPT_GONE,
     END_UNSUPPORTED_RUNTIME,
+    END_FROZEN_FRAMES,
 } BYTES;
 
 // The cause of END_MISS. ../src/miss.rs explains each.

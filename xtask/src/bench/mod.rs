@@ -5,6 +5,7 @@ mod count;
 mod dump;
 mod gpu;
 mod heap;
+mod java;
 mod measure;
 mod overhead;
 mod scale;
@@ -42,6 +43,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("scale", scale::run),
     ("waits", waits::run),
     ("agent", agent::run),
+    ("java", java::run),
     ("viewer", viewer::run),
 ];
 

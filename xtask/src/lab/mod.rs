@@ -4,6 +4,7 @@ mod compilers;
 mod cores;
 mod deploy;
 mod heap;
+mod java;
 mod kernels;
 mod machine;
 mod recording;
@@ -49,6 +50,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     tarantool::steps,
     heap::steps,
     runtimes::steps,
+    java::steps,
     deploy::steps,
 ];
 

@@ -53,7 +53,7 @@ const ANY: &str = "*";
 pub fn run_usual(arch: Arch, filter: &str, tally: &mut Tally) -> Result<()> {
     let ran = tally.names().to_vec();
     let chosen = narrow(if arch == Arch::HOST { LOADING } else { USUAL }, filter, &ran);
-    if chosen.is_empty() { Ok(()) } else { run(arch, &chosen, tally) }
+    if chosen.is_empty() { Ok(()) } else { run(arch, &chosen, (&[], ""), tally) }
 }
 
 /// What `filter` leaves of `usual`. Whole names are known only from the tests that `ran` here.
@@ -72,23 +72,33 @@ fn narrow<'a>(usual: &[Part<'a>], filter: &str, ran: &'a [String]) -> Vec<Part<'
 
 /// Runs every integration test whose name contains `filter`.
 pub fn run_matching(arch: Arch, filter: &str, tally: &mut Tally) -> Result<()> {
-    run(arch, &[(ANY, filter)], tally)
+    run(arch, &[(ANY, filter)], (&[], ""), tally)
 }
 
-fn run(arch: Arch, chosen: &[Part], tally: &mut Tally) -> Result<()> {
+/// Runs the `chosen` tests in a guest that also has the `extra` packages, after the script `setup`.
+pub fn run_with(arch: Arch, chosen: &[Part], extra: &[&str], setup: &str) -> Result<()> {
+    run(arch, chosen, (extra, setup), &mut Tally::default())
+}
+
+fn run(
+    arch: Arch,
+    chosen: &[Part],
+    (extra, setup): (&[&str], &str),
+    tally: &mut Tally,
+) -> Result<()> {
     let names: Vec<_> = chosen.iter().map(|(name, _)| *name).collect();
     let built = match arch == Arch::HOST {
         true => build_natively(&names)?,
         false => cross::build(arch, Goal::Tests(&names))?,
     };
     let kernel = kernel::get(kernel::OLDEST_WITH_BPF, arch)?;
-    let mut job = Job::new(kernel, userland::for_tests(arch, &[])?)?;
+    let mut job = Job::new(kernel, userland::for_tests(arch, extra)?)?;
     job.limit = Some(Duration::from_mins(30));
     job.share(&checkout());
 
     // Without cargo to ask, insta must be told where the snapshots' paths start.
     let mut script =
-        format!("cd {}; export INSTA_WORKSPACE_ROOT=$PWD; status=0\n", quote(checkout()));
+        format!("cd {}; export INSTA_WORKSPACE_ROOT=$PWD; status=0\n{setup}\n", quote(checkout()));
     // Tests look for a Go before they ask the host to run it.
     writeln!(script, "export UNSPOOL_DEV_CACHE={}", quote(dev_cache()))?;
     for (name, _) in packages::ENVIRONMENTS.iter().filter(|(name, _)| name.starts_with("go")) {

@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
+pub use self::guest::run_with;
 use self::tally::Tally;
 use crate::arch::Arch;
 use crate::cache::dev_cache;

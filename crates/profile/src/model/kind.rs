@@ -62,6 +62,8 @@ kinds! {
     Python { "python", "Python", "cpython", ["py"], script: true, (217, 76), [120, 160, 228], "blue" }
     /// A Lua function.
     Lua { "lua", "Lua", "luajit", ["lua"], script: true, (268, 62), [175, 140, 225], "purple" }
+    /// A method that a JVM runs.
+    Java { "java", "Java", "jvm", ["java", "kt", "scala"], script: true, (152, 46), [100, 195, 150], "brown" }
     /// Code generated at run time.
     Jit { "jit", "JIT", "jit", [], script: false, (60, 52), [205, 200, 95], "grey" }
     /// Code on a GPU.

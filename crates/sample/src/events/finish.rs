@@ -85,6 +85,7 @@ impl EventSampler {
         self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
         let has_new_descriptors =
             !is_asleep && process.code.finish(&mut user, &reading, &process.memory);
+        process.name_thread(tid, &user);
         self.kernel_frames.note(&kernel, |address| self.source.kernel_name(address));
         // The innermost user frame would seem to call a function deep in the kernel.
         if self.kernel_frames.is_cut(&kernel) {

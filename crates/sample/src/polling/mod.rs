@@ -91,6 +91,7 @@ impl Poller {
         stopped.resume();
 
         for (Due { tid, periods }, user) in &stacks {
+            process.name_thread(*tid, user);
             sink(Report::Sample(Sample {
                 time,
                 thread: process.thread(*tid),

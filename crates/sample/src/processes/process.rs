@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use unspool_binary::{Arch, Root};
 use unspool_symbols::{JitDump, JitProcess};
 use unspool_target::{self as target, Backing, Mapping, open_mapped_file};
-use unspool_unwind::{AddressSpace, Contents};
+use unspool_unwind::{AddressSpace, Contents, Stack};
 
 use super::files::Files;
 use super::memory::LazyMemory;
@@ -29,6 +29,8 @@ pub struct Process {
     pub(super) threads: FxHashMap<u32, Arc<str>>,
     /// The last threads to exit. Each runs on in the kernel for a while, and can be sampled there.
     pub(super) exiting: VecDeque<(u32, Arc<str>)>,
+    /// What its runtime was found to call each thread.
+    pub(super) given_names: FxHashMap<u32, GivenName>,
     /// Its root when last seen, or its parent's.
     pub(super) root: Option<Arc<Root>>,
     /// When `/proc` was last read for it.
@@ -37,6 +39,14 @@ pub struct Process {
     pub(super) executable: Option<Arc<Path>>,
     /// With the cgroup that the kernel had named when this was worked out.
     pub(super) identity: Option<(Arc<Identity>, Option<Arc<str>>)>,
+}
+
+pub(super) struct GivenName {
+    /// The kernel's name for the thread at the time. When that changes, this is out of date.
+    kernels: Arc<str>,
+    name: Option<Arc<str>>,
+    /// Whether it was running a script. Before that, its runtime may not have known it.
+    had_scripts: bool,
 }
 
 impl Process {
@@ -49,6 +59,7 @@ impl Process {
             is_unspool: false,
             threads: FxHashMap::default(),
             exiting: VecDeque::new(),
+            given_names: FxHashMap::default(),
             root: None,
             surveyed: 0,
             parent: None,
@@ -71,17 +82,40 @@ impl Process {
 
     pub fn thread(&self, tid: u32) -> Thread<'_> {
         let exiting = || self.exiting.iter().find(|(id, _)| *id == tid).map(|(_, name)| name);
+        let running = || self.given_name(tid)?.name.as_ref();
+        let name = running().or_else(|| self.threads.get(&tid)).or_else(exiting);
         Thread {
             program: &self.program,
             tid,
-            name: self.threads.get(&tid).or_else(exiting).unwrap_or(&self.program.name),
+            name: name.unwrap_or(&self.program.name),
             identity: self.identity.as_ref().map(|(identity, _)| identity),
         }
     }
 
+    /// Asks the runtime what it calls the thread with this `stack`, unless that is known.
+    pub fn name_thread(&mut self, tid: u32, stack: &Stack) {
+        let had_scripts = !stack.scripts.is_empty();
+        let is_settled = |it: &GivenName| it.name.is_some() || it.had_scripts || !had_scripts;
+        if self.code.descriptors().is_some()
+            && !self.given_name(tid).is_some_and(is_settled)
+            && let Some(kernels) = self.threads.get(&tid).cloned()
+        {
+            let name = self.code.thread_name(stack, &self.memory).map(Arc::from);
+            self.given_names.insert(tid, GivenName { kernels, name, had_scripts });
+        }
+    }
+
+    fn given_name(&self, tid: u32) -> Option<&GivenName> {
+        self.given_names.get(&tid).filter(|it| self.threads.get(&tid) == Some(&it.kernels))
+    }
+
     /// Returns whether the thread was known to run.
     pub(super) fn end_thread(&mut self, tid: u32) -> bool {
-        let Some(name) = self.threads.remove(&tid) else { return false };
+        let name = self.thread(tid).name.clone();
+        self.given_names.remove(&tid);
+        if self.threads.remove(&tid).is_none() {
+            return false;
+        }
         self.exiting.push_front((tid, name));
         self.exiting.truncate(MAX_EXITING);
         true

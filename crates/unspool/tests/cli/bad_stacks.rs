@@ -52,26 +52,3 @@ fn a_guess_that_leads_to_data_adds_no_frame() {
 fn generated_code_without_a_frame_pointer_ends_the_stack() {
     all_agree("frameless", Some("no-unwind-info"), "^ [unknown]* spin");
 }
-
-/// HotSpot's option can come from a file, and a later one overrides an earlier one.
-#[test]
-fn a_jvm_is_complete_only_if_it_really_keeps_frame_pointers() {
-    let scratch = Scratch::new();
-    scratch.build("javac -d . $W/Parked.java");
-    scratch.write("options", "-XX:+PreserveFramePointer");
-    for (options, is_complete) in [
-        ("", false),
-        ("@options", true),
-        ("-XX:+PreserveFramePointer -XX:-PreserveFramePointer", false),
-    ] {
-        let running = scratch.start(&format!("java -Xbatch -XX:-Inline {options} Parked"));
-        let asleep = unspool_testkit::eventually("its sleep", || {
-            scratch.run(&format!("{UNSPOOL} dump -o out.folded -p {}", running.pid()));
-            Some(Folded::parse(&scratch.read("out.folded")).with("JVM_Sleep*"))
-                .filter(|asleep| asleep.total() == 1)
-        });
-        let whole = format!("JavaCalls::call_helper* {}* JVM_Sleep*", "[unknown]* ".repeat(22));
-        assert_eq!(asleep.complete().total(), u64::from(is_complete), "{options}: {asleep}");
-        assert_eq!(asleep.with(&whole).total(), u64::from(is_complete), "{options}: {asleep}");
-    }
-}

@@ -8,6 +8,7 @@ mod go;
 mod gpu;
 mod greenlets;
 mod heap;
+mod java;
 mod lua;
 mod names;
 mod python;

@@ -8,7 +8,6 @@
 
 mod compilers;
 mod copy;
-mod hotspot;
 
 use std::cell::RefCell;
 
@@ -65,7 +64,7 @@ impl GeneratedCode {
         space: &AddressSpace,
         memory: &dyn Memory,
     ) -> bool {
-        let keeps_frame_pointers = self.compilers.keep_frame_pointers(space, memory);
+        let keeps_frame_pointers = self.compilers.keep_frame_pointers(space);
         // Interrupted code can be in a prologue, an epilogue or a stub, whatever made it.
         if keeps_frame_pointers && matches!(frame.address(), CodeAddress::Return(_)) {
             return true;
@@ -76,10 +75,7 @@ impl GeneratedCode {
         let Some(here) = code(ElfAddress(address.0)).map(u128::from_le_bytes) else { return false };
         let stamp = [here as u64, (here >> 64) as u64, size.unwrap_or(1)].into_iter().fold(0, mix);
         let step = Step { arch: space.arch(), address: address.0, size, keeps_frame_pointers };
-        match self.verdicts.get_or_read(address.0, stamp, || Some(step.judge(&mut code))) {
-            Some(Verdict::Right) => true,
-            Some(Verdict::Unknown) => self.compilers.is_interpreter(address, memory),
-            _ => false,
-        }
+        let verdict = self.verdicts.get_or_read(address.0, stamp, || Some(step.judge(&mut code)));
+        verdict == Some(&Verdict::Right)
     }
 }

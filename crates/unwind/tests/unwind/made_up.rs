@@ -210,15 +210,6 @@ fn a_step_out_of_generated_code_counts_only_if_its_instructions_bear_it_out() {
 }
 
 #[test]
-fn only_hotspots_interpreter_is_returned_to_without_a_call() {
-    for (machine, fp, resume) in [("x86_64", RBP, 0xf065_8b48), ("aarch64", 29, 0xf85f_03b4)] {
-        let world = World::new(machine).set(fp, SP).put(SP, &[0, JIT + 0x2000]);
-        assert_eq!(world.walk(JIT + 0x1000).0, 1, "{machine}");
-        assert_eq!(world.put(JIT + 0x2000, &[resume]).walk(JIT + 0x1000).0, 2, "{machine}");
-    }
-}
-
-#[test]
 fn a_frame_pointer_says_nothing_of_other_registers() {
     let x86 = World::new("x86_64");
     let world = x86.set(RBP, SP).set(RBX, SP + 64).put(SP + 64, &[x86.at("in_root")]);

@@ -7,7 +7,6 @@ mod made_up;
 mod modules;
 mod shedding;
 mod single_step;
-mod tracee;
 mod written;
 
 use unspool_binary::Binary;

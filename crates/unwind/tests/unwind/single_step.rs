@@ -6,11 +6,10 @@ use std::process::Command;
 
 use unspool_binary::{Arch, ProcessAddress};
 use unspool_target::{LiveMemory, Memory, Process, Registers, traced_registers};
-use unspool_testkit::{PROTECT_BRANCHES, Scratch};
+use unspool_testkit::{PROTECT_BRANCHES, Scratch, Tracee};
 use unspool_unwind::{AddressSpace, End, Stack, walk};
 
 use crate::modules::Modules;
-use crate::tracee::Tracee;
 
 #[derive(PartialEq)]
 enum Kind {
@@ -33,7 +32,7 @@ fn kind(code: [u8; 4]) -> Kind {
         (Arch::Arm64, _) if word >> 26 == 0x25 || word & 0xffff_fc1f == 0xd63f_0000 => Kind::Call,
         (Arch::Arm64, _) if word >> 16 == 0xd65f => Kind::Return,
         (Arch::Arm64, _) if word == 0xd400_0001 => Kind::SystemCall,
-        (Arch::Arm64, _) if word & 0x3fe0_7c00 == 0x0800_7c00 => Kind::StoreExclusive(word),
+        _ if Tracee::is_store_exclusive(word) => Kind::StoreExclusive(word),
         _ => Kind::Other,
     }
 }

@@ -1,6 +1,6 @@
 //! Threads, children, libraries that come and go, containers, and too much load.
 
-use unspool_testkit::{Folded, Scratch, eventually};
+use unspool_testkit::{Folded, eventually};
 
 use super::{PLAIN, RECORD, build_plugin, built, record};
 
@@ -113,18 +113,4 @@ fn mappings_are_read_again_after_their_records_were_lost() {
     scratch.run(&format!("kill -INT {}", recorder.pid()));
     recorder.child.wait().unwrap();
     Folded::parse(&scratch.read("out.folded")).assert_chain("spin", PLAIN);
-}
-
-#[test]
-fn java_is_walked_only_if_it_keeps_frame_pointers() {
-    let scratch = Scratch::new();
-    scratch.build("javac -d . $W/Spin.java");
-    let run = |sign| record(&scratch, &format!("java -XX:{sign}PreserveFramePointer Spin"));
-    let (kept, omitted) = (run('+'), run('-'));
-    // The launcher's stub, two interpreted methods and a compiled one.
-    let whole =
-        kept.complete().with("JavaCalls::call_helper* [unknown]* [unknown]* [unknown]* [unknown]*");
-    assert!(whole.total() > 20.max(2 * kept.incomplete("no-unwind-info").total()), "{kept}");
-    assert_eq!(omitted.with("JavaCalls::call_helper* [unknown]*").total(), 0, "{omitted}");
-    assert!(omitted.incomplete("no-unwind-info").total() > 20, "{omitted}");
 }

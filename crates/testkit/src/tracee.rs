@@ -27,10 +27,20 @@ impl Tracee {
         tracee
     }
 
+    /// Stops a thread that is running.
+    pub fn attach(id: u32) -> Self {
+        // SAFETY: this request takes no pointer.
+        assert_eq!(unsafe { libc::ptrace(libc::PTRACE_ATTACH, id, 0usize, 0usize) }, 0);
+        let tracee = Self::of(id);
+        assert_eq!(tracee.wait(), Some(libc::SIGSTOP));
+        tracee
+    }
+
     fn of(id: u32) -> Self {
         Self { id, has_exited: Cell::new(false) }
     }
 
+    /// Its ID.
     pub fn pid(&self) -> u32 {
         self.id
     }
@@ -67,6 +77,11 @@ impl Tracee {
         // SAFETY: this request takes no pointer.
         unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, self.pid(), 0usize, signal as usize) };
         self.wait()
+    }
+
+    /// Whether `code` is an instruction that [`Self::store_exclusive`] has to do.
+    pub fn is_store_exclusive(code: u32) -> bool {
+        cfg!(target_arch = "aarch64") && code & 0x3fe0_7c00 == 0x0800_7c00
     }
 
     /// Does what the next instruction would, which is arm64's `stxr` or `stlxr` with the encoding

@@ -1,0 +1,50 @@
+// Spins for a second under calls of many kinds, and writes its own stack trace to `truth`.
+import java.io.PrintWriter;
+import java.util.Collections;
+import java.util.function.IntConsumer;
+
+public class Calls {
+  static long sum;
+  static boolean hasTold;
+
+  static void tell() {
+    hasTold = true;
+    StackTraceElement[] trace = new Throwable().getStackTrace();
+    try (PrintWriter truth = new PrintWriter("truth")) {
+      for (int at = trace.length - 1; at > 1; at--) {
+        String name = trace[at].getClassName().replaceAll("/.*|(?<=\\$\\$Lambda)\\$.*", "");
+        truth.println(name + "." + trace[at].getMethodName() + " " + trace[at].getLineNumber());
+      }
+    } catch (java.io.IOException error) {
+      throw new IllegalStateException(error);
+    }
+  }
+
+  static void spin() {
+    if (!hasTold) tell();
+    for (int i = 0; i < 2_000; i++) sum = sum * 31 + (sum >>> 7) + i;
+  }
+
+  static synchronized void descend(int depth) {
+    if (depth == 0) spin();
+    else descend(depth - 1);
+  }
+
+  // calls.c calls this back.
+  static void calledBack() {
+    IntConsumer lambda = depth -> descend(depth);
+    for (int i = 0; i < 20; i++)
+      Collections.singletonList(DEPTH).forEach(lambda::accept);
+  }
+
+  static native void throughC();
+
+  static final int DEPTH = Integer.getInteger("depth", 3);
+
+  public static void main(String[] arguments) throws Exception {
+    System.load(new java.io.File("libcalls.so").getAbsolutePath());
+    java.lang.management.ThreadMXBean clock = java.lang.management.ManagementFactory.getThreadMXBean();
+    long end = clock.getCurrentThreadCpuTime() + 700_000_000;
+    while (clock.getCurrentThreadCpuTime() < end) throughC();
+  }
+}
