@@ -12,6 +12,7 @@ use unspool_target::{Error, PageCache, Process, State, Target, Thread};
 use unspool_unwind::{AddressSpace, End, Stack};
 
 use crate::Hold;
+use crate::examine::{Details, Examiner};
 use crate::parked::{Schedulers, Walked};
 
 /// How often a thread that may not be stopped is looked at, in the hope of finding it at rest.
@@ -32,25 +33,36 @@ pub struct Captured {
     pub stacks: HashMap<u32, Stack>,
     /// Each thread, as it was when it was last walked.
     walked: HashMap<u32, Thread>,
+    pub details: HashMap<u32, Details>,
     pub parked: Vec<Walked>,
     pub code: runtimes::Process,
     pub hold: Hold,
     files: TargetFiles,
+    examiner: Examiner,
 }
 
-pub fn capture(target: &mut Target, stopping: Stopping) -> Result<Captured, Error> {
-    let (stacks, walked, parked, hold, files) = Default::default();
-    let code = runtimes::Process::new(AddressSpace::new(target.arch));
-    let mut captured = Captured { stacks, walked, parked, code, hold, files };
+pub fn capture(
+    target: &mut Target,
+    stopping: Stopping,
+    wants_values: bool,
+) -> Result<Captured, Error> {
+    let (stacks, walked, details, parked, hold, files) = Default::default();
+    let (code, examiner) =
+        (runtimes::Process::new(AddressSpace::new(target.arch)), Examiner::new(wants_values));
+    let mut captured = Captured { stacks, walked, details, parked, code, hold, files, examiner };
     captured.walk(target);
     captured.examine_sleepers(target);
-    let schedulers = Schedulers::of(target, &captured.code);
     match (target.process(), stopping) {
-        (None, _) => captured.parked = schedulers.walk(target, &mut captured.code),
-        (Some(_), Stopping::AsNeeded) => captured.stop_the_rest(target, &schedulers)?,
+        (None, _) => {
+            captured.examine(target);
+            let mut schedulers = Schedulers::of(target, &mut captured.code, wants_values);
+            captured.parked = schedulers.walk(target, &mut captured.code);
+        }
+        (Some(_), Stopping::AsNeeded) => captured.stop_the_rest(target)?,
         (Some(process), Stopping::Never) => {
             captured.drop_the_rest(target, process)?;
-            captured.parked = schedulers.walk_twice(target, &mut captured.code);
+            let mut schedulers = Schedulers::of(target, &mut captured.code, wants_values);
+            captured.parked = schedulers.glimpse(target, &mut captured.code);
         }
     }
     Ok(captured)
@@ -61,7 +73,9 @@ impl Captured {
     fn is_whole(&self, thread: &Thread) -> bool {
         thread.state == Some(State::Exited)
             || thread.registers.as_ref().is_some_and(|known| known.is_whole(self.code.space.arch()))
-            || self.stacks.get(&thread.tid).is_some_and(|stack| stack.end == End::Complete)
+            // A variable can be in any register.
+            || !self.examiner.wants_values
+                && self.stacks.get(&thread.tid).is_some_and(|stack| stack.end == End::Complete)
     }
 
     /// Looks for more registers of the sleepers whose stacks lack some.
@@ -70,11 +84,18 @@ impl Captured {
         self.walk(target);
     }
 
-    fn stop_the_rest(&mut self, target: &mut Target, schedulers: &Schedulers) -> Result<(), Error> {
+    fn stop_the_rest(&mut self, target: &mut Target) -> Result<(), Error> {
+        let wants_values = self.examiner.wants_values;
+        let mut schedulers = Schedulers::of(target, &mut self.code, wants_values);
+        // This reads most of the debug information that will be needed while threads are held.
+        if wants_values {
+            self.examine(target);
+        }
         let whole = target.threads().iter().filter(|thread| self.is_whole(thread));
         let spared = whole.map(|thread| thread.tid).collect();
         let (parked, hold) = target.while_still_sparing(spared, |target| {
             self.walk(target);
+            self.examine(target);
             schedulers.walk(target, &mut self.code)
         })?;
         let unspool_target::Hold { threads, time, restless } = hold.unwrap_or_default();
@@ -86,17 +107,29 @@ impl Captured {
     /// Keeps only the stacks that held still by themselves while they were read.
     fn drop_the_rest(&mut self, target: &mut Target, process: Process) -> Result<(), Error> {
         let all = target.threads().iter().map(|thread| thread.tid).collect();
+        self.examine(target);
         let mut restless = moved(target, process, &all);
         for _ in 1..GLANCES {
             if !restless.is_empty() {
                 target.refresh(|tid| restless.contains(&tid))?;
                 self.walk(target);
                 self.examine_sleepers(target);
+                self.examine(target);
                 restless = moved(target, process, &restless);
             }
         }
         self.stacks.retain(|tid, _| !restless.contains(tid));
         Ok(())
+    }
+
+    /// Reads what lies beyond the stacks, which can change without them.
+    fn examine(&mut self, target: &Target) {
+        let memory = PageCache::new(target);
+        let examine = |thread: &Thread| {
+            let walked = (thread, self.stacks.get(&thread.tid)?);
+            Some((thread.tid, self.examiner.examine(target, walked, &mut self.code, &memory)))
+        };
+        self.details = target.threads().iter().filter_map(examine).collect();
     }
 
     /// Walks each thread that has changed since it was last walked.

@@ -2,6 +2,7 @@
 
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use unspool_binary::{Arch, ProcessAddress};
+use unspool_runtimes::Exception;
 use unspool_target::{Backing, Memory, Registers, Signal, Target, TargetFile};
 use unspool_unwind::{AddressSpace, Stack};
 
@@ -18,6 +19,8 @@ pub struct Crash {
     pub original: Option<Fault>,
     /// What glibc printed before it aborted, such as a failed assertion.
     pub abort_message: Option<String>,
+    /// The exception or the panic that the thread was dealing with.
+    pub exception: Option<Exception>,
 }
 
 /// A fault, as the kernel described it to a signal handler.
@@ -42,7 +45,7 @@ impl Crash {
                 Arch::Arm64 => arm64_fault(target, frame),
             })
         });
-        Some(Self { signal, original, abort_message: abort_message(target) })
+        Some(Self { signal, original, abort_message: abort_message(target), exception: None })
     }
 }
 

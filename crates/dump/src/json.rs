@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use unspool_binary::Arch;
+use unspool_profile::text::Variable;
 use unspool_target::{Registers, Signal};
 
 use crate::{Frame, Module, Modules, ParkedStack, Snapshot, ThreadStack};
@@ -23,6 +24,7 @@ struct Document<'a> {
     held: Option<Value>,
     crash: Option<Value>,
     threads: Vec<Thread<'a>>,
+    deadlocks: &'a [Vec<u32>],
     parked: Vec<Parked<'a>>,
     modules: Vec<Value>,
 }
@@ -34,10 +36,11 @@ struct Thread<'a> {
     state: Option<String>,
     system_call: Option<Value>,
     kernel_stack: &'a [String],
+    waits_for: Option<Value>,
+    holds_gil: bool,
     complete: bool,
     reason: Option<&'static str>,
-    #[serde(serialize_with = "frames")]
-    frames: &'a [Arc<Frame>],
+    frames: Frames<'a>,
 }
 
 #[derive(Serialize)]
@@ -46,10 +49,10 @@ struct Parked<'a> {
     id: u64,
     name: Option<&'a str>,
     state: Option<&'a str>,
+    awaited_by: Vec<u64>,
     complete: bool,
     reason: Option<&'static str>,
-    #[serde(serialize_with = "frames")]
-    frames: &'a [Arc<Frame>],
+    frames: Frames<'a>,
 }
 
 #[derive(Serialize)]
@@ -64,7 +67,12 @@ struct FrameView<'a> {
     module: Option<&'a str>,
     module_address: Option<String>,
     function_address: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    variables: Vec<Value>,
 }
+
+/// There can be millions, so each is made only as it is written.
+struct Frames<'a>(&'a [Arc<Frame>], &'a [Vec<Variable>]);
 
 impl Snapshot {
     /// Writes it as one JSON object.
@@ -79,6 +87,7 @@ impl Snapshot {
                 "registers": first.thread.registers.as_ref().map(|all| registers(self.arch, all)),
                 "original_fault": original,
                 "abort_message": crash.abort_message,
+                "exception": crash.exception.as_ref().map(|it| json!({"type": it.class, "message": it.message})),
             })
         });
         let document = Document {
@@ -93,6 +102,7 @@ impl Snapshot {
             ),
             crash,
             threads: self.threads.iter().map(|stack| thread(self.arch, stack)).collect(),
+            deadlocks: &self.deadlocks,
             parked: self.parked.iter().map(parked).collect(),
             modules: self.modules.0.iter().map(module).collect(),
         };
@@ -126,9 +136,13 @@ fn thread(arch: Arch, stack: &ThreadStack) -> Thread<'_> {
         state: stack.thread.state.map(|state| state.to_string()),
         system_call,
         kernel_stack: &stack.thread.kernel_stack,
+        waits_for: stack.waits_for.as_ref().map(|wait| {
+            json!({"tid": wait.held_by(), "address": hex(wait.address.0), "kind": wait.kind.name(), "name": wait.name})
+        }),
+        holds_gil: stack.holds_gil,
         complete: stack.incomplete.is_none(),
         reason: stack.incomplete.map(|incomplete| incomplete.name()),
-        frames: &stack.frames,
+        frames: Frames(&stack.frames, &stack.variables),
     }
 }
 
@@ -138,26 +152,31 @@ fn parked(stack: &ParkedStack) -> Parked<'_> {
         id: stack.parked.id,
         name: stack.parked.name.as_deref(),
         state: stack.parked.state.as_deref(),
+        awaited_by: stack.awaited_by.iter().map(|(id, _)| *id).collect(),
         complete: stack.incomplete.is_none(),
         reason: stack.incomplete.map(|incomplete| incomplete.name()),
-        frames: &stack.frames,
+        frames: Frames(&stack.frames, &stack.variables),
     }
 }
 
-/// There can be millions, so each is made only as it is written.
-fn frames<S: Serializer>(frames: &[Arc<Frame>], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(frames.iter().map(|frame| FrameView {
-        function: frame.source.function.as_deref(),
-        file: frame.source.file.as_deref(),
-        line: frame.source.line,
-        inlined: frame.source.inlined,
-        interrupted: frame.interrupted,
-        kind: frame.kind.name(),
-        address: (!frame.kind.is_script()).then(|| hex(frame.address.0)),
-        module: frame.module.as_ref().map(|module| module.path.as_str()),
-        module_address: frame.module_address.map(hex),
-        function_address: frame.function_address.map(hex),
-    }))
+impl Serialize for Frames<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let variable =
+            |it: &Variable| json!({"name": it.name, "value": it.value, "argument": it.is_argument});
+        serializer.collect_seq(self.0.iter().enumerate().map(|(depth, frame)| FrameView {
+            function: frame.source.function.as_deref(),
+            file: frame.source.file.as_deref(),
+            line: frame.source.line,
+            inlined: frame.source.inlined,
+            interrupted: frame.interrupted,
+            kind: frame.kind.name(),
+            address: (!frame.kind.is_script()).then(|| hex(frame.address.0)),
+            module: frame.module.as_ref().map(|module| module.path.as_str()),
+            module_address: frame.module_address.map(hex),
+            function_address: frame.function_address.map(hex),
+            variables: self.1.get(depth).into_iter().flatten().map(variable).collect(),
+        }))
+    }
 }
 
 fn signal(signal: &Signal) -> Value {

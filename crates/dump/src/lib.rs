@@ -4,6 +4,8 @@
 
 mod capture;
 mod crash;
+mod examine;
+mod exceptions;
 mod json;
 mod modules;
 mod names;
@@ -11,6 +13,7 @@ mod parked;
 mod profile;
 mod snapshot;
 mod text;
+mod waits;
 
 pub use capture::Stopping;
 pub use crash::{Crash, Fault};
@@ -18,3 +21,4 @@ pub use modules::{Module, Modules};
 pub use parked::ParkedStack;
 pub use snapshot::{Frame, Hold, Incomplete, Snapshot, ThreadStack};
 pub use unspool_runtimes::Parked;
+pub use waits::{Holder, Wait, WaitKind};

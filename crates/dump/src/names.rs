@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use unspool_binary::{ElfAddress, ProcessAddress};
 use unspool_profile::Kind;
+use unspool_profile::text::Variable;
+use unspool_runtimes::Locals;
 use unspool_symbols::{Allowance, FileSymbols, JitDump, JitProcess, PerfMap, SourceFrame};
 use unspool_target::{Target, TargetFile, open_mapped_file};
 use unspool_unwind::{AddressSpace, Code, CodeAddress, MixedFrame, Rule, Script, Stack};
 
+use crate::examine::NativeVariables;
 use crate::{Frame, Modules};
 
 pub struct Names<'a> {
@@ -20,6 +23,7 @@ pub struct Names<'a> {
     warned: HashSet<usize>,
     generated: Option<GeneratedNames>,
     known: HashMap<Place, Vec<Arc<Frame>>>,
+    scripts: HashMap<Script, Arc<Frame>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,34 +34,82 @@ struct Place {
 
 impl<'a> Names<'a> {
     pub fn new(target: &'a Target, space: &'a AddressSpace, modules: &'a Modules) -> Self {
-        let (symbols, warned, generated, known) = Default::default();
-        Self { target, space, modules, symbols, warned, generated, known }
+        let (symbols, warned, generated, known, scripts) = Default::default();
+        Self { target, space, modules, symbols, warned, generated, known, scripts }
     }
 
-    pub fn frames(&mut self, stack: &Stack) -> Vec<Arc<Frame>> {
-        let mut frames = Vec::with_capacity(stack.frames.len());
-        let (mut interrupted, mut runs_script) = (false, false);
+    /// The frames of `stack`, and as many of their variables as were read.
+    pub fn frames(
+        &mut self,
+        stack: &Stack,
+        native: &NativeVariables,
+        locals: &Locals,
+    ) -> (Vec<Arc<Frame>>, Vec<Vec<Variable>>) {
+        let (mut frames, mut variables) = (Vec::with_capacity(stack.frames.len()), Vec::new());
+        let (mut interrupted, mut runs_script, mut locals) = (false, false, &locals[..]);
+        let mut add_variables = |index: usize, found: &[Vec<Variable>]| {
+            variables.resize(index, Vec::new());
+            variables.extend_from_slice(found);
+        };
         for raw in stack.mixed() {
             let raw = match raw {
                 MixedFrame::Native(raw) => raw,
                 MixedFrame::Script(script) => {
-                    frames.push(Arc::new(script_frame(script)));
+                    if let Some(((_, own), rest)) =
+                        locals.split_first().filter(|it| it.0.0 == *script)
+                    {
+                        add_variables(frames.len(), std::slice::from_ref(own));
+                        locals = rest;
+                    }
+                    let new = || Arc::new(script_frame(script));
+                    frames.push(self.scripts.entry(script.clone()).or_insert_with(new).clone());
                     runs_script = true;
                     continue;
                 }
             };
             let place = Place { address: raw.address(), interrupted };
             interrupted = is_signal_frame(self.space, place.address);
-            if !self.known.contains_key(&place) {
-                let named = self.name(place);
-                self.known.insert(place, named);
-            }
             // Script frames stand in for the calls that were inlined into their interpreter.
-            let named = &self.known[&place];
+            let named = self.named(place);
             let inlined = if std::mem::take(&mut runs_script) { named.len() - 1 } else { 0 };
+            if let Some(own) = native.get(&raw).filter(|own| own.len() == named.len()) {
+                add_variables(frames.len(), &own[inlined..]);
+            }
             frames.extend_from_slice(&named[inlined..]);
         }
-        frames
+        (frames, variables)
+    }
+
+    /// The name of the function whose code is at `address`.
+    pub fn function(&mut self, address: CodeAddress) -> Option<Arc<str>> {
+        self.named(Place { address, interrupted: false }).last()?.source.function.clone()
+    }
+
+    /// The name of the global or static variable that `address` is in, with the offset into it.
+    pub fn variable(&mut self, address: ProcessAddress) -> Option<String> {
+        let target = self.target;
+        let (file, inside) = target.programs().find_map(|file| {
+            let inside = ElfAddress(address.0.wrapping_sub(target.load_bias(file)?));
+            let mut segments = target.binary(file).ok()?.elf.segments().iter();
+            segments
+                .any(|it| {
+                    it.writable
+                        && inside.offset_from(it.address).is_some_and(|at| at < it.memory_size)
+                })
+                .then_some((file, inside))
+        })?;
+        Some(match self.symbols(file)?.variable_at(inside)? {
+            (name, 0) => name,
+            (name, offset) => format!("{name}+{offset}"),
+        })
+    }
+
+    fn named(&mut self, place: Place) -> &[Arc<Frame>] {
+        if !self.known.contains_key(&place) {
+            let named = self.name(place);
+            self.known.insert(place, named);
+        }
+        &self.known[&place]
     }
 
     fn name(&mut self, place: Place) -> Vec<Arc<Frame>> {

@@ -38,7 +38,7 @@ impl Snapshot {
             profile.add_sample(id, labels, &[1]);
         }
         let pid = self.pid.to_string();
-        for ParkedStack { parked, frames, incomplete } in &self.parked {
+        for ParkedStack { parked, frames, incomplete, .. } in &self.parked {
             let frames = add_frames(&mut profile, frames);
             let id = profile.add_stack(frames, incomplete.map(Incomplete::name));
             // Without an ID among the labels, equal stacks make one sample.

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use unspool_binary::{Arch, ProcessAddress};
 use unspool_profile::Kind;
+use unspool_profile::text::Variable;
 use unspool_symbols::SourceFrame;
 use unspool_target::{Error, State, Target, Thread};
 use unspool_unwind::Reason;
 
-use crate::capture::{self, Stopping};
+use crate::capture::{self, Captured, Stopping};
+use crate::examine::{Details, NativeVariables};
 use crate::names::Names;
 use crate::parked::Walked;
-use crate::{Crash, Module, Modules, ParkedStack};
+use crate::waits::{self, Parties};
+use crate::{Crash, Module, Modules, ParkedStack, Wait, exceptions};
 
 /// What every thread of a process was doing.
 #[derive(Debug)]
@@ -31,7 +34,9 @@ pub struct Snapshot {
     pub crash: Option<Crash>,
     /// Its threads.
     pub threads: Vec<ThreadStack>,
-    /// Its goroutines and fibers that are not on a thread.
+    /// The IDs of the threads in each cycle of waits. Each waits for the next.
+    pub deadlocks: Vec<Vec<u32>>,
+    /// Its stacks that are not on a thread.
     pub parked: Vec<ParkedStack>,
     /// Its programs and libraries.
     pub modules: Modules,
@@ -55,6 +60,12 @@ pub struct ThreadStack {
     pub frames: Vec<Arc<Frame>>,
     /// Why they do not reach the thread's root.
     pub incomplete: Option<Incomplete>,
+    /// The lock or the thread that it waits for.
+    pub waits_for: Option<Wait>,
+    /// Whether it holds Python's GIL.
+    pub holds_gil: bool,
+    /// If values were asked for, the variables of its innermost frames.
+    pub variables: Vec<Vec<Variable>>,
 }
 
 /// One call on a stack.
@@ -113,44 +124,74 @@ impl Incomplete {
 
 impl Snapshot {
     /// Walks every thread of `target`, and names the frames once all of them run again.
-    pub fn take(target: &mut Target, stopping: Stopping) -> Result<Self, Error> {
-        let mut captured = capture::capture(target, stopping)?;
+    /// Variables are read only if it `wants_values`.
+    pub fn take(
+        target: &mut Target,
+        stopping: Stopping,
+        wants_values: bool,
+    ) -> Result<Self, Error> {
+        let Captured { stacks, mut details, parked, code, hold, .. } =
+            capture::capture(target, stopping, wants_values)?;
+        details.retain(|tid, _| stacks.contains_key(tid));
         let target = &*target;
         let modules = Modules::of(target);
-        let first_stack =
-            target.threads().first().and_then(|first| captured.stacks.get(&first.tid));
-        let crash = Crash::of(target, &captured.code.space, first_stack);
-        let mut threads = target.threads().to_vec();
-        for thread in &mut threads {
-            let stack = captured.stacks.get(&thread.tid);
-            let given = stack.and_then(|stack| captured.code.thread_name(stack, target));
-            thread.name = given.or(thread.name.take());
-        }
-        let mut names = Names::new(target, &captured.code.space, &modules);
-        let name_thread = |thread: Thread| {
-            let (frames, incomplete) = match captured.stacks.remove(&thread.tid) {
-                Some(stack) => (names.frames(&stack), stack.end.reason().map(Incomplete::Walk)),
-                None if thread.state == Some(State::Exited) => (vec![], Some(Incomplete::Exited)),
-                None => (vec![], Some(Incomplete::NotStopped)),
-            };
-            ThreadStack { thread, frames, incomplete }
-        };
-        let threads = threads.into_iter().map(name_thread).collect();
-        let name_parked = |(parked, stack): Walked| match stack {
-            Some(stack) => {
-                let incomplete = stack.end.reason().map(Incomplete::Walk);
-                ParkedStack { parked, frames: names.frames(&stack), incomplete }
+        let mut names = Names::new(target, &code.space, &modules);
+        let first = target.threads().first().map(|first| first.tid).unwrap_or_default();
+        let crash = Crash::of(target, &code.space, stacks.get(&first)).map(|crash| {
+            let native = stacks.get(&first).and_then(|it| exceptions::find(target, it, &mut names));
+            Crash {
+                exception: native.or_else(|| details.get(&first)?.inspection.exception.clone()),
+                ..crash
             }
-            None => ParkedStack { parked, frames: vec![], incomplete: Some(Incomplete::Moving) },
+        });
+
+        let held = |(&tid, it): (&u32, &Details)| {
+            Some((tid, it.inspection.lock.clone().filter(|it| it.is_held)?))
         };
-        let parked = captured.parked.into_iter().map(name_parked).collect();
+        let parties =
+            Parties { threads: target.threads(), locks: details.iter().filter_map(held).collect() };
+        let name_thread = |thread: &Thread| {
+            let Details { name, futex, inspection, variables } =
+                details.remove(&thread.tid).unwrap_or_default();
+            let (stack, locals) = (stacks.get(&thread.tid), inspection.locals.unwrap_or_default());
+            let (frames, variables) =
+                stack.map(|it| names.frames(it, &variables, &locals)).unwrap_or_default();
+            let incomplete = match stack {
+                Some(stack) => stack.end.reason().map(Incomplete::Walk),
+                None if thread.state == Some(State::Exited) => Some(Incomplete::Exited),
+                None => Some(Incomplete::NotStopped),
+            };
+            let mut thread = thread.clone();
+            thread.name = name.or(thread.name);
+            let holds_gil = inspection.lock.as_ref().is_some_and(|lock| lock.is_held);
+            let mut stack =
+                ThreadStack { thread, frames, incomplete, waits_for: None, holds_gil, variables };
+            stack.waits_for = futex.map(|futex| {
+                let wait = parties.wait(&stack, &futex, inspection.lock.as_ref());
+                Wait {
+                    name: wait.kind.has_name().then(|| names.variable(wait.address)).flatten(),
+                    ..wait
+                }
+            });
+            stack
+        };
+        let threads: Vec<_> = target.threads().iter().map(name_thread).collect();
+        let name_parked = |Walked { parked, awaited_by, stack, locals }| {
+            let named = stack.as_ref().map(|it| names.frames(it, &NativeVariables::new(), &locals));
+            let (frames, variables) = named.unwrap_or_default();
+            let incomplete =
+                stack.map_or(Some(Incomplete::Moving), |it| it.end.reason().map(Incomplete::Walk));
+            ParkedStack { parked, awaited_by, frames, incomplete, variables }
+        };
+        let parked = parked.into_iter().map(name_parked).collect();
         Ok(Self {
             pid: target.pid,
             name: target.name.clone(),
             command_line: target.command_line.clone(),
             arch: target.arch,
-            hold: target.process().map(|_| captured.hold),
+            hold: target.process().map(|_| hold),
             crash,
+            deadlocks: waits::deadlocks(&threads),
             threads,
             parked,
             modules,

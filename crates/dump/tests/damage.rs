@@ -48,7 +48,7 @@ fn crashed() -> Scratch {
 fn dump(scratch: &Scratch, core: &str) -> bool {
     let input = File::open(scratch.path(core)).unwrap();
     let Ok(mut target) = Target::from_core(input, FileSearch::default()) else { return false };
-    let snapshot = Snapshot::take(&mut target, Stopping::Never).unwrap();
+    let snapshot = Snapshot::take(&mut target, Stopping::Never, false).unwrap();
     snapshot.write_text(&mut std::io::sink(), true).unwrap();
     snapshot.write_json(&mut std::io::sink()).unwrap();
     snapshot.to_profile();

@@ -75,7 +75,8 @@ impl TargetFiles {
     }
 }
 
-fn search_of(target: &Target) -> Arc<DebugSearch> {
+/// Where debug files are looked for while `target` may be held.
+pub fn search_of(target: &Target) -> Arc<DebugSearch> {
     match target.process() {
         // No thread is kept waiting for a server.
         Some(_) => Arc::new(target.debug_search().without_servers()),

@@ -85,6 +85,11 @@ impl Interpreters {
         std::mem::replace(&mut **old, new) != new
     }
 
+    /// Those whose frames are being read.
+    pub fn in_use(&mut self) -> impl Iterator<Item = &mut Box<dyn Interpreter>> {
+        self.instances.iter_mut().filter(|it| it.slot.is_ok()).map(|it| &mut it.interpreter)
+    }
+
     pub fn descriptors(&self) -> Option<&Descriptors> {
         self.descriptors.as_deref().filter(|descriptors| descriptors.present != 0)
     }

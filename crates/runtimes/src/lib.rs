@@ -6,10 +6,12 @@
 //! Internal to unspool: this API changes without notice.
 
 mod files;
+mod inspection;
 mod interpreters;
 mod placement;
 mod process;
 mod runtime;
+mod scheduler;
 
 mod go;
 mod hotspot;
@@ -17,10 +19,13 @@ mod luajit;
 mod python;
 mod tarantool;
 
-pub use self::files::{TargetFiles, module};
+pub use self::files::{TargetFiles, module, search_of};
+pub use self::inspection::{Exception, GlobalLock, Inspection, Locals};
 use self::placement::Placement;
 pub use self::process::Process;
+pub use self::runtime::Set;
 use self::runtime::{Build, Interpreter, Runtime, Walk};
-pub use self::runtime::{Parked, Scheduler, Set};
+use self::scheduler::Found;
+pub use self::scheduler::{Glimpse, Parked, Scheduler, glimpse};
 
 include!(concat!(env!("OUT_DIR"), "/list.rs"));

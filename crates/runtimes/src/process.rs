@@ -7,12 +7,12 @@ use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, Registers};
 use unspool_unwind::slots::Descriptors;
 use unspool_unwind::{
-    AddressSpace, Cursor, End, GeneratedCode, Handover, Reading, Reason, Sleepers, Stack, Steps,
-    Walker,
+    AddressSpace, Cursor, End, Frame, GeneratedCode, Handover, Reading, Reason, Sleepers, Stack,
+    Steps, Walker,
 };
 
 use crate::interpreters::Interpreters;
-use crate::{Scheduler, files};
+use crate::{Inspection, Scheduler, files};
 
 unsafe extern "C" {
     fn unspool_step_runtime(walker: *mut c_void, step: c_int) -> c_int;
@@ -104,10 +104,33 @@ impl Process {
         self.interpreters.thread_name(stack.frames.iter().rev().find_map(|it| it.sp())?, memory)
     }
 
-    /// Finds what has stacks that are not on a thread. The process may run meanwhile.
-    pub fn schedulers(&self, memory: &dyn Memory) -> Vec<Box<dyn Scheduler>> {
+    /// Finds what has stacks that are not on a thread. The process may run meanwhile. Each error is
+    /// a sentence about stacks that cannot be found.
+    pub fn schedulers(&mut self, memory: &dyn Memory) -> Vec<Result<Box<dyn Scheduler>, String>> {
+        self.follow_mappings(memory);
         let loaded = files::loaded(&self.space).into_iter();
-        loaded.filter_map(|it| it.build.scheduler(it.module, it.bias, memory)).collect()
+        let of_files =
+            loaded.filter_map(|it| it.build.scheduler(it.module, it.bias, memory).transpose());
+        let of_scripts =
+            self.interpreters.in_use().flat_map(|it| it.schedulers(&self.space, memory));
+        of_files.chain(of_scripts.map(Ok)).collect()
+    }
+
+    /// Has the runtimes add what they know of the thread with this `stack`, which holds still.
+    pub fn inspect(&mut self, stack: &Stack, memory: &dyn Memory, out: &mut Inspection) {
+        if let Some(sp) = stack.frames.iter().rev().find_map(|frame| frame.sp()) {
+            self.interpreters.in_use().for_each(|it| it.inspect(sp, memory, out));
+        }
+    }
+
+    /// The registers that each of a thread's innermost `count` native frames has, as far as known.
+    pub fn registers(
+        &self,
+        registers: &Registers,
+        memory: &dyn Memory,
+        count: usize,
+    ) -> Vec<(Frame, Registers)> {
+        self.walker().registers(&Cursor::new(self.space.arch(), registers), memory, count)
     }
 
     fn walk_thread(&mut self, registers: &Registers, memory: &dyn Memory) -> Stack {

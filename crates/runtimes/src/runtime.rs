@@ -11,9 +11,9 @@ use std::sync::Arc;
 use unspool_binary::ProcessAddress;
 use unspool_target::Memory;
 use unspool_unwind::slots::{Descriptor, Descriptors, ScriptFrame, State};
-use unspool_unwind::{AddressSpace, End, Frame, Module, Reason, Stack};
+use unspool_unwind::{AddressSpace, End, Frame, Module, Reason};
 
-use crate::{Placement, Process, RUNTIMES};
+use crate::{Found, Inspection, Placement, RUNTIMES, Scheduler};
 
 /// A row in the table of runtimes. Each folder's `mod.rs` has one, called `RUNTIME`.
 pub struct Runtime {
@@ -43,8 +43,9 @@ pub trait Build: Send + Sync {
     }
 
     /// What lists its parked stacks. The process runs meanwhile, so this is the time for searches.
-    fn scheduler(&self, _: &Module, _bias: u64, _: &dyn Memory) -> Option<Box<dyn Scheduler>> {
-        None
+    /// An error is a sentence for the user.
+    fn scheduler(&self, _: &Module, _bias: u64, _: &dyn Memory) -> Found {
+        Ok(None)
     }
 }
 
@@ -82,6 +83,15 @@ pub trait Interpreter: Send {
         memory: &dyn Memory,
         out: &mut Placement<'_>,
     ) -> Result<(), Reason>;
+
+    /// Adds what else it knows of the thread whose outermost frame is at `sp`. That thread has
+    /// been walked, and holds still.
+    fn inspect(&mut self, _sp: ProcessAddress, _memory: &dyn Memory, _out: &mut Inspection) {}
+
+    /// What lists its parked stacks. Walks of the threads may have shown where those are.
+    fn schedulers(&self, _: &AddressSpace, _: &dyn Memory) -> Vec<Box<dyn Scheduler>> {
+        Vec::new()
+    }
 }
 
 /// What a walk found, for one runtime.
@@ -94,27 +104,6 @@ pub struct Walk<'a> {
     pub native: &'a [Frame],
     /// How the native walk ended.
     pub end: End,
-}
-
-/// A runtime in one process that switches between stacks of its own.
-pub trait Scheduler {
-    /// Walks each stack that is parked now, in order of ID. The process should hold still meanwhile.
-    /// `mask` has the bits of a return address that hold its signature.
-    fn parked(&self, process: &mut Process, memory: &dyn Memory, mask: u64)
-    -> Vec<(Parked, Stack)>;
-}
-
-/// Something with a stack of its own that no thread is running.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parked {
-    /// What its runtime calls such a thing, as a lower-case ASCII noun.
-    pub kind: &'static str,
-    /// Its runtime's number for it.
-    pub id: u64,
-    /// Its name.
-    pub name: Option<String>,
-    /// What it waits for, in its runtime's words.
-    pub state: Option<String>,
 }
 
 /// Some runtimes, with a bit for each one's number.

@@ -15,7 +15,7 @@ mod source_frame;
 mod symbolizer;
 
 pub use demangle::demangle;
-pub use file::{FileSymbols, FunctionRange};
+pub use file::{FileSymbols, FrameState, FunctionRange};
 pub use jit::{Allowance, JitDump, JitProcess, MapLine, PerfMap};
 pub use kernel::{KernelSymbol, KernelSymbols};
 pub use source_frame::SourceFrame;

@@ -11,6 +11,8 @@ use crate::Registers;
 pub struct Thread {
     /// Its ID.
     pub tid: u32,
+    /// Its ID as its own process knows it, which differs in a container.
+    pub inner_tid: u32,
     /// Its name. A core does not say.
     pub name: Option<String>,
     /// What the scheduler was doing with it before any stop of ours. A core does not say.

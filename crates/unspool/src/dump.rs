@@ -33,6 +33,10 @@ pub struct DumpArgs {
     #[arg(long)]
     nonblocking: bool,
 
+    /// Show each frame's arguments and local variables, which can hold secrets
+    #[arg(long, conflicts_with = "modules")]
+    values: bool,
+
     /// List each program and library, its build ID, and whether it was found
     #[arg(long, conflicts_with_all = ["outputs", "format", "metric"])]
     modules: bool,
@@ -56,7 +60,7 @@ impl DumpArgs {
         }
         let (pid, stopping) =
             (target.pid, if self.nonblocking { Stopping::Never } else { Stopping::AsNeeded });
-        let snapshot = Snapshot::take(&mut target, stopping).map_err(|error| {
+        let snapshot = Snapshot::take(&mut target, stopping, self.values).map_err(|error| {
             let is_traced = matches!(error, Error::AlreadyTraced { .. });
             let remedy = if is_traced { "; detach that, or use --nonblocking" } else { "" };
             anyhow::anyhow!("cannot dump process {pid}: {error}{remedy}")

@@ -1,7 +1,7 @@
 //! A walk in progress, which the kernel can hand to user space.
 
 use unspool_binary::{Arch, ProcessAddress};
-use unspool_target::Registers;
+use unspool_target::{Memory, Registers};
 use zerocopy::FromZeros;
 
 use crate::{CodeAddress, Cursor, End, Miss, types};
@@ -33,6 +33,20 @@ impl Cursor {
             thread_pointer: ProcessAddress(self.thread_pointer),
             pointer_auth_mask: self.pointer_auth_mask,
         }
+    }
+
+    /// The registers of the frame that comes next, with those that its callees have saved.
+    pub(crate) fn loaded(&self, arch: Arch, memory: &dyn Memory) -> Registers {
+        let mut registers = self.registers();
+        for number in (0..32).filter(|number| (self.valid & self.spilled) >> number & 1 == 1) {
+            if let Some(value) = memory.read_u64(ProcessAddress(self.reg[usize::from(number)])) {
+                registers.set(number, value);
+            }
+        }
+        if self.pc_is_return != 0 {
+            registers.valid &= arch.callee_saved() | 1 << arch.stack_pointer();
+        }
+        registers
     }
 
     /// The frame that comes next.

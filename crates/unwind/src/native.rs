@@ -79,8 +79,35 @@ impl Walker<'_> {
             scripts: &mut reading.frames,
             limit: MAX_SNAPSHOT_FRAMES,
             time: None,
+            cursors: None,
         };
         (self.run(host, cursor, &mut reading.head), reading)
+    }
+
+    /// The innermost `limit` frames of a stack that holds still, each with the registers that it has.
+    pub fn registers(
+        self,
+        cursor: &Cursor,
+        memory: &dyn Memory,
+        limit: usize,
+    ) -> Vec<(Frame, Registers)> {
+        let (mut reading, mut cursors) = (Reading::of(self.descriptors), Vec::new());
+        let host = Host {
+            space: self.space,
+            memory,
+            metadata: memory,
+            frames: Vec::new(),
+            scripts: &mut reading.frames,
+            limit,
+            time: None,
+            cursors: Some(&mut cursors),
+        };
+        let (frames, arch) = (self.run(host, cursor, &mut reading.head).frames, self.space.arch());
+        frames
+            .into_iter()
+            .zip(cursors)
+            .map(|(frame, at)| (frame, at.loaded(arch, memory)))
+            .collect()
     }
 
     /// Carries on a sample's walk.
@@ -95,6 +122,7 @@ impl Walker<'_> {
             scripts: &mut reading.frames,
             limit,
             time: Some(time),
+            cursors: None,
         };
         self.run(host, cursor, &mut reading.head)
     }
@@ -120,6 +148,8 @@ struct Host<'a> {
     limit: usize,
     /// When the sample was taken. A snapshot has no time.
     time: Option<u64>,
+    /// If present, it gets the cursor of each frame.
+    cursors: Option<&'a mut Vec<Cursor>>,
 }
 
 impl Host<'_> {
@@ -200,6 +230,7 @@ extern "C" fn read_metadata(
 }
 
 extern "C" fn find_rule(host: &mut Host<'_>, cursor: &Cursor, rule: &mut Rule) -> u8 {
+    host.cursors.iter_mut().for_each(|cursors| cursors.push(*cursor));
     match host.find_rule(cursor) {
         Ok(found) => *rule = found,
         Err(reason) => return End::Incomplete(reason).code(),

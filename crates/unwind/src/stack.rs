@@ -116,6 +116,11 @@ impl Stack {
         Self { frames, end, scripts: Vec::new() }
     }
 
+    /// One that has script frames alone, leaf first.
+    pub fn of_scripts(scripts: impl IntoIterator<Item = Script>, end: End) -> Self {
+        Self { frames: Vec::new(), end, scripts: scripts.into_iter().map(|it| (0, it)).collect() }
+    }
+
     /// All its frames, leaf first.
     pub fn mixed(&self) -> impl DoubleEndedIterator<Item = MixedFrame<'_>> {
         (0..=self.frames.len()).flat_map(|index| {

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anstyle::Style;
+use unspool_profile::text::Variable;
 
 use super::{DETAIL, FUNCTION, HEADING, Page, SOURCE};
 use crate::Frame;
@@ -13,8 +14,18 @@ const MAX_PERIOD: usize = 32;
 /// Fewer frames than this are easier to read than a note that stands for them.
 const MIN_HIDDEN: usize = 8;
 
-pub fn write(page: &mut Page<'_>, frames: &[Arc<Frame>]) -> io::Result<()> {
-    let mut depth = 0;
+pub fn write(
+    page: &mut Page<'_>,
+    frames: &[Arc<Frame>],
+    variables: &[Vec<Variable>],
+) -> io::Result<()> {
+    for (depth, (frame, variables)) in frames.iter().zip(variables).enumerate() {
+        write_frame(page, depth, frame)?;
+        for Variable { name, value, .. } in variables {
+            page.line(Style::new(), format_args!("{:26}{name} = {value}", ""))?;
+        }
+    }
+    let mut depth = variables.len();
     while depth < frames.len() {
         let (period, repeats) = cycle(&frames[depth..]).unwrap_or((1, 0));
         for (depth, frame) in (depth..).zip(&frames[depth..depth + period]) {

@@ -3,7 +3,9 @@
 mod frames;
 mod modules;
 mod parked;
+mod waits;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -11,9 +13,11 @@ use std::sync::Arc;
 use anstyle::{AnsiColor, Style};
 use indexmap::IndexMap;
 use unspool_profile::text::{printable, shortened};
+use unspool_runtimes::Exception;
 use unspool_symbols::SourceFrame;
 use unspool_target::{Registers, Signal};
 
+use self::waits::Threads;
 use crate::{Crash, Frame, Incomplete, Snapshot, ThreadStack};
 
 const HEADING: Style = Style::new().bold();
@@ -49,7 +53,7 @@ impl Page<'_> {
 }
 
 impl Snapshot {
-    /// Writes the thread that crashed, and then each distinct stack once, with its threads.
+    /// Writes any deadlocks and the thread that crashed, and then each distinct stack once, with its threads.
     pub fn write_text(&self, output: &mut dyn Write, colour: bool) -> io::Result<()> {
         let page = &mut Page { output, colour };
         let (name, count) = (&self.name, self.threads.len());
@@ -57,26 +61,36 @@ impl Snapshot {
         page.put(HEADING, format_args!("Process {} \"{name}\"", self.pid))?;
         let command = shortened(&self.command_line, 400);
         page.line(Style::new(), format_args!(", {}, {threads}: {command}", self.arch))?;
+        let threads = Threads::of(self);
+        self.deadlocks.iter().try_for_each(|cycle| threads.write_deadlock(page, cycle))?;
         let mut rest = self.threads.as_slice();
         if let Some((crash, (first, others))) = self.crash.as_ref().zip(rest.split_first()) {
             self.write_crash(page, crash, first)?;
+            threads.write_locks(page, first)?;
+            write_stack(page, first)?;
             rest = others;
         }
         let mut groups: IndexMap<_, Vec<&ThreadStack>> = IndexMap::new();
-        for stack in rest {
+        let stuck: HashSet<_> = self.deadlocks.iter().flatten().collect();
+        let (stuck, others): (Vec<_>, _) =
+            rest.iter().partition(|it| stuck.contains(&it.thread.tid));
+        for stack in stuck.into_iter().chain(others) {
             // A script's frames have no address.
             let place = |frame: &Arc<Frame>| {
                 let SourceFrame { function, file, line, .. } = frame.source.clone();
                 (frame.address, function, file, line)
             };
             let places: Vec<_> = stack.frames.iter().map(place).collect();
-            let key = (places, stack.incomplete, self.activity(stack), &stack.thread.kernel_stack);
+            let details =
+                (&stack.thread.kernel_stack, &stack.waits_for, stack.holds_gil, &stack.variables);
+            let key = (places, stack.incomplete, self.activity(stack), details);
             groups.entry(key).or_default().push(stack);
         }
         for ((.., activity, _), group) in &groups {
             page.end_line()?;
             page.put(HEADING, title(group))?;
             page.line(Style::new(), activity)?;
+            threads.write_locks(page, group[0])?;
             write_stack(page, group[0])?;
         }
         parked::write(page, &self.parked)
@@ -94,6 +108,10 @@ impl Snapshot {
         if let Some(message) = &crash.abort_message {
             page.line(TROUBLE, format_args!("  Abort message: {message}"))?;
         }
+        if let Some(Exception { class, message }) = &crash.exception {
+            let message = message.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+            page.line(TROUBLE, format_args!("  Exception: {class}{message}"))?;
+        }
         if let Some(registers) = &stack.thread.registers {
             self.write_registers(page, registers)?;
         }
@@ -101,7 +119,7 @@ impl Snapshot {
             page.line(TROUBLE, format_args!("  Original fault: {}", self.describe(&fault.signal)))?;
             self.write_registers(page, &fault.registers)?;
         }
-        write_stack(page, stack)
+        Ok(())
     }
 
     fn write_registers(&self, page: &mut Page<'_>, registers: &Registers) -> io::Result<()> {
@@ -148,7 +166,9 @@ fn group_title<'a>(
     let mut listed = Vec::new();
     // A name that neighbours share follows the last of them.
     for run in shown.chunk_by(|a, b| a.1 == b.1) {
-        let ids: Vec<_> = run.iter().map(|(id, _)| id.to_string()).collect();
+        // What has no number goes by its address.
+        let shown = |id: u64| if id >> 32 == 0 { id.to_string() } else { format!("{id:#x}") };
+        let ids: Vec<_> = run.iter().map(|(id, _)| shown(*id)).collect();
         let name = run[0].1.map(|name| format!(" \"{name}\""));
         listed.push(ids.join(", ") + &name.unwrap_or_default());
     }
@@ -164,7 +184,7 @@ fn write_stack(page: &mut Page<'_>, stack: &ThreadStack) -> io::Result<()> {
     for function in &stack.thread.kernel_stack {
         page.line(DETAIL, format_args!("  {:<6}{:<14}  {function}", "", "kernel"))?;
     }
-    frames::write(page, &stack.frames)?;
+    frames::write(page, &stack.frames, &stack.variables)?;
     write_end(page, stack.incomplete)
 }
 

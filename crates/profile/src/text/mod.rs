@@ -2,11 +2,13 @@
 
 mod json;
 mod outline;
+mod variable;
 
 use std::borrow::Cow;
 
 pub use json::write_json;
 pub(crate) use outline::outline;
+pub use variable::{MAX_CHARACTERS, Variable, quoted};
 
 /// Escapes whatever could steer a terminal, end a line, reorder text or break XML.
 /// Every name from a profiled program goes through this on its way to a terminal or a text file.

@@ -3,7 +3,7 @@
 //! A stripped program names none of the runtime's variables, so they are found by their contents.
 
 use unspool_binary::{Arch, ProcessAddress};
-use unspool_target::{Memory, Registers};
+use unspool_target::{Memory, PageCache, Registers};
 use unspool_unwind::{AddressSpace, Module, Stack};
 
 use super::{G_M, G_SAVED_PC, G_SAVED_SP, G_SELF, G_STACK_HIGH, Runtime};
@@ -47,16 +47,7 @@ impl Goroutines {
         memory: &dyn Memory,
     ) -> Option<Self> {
         let module_data = ProcessAddress(module.elf().go_table()?.module_data().plus(bias).0);
-        let found = Self::in_module(runtime, module_data, memory);
-        // A plugin uses its host's runtime.
-        if found.is_none() && module.elf().is_program() {
-            tracing::warn!(
-                "cannot find the goroutines of {} ({}), so only threads are shown",
-                module.binary().path.display(),
-                module.elf().go_version().unwrap_or("an unknown release of Go"),
-            );
-        }
-        found
+        Self::in_module(runtime, module_data, memory)
     }
 
     fn in_module(runtime: &Runtime, module: ProcessAddress, memory: &dyn Memory) -> Option<Self> {
@@ -132,13 +123,25 @@ impl Goroutines {
 }
 
 impl Scheduler for Goroutines {
-    fn parked(&self, process: &mut Process, memory: &dyn Memory, _: u64) -> Vec<(Parked, Stack)> {
+    fn has_tasks(&self) -> bool {
+        true
+    }
+
+    fn list(&mut self, memory: &dyn Memory) -> Vec<u64> {
         let word = |offset| field(memory, self.all.0, offset).unwrap_or(0);
         let (list, length) = (word(0), word(8).min(MAX_GOROUTINES) as i64);
-        let all = (0..length).map_while(|index| field(memory, list, index * 8));
-        let mut parked: Vec<_> = all.filter_map(|g| self.goroutine(g, process, memory)).collect();
-        parked.sort_by_key(|(goroutine, _)| goroutine.id);
-        parked
+        let memory = PageCache::new(memory);
+        (0..length).map_while(|index| field(&memory, list, index * 8)).collect()
+    }
+
+    fn read(
+        &mut self,
+        g: u64,
+        process: &mut Process,
+        memory: &dyn Memory,
+        _: u64,
+    ) -> Option<(Parked, Stack)> {
+        self.goroutine(g, process, memory)
     }
 }
 

@@ -17,7 +17,7 @@ use unspool_unwind::{End, Module, Reason, Rule, RuleSource, Sink};
 
 use self::goroutines::Goroutines;
 use crate::types::go as types;
-use crate::{Build, Scheduler};
+use crate::{Build, Found};
 
 pub const RUNTIME: crate::Runtime =
     crate::Runtime { is_always_loaded: true, ..crate::Runtime::new(recognize) };
@@ -50,13 +50,17 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 }
 
 impl Build for Runtime {
-    fn scheduler(
-        &self,
-        module: &Module,
-        bias: u64,
-        memory: &dyn Memory,
-    ) -> Option<Box<dyn Scheduler>> {
-        Some(Box::new(Goroutines::find(self, module, bias, memory)?))
+    fn scheduler(&self, module: &Module, bias: u64, memory: &dyn Memory) -> Found {
+        match Goroutines::find(self, module, bias, memory) {
+            Some(goroutines) => Ok(Some(Box::new(goroutines))),
+            // A plugin uses its host's runtime.
+            None if !module.elf().is_program() => Ok(None),
+            None => Err(format!(
+                "cannot find the goroutines of {} ({}), so only threads are shown",
+                module.binary().path.display(),
+                module.elf().go_version().unwrap_or("an unknown release of Go"),
+            )),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod arm64;
 mod bytecode;
+mod coroutines;
 mod guards;
 mod place;
 mod proto;
@@ -11,6 +12,7 @@ mod snapshot;
 mod trace;
 mod x86;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use unspool_binary::Arch;
@@ -19,13 +21,14 @@ use unspool_target::Memory;
 use unspool_unwind::slots::{CLAIMS_GENERATED, Descriptor, ScriptFrame, VISITS_END, VISITS_FRAMES};
 use unspool_unwind::{AddressSpace, CodeAddress, Frame, FunctionCache, Module, Reason, Script};
 
+use self::coroutines::Coroutines;
 use self::proto::Proto;
 use self::shared::{Heap, Layout};
 use self::trace::Trace;
 use crate::types::luajit::{
     LUA_BOTTOM, LUA_C_FUNCTION, LUA_FUNCTION, LUA_NO_POSITION, LUA_TRACE, LuaState,
 };
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Scheduler, Walk};
 
 pub const RUNTIME: Runtime =
     Runtime { is_always_loaded: true, ..Runtime::new(recognize::recognize) };
@@ -46,8 +49,7 @@ struct Vm {
 impl Build for Vm {
     fn interpreter(&self, _: &Arc<Module>, bias: u64) -> Option<Box<dyn Interpreter>> {
         let vm = Self { layout: self.layout.moved(bias), ..self.clone() };
-        let (protos, traces) = Default::default();
-        Some(Box::new(LuaJit { vm, protos, traces }))
+        Some(Box::new(LuaJit::new(vm)))
     }
 }
 
@@ -96,9 +98,19 @@ struct LuaJit {
     vm: Vm,
     protos: FunctionCache<Arc<Proto>>,
     traces: FunctionCache<Trace>,
+    /// Some of the Lua threads that walks have met. Nothing else leads to a VM.
+    met: BTreeSet<u64>,
 }
 
+/// Enough for a VM in each thread of a large server.
+const MAX_MET: usize = 1024;
+
 impl LuaJit {
+    fn new(vm: Vm) -> Self {
+        let (protos, traces, met) = Default::default();
+        Self { vm, protos, traces, met }
+    }
+
     /// One thread's calls, leaf first, each with its C frame.
     fn calls(
         &mut self,
@@ -166,6 +178,9 @@ impl Interpreter for LuaJit {
         if findings.was_mistaken != 0 {
             return Err(Reason::ScriptNotRead);
         }
+        if !walk.raw.is_empty() && self.met.len() < MAX_MET {
+            self.met.insert(findings.thread);
+        }
         let places = place::Places::new(&self.vm.layout, walk.native);
         let trace = (findings.trace_owner, places.trace());
         let mut result = Ok(());
@@ -190,5 +205,13 @@ impl Interpreter for LuaJit {
         }
         places.hide_vm_frames(out);
         result
+    }
+
+    fn schedulers(&self, _: &AddressSpace, memory: &dyn Memory) -> Vec<Box<dyn Scheduler>> {
+        let heap = Heap { layout: &self.vm.layout, memory };
+        let globals =
+            self.met.iter().filter_map(|&it| heap.reference(it, heap.layout.thread.global));
+        let of = |global| Box::new(Coroutines { lua: Self::new(self.vm.clone()), global }) as _;
+        BTreeSet::from_iter(globals).into_iter().map(of).collect()
     }
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use unspool_binary::ProcessAddress;
-use unspool_target::Memory;
-use unspool_unwind::mix;
+use unspool_profile::Kind;
+use unspool_unwind::{Reason, Script, mix};
 
 use super::layout::Layout;
 use super::lines::Lines;
+use super::objects::Objects;
 
-/// A longer name or path is cut.
-const MAX_CHARACTERS: u64 = 4096;
 /// Enough for a module of about a million lines.
 const MAX_LINE_TABLE: u64 = 16 << 20;
 
@@ -35,17 +34,20 @@ impl Code {
         self.waits.binary_search(&position).is_ok()
     }
 
-    /// Whether it is `_Py_InitCleanup`, which from 3.13 stands between a caller and `__init__`.
-    /// Tracebacks leave it out.
-    pub fn is_shim(&self) -> bool {
-        &*self.name == "__init__" && self.name == self.file
+    /// A frame of it at `position`, unless tracebacks leave that out.
+    pub fn script(&self, position: u32) -> Result<Option<Script>, Reason> {
+        // From 3.13, `_Py_InitCleanup` stands between a caller and `__init__`.
+        if &*self.name == "__init__" && self.name == self.file {
+            return Ok(None);
+        }
+        Ok(Some(Script {
+            kind: Kind::Python,
+            function: self.name.clone(),
+            file: Some(self.file.clone()),
+            first_line: Some(self.first_line),
+            line: self.lines.at(position.cast_signed()).ok_or(Reason::BadScriptFrame)?,
+        }))
     }
-}
-
-/// The objects of one process.
-pub struct Objects<'a> {
-    pub layout: &'a Layout,
-    pub memory: &'a dyn Memory,
 }
 
 impl Objects<'_> {
@@ -53,9 +55,9 @@ impl Objects<'_> {
     pub fn code(&self, address: u64, stamp: u64) -> Option<Code> {
         let layout = self.layout;
         self.expect_type(address, b"code\0")?;
-        let table = self.bytes(self.word(address, layout.code_lines)?)?;
+        let table = self.table(self.word(address, layout.code_lines)?)?;
         let bytecode = match layout.minor_version {
-            ..=10 => self.bytes(self.word(address, CODE_BYTECODE)?)?,
+            ..=10 => self.table(self.word(address, CODE_BYTECODE)?)?,
             _ => Vec::new(),
         };
         let next_operations = bytecode.iter().zip(0..).skip(2).step_by(2);
@@ -73,7 +75,7 @@ impl Objects<'_> {
     }
 
     /// The same as `python_stamp` in `walk.h`.
-    fn stamp(&self, code: u64) -> Option<u64> {
+    pub fn stamp(&self, code: u64) -> Option<u64> {
         let Layout { object_header, code_file, code_lines, string_data, .. } = *self.layout;
         let name = self.word(code, self.layout.code_name)?;
         let hash = self.word(name, object_header + 8)?;
@@ -89,6 +91,11 @@ impl Objects<'_> {
         Some(stamp)
     }
 
+    fn table(&self, object: u64) -> Option<Vec<u8>> {
+        self.length(object).filter(|&length| length <= MAX_LINE_TABLE)?;
+        self.bytes(object, MAX_LINE_TABLE)
+    }
+
     fn first_line(&self, code: u64) -> Option<u32> {
         self.memory.read_u32(ProcessAddress(code).plus(self.layout.code_first_line))
     }
@@ -97,45 +104,5 @@ impl Objects<'_> {
         let header = self.layout.object_header;
         let actual = self.word(self.word(object, header - 8)?, header + 8)?;
         (self.read(actual, 0, name.len() as u64)? == name).then_some(())
-    }
-
-    fn bytes(&self, object: u64) -> Option<Vec<u8>> {
-        let header = self.layout.object_header;
-        let length = self.word(object, header).filter(|&length| length <= MAX_LINE_TABLE)?;
-        self.read(object, header + 16, length)
-    }
-
-    /// Reads a `str`, whose forms PEP 393 describes.
-    fn string(&self, object: u64) -> Option<String> {
-        let Layout { object_header, string_data, minor_version, .. } = *self.layout;
-        let length = self.word(object, object_header)?.min(MAX_CHARACTERS);
-        let interned_bits =
-            if minor_version >= 14 && self.layout.is_free_threaded() { 8 } else { 2 };
-        let state = self.word(object, object_header + 16)? >> interned_bits;
-        let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
-        if ![1, 2, 4].contains(&width) {
-            return None;
-        }
-        let compact_header = string_data + if minor_version < 12 { 24 } else { 16 };
-        let data = match (is_compact, is_ascii) {
-            (true, true) => self.read(object, string_data, length),
-            (true, false) => self.read(object, compact_header, length * width),
-            (false, _) => self.read(self.word(object, compact_header)?, 0, length * width),
-        }?;
-        let character = |unit: &[u8]| {
-            let number = unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
-            char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
-        };
-        Some(data.chunks_exact(width as usize).map(character).collect())
-    }
-
-    pub fn word(&self, object: u64, offset: u64) -> Option<u64> {
-        self.memory.read_u64(ProcessAddress(object).plus(offset))
-    }
-
-    fn read(&self, object: u64, offset: u64, length: u64) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; length as usize];
-        self.memory.read(ProcessAddress(object).plus(offset), &mut bytes)?;
-        Some(bytes)
     }
 }

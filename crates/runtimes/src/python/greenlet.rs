@@ -22,11 +22,16 @@ use super::eval_loop::parts;
 
 type Span = Range<ElfAddress>;
 
+pub fn is_extension(elf: &Elf) -> bool {
+    ["PyInit__greenlet", "PyInit_greenlet"]
+        .iter()
+        .any(|it| elf.dynamic_symbols().find(it).is_some())
+}
+
 /// Corrects the rules of `module`, if it is the extension.
 pub fn correct(module: &Module) {
     let elf = module.elf();
-    let exported = elf.dynamic_symbols();
-    if exported.find("PyInit__greenlet").or_else(|| exported.find("PyInit_greenlet")).is_none() {
+    if !is_extension(elf) {
         return;
     }
     let rules = rules(module).unwrap_or_else(|| {

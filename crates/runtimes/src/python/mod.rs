@@ -1,25 +1,37 @@
 //! CPython 3.9 to 3.15. `walk.h` reads its frames.
 
+mod asyncio;
 mod code;
+mod dicts;
 mod eval_loop;
+mod frames;
 mod greenlet;
 mod layout;
 mod lines;
+mod objects;
+mod parked_greenlets;
 mod place;
+mod threading;
 mod threads;
+mod values;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use unspool_binary::{Arch, ElfAddress, ProcessAddress};
 use unspool_profile::Kind;
-use unspool_target::Memory;
+use unspool_target::{Memory, PageCache};
 use unspool_unwind::slots::{Descriptor, ScriptFrame, VISITS_END};
 use unspool_unwind::{AddressSpace, End, Frame, FunctionCache, Module, Reason, Script};
 
-use self::code::{Code, Objects};
+use self::asyncio::Tasks;
+use self::code::Code;
 use self::layout::Layout;
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use self::objects::Objects;
+use self::parked_greenlets::Greenlets;
+use self::threading::Threads;
+use crate::types::python::PythonState;
+use crate::{Build, Inspection, Interpreter, Placement, Runtime, Scheduler, Walk};
 
 pub const RUNTIME: Runtime = Runtime { is_always_loaded: true, ..Runtime::new(recognize) };
 
@@ -71,7 +83,8 @@ impl Build for Arc<PythonBuild> {
             ..layout
         });
         let (build, module) = (self.clone(), module.clone());
-        Some(Box::new(Python { build, module, bias, layout, codes: FunctionCache::default() }))
+        let (codes, threads) = Default::default();
+        Some(Box::new(Python { build, module, bias, layout, codes, threads }))
     }
 }
 
@@ -81,6 +94,7 @@ struct Python {
     bias: u64,
     layout: Option<Layout>,
     codes: FunctionCache<Code>,
+    threads: Threads,
 }
 
 impl Python {
@@ -97,17 +111,7 @@ impl Python {
 
     /// Gives nothing for a frame that tracebacks leave out.
     fn name(&mut self, raw: &ScriptFrame, objects: &Objects) -> Result<Option<Script>, Reason> {
-        let code = self.code(raw, objects).ok_or(Reason::ScriptGone)?;
-        if code.is_shim() {
-            return Ok(None);
-        }
-        Ok(Some(Script {
-            kind: Kind::Python,
-            function: code.name.clone(),
-            file: Some(code.file.clone()),
-            first_line: Some(code.first_line),
-            line: code.lines.at(raw.position.cast_signed()).ok_or(Reason::BadScriptFrame)?,
-        }))
+        self.code(raw, objects).ok_or(Reason::ScriptGone)?.script(raw.position)
     }
 }
 
@@ -130,6 +134,35 @@ impl Interpreter for Python {
         objects.thread_id(|address| eval.contains(&address)).map(ProcessAddress)
     }
 
+    fn thread_name(&mut self, sp: ProcessAddress, memory: &dyn Memory) -> Option<String> {
+        let objects = Objects { layout: self.layout.as_ref()?, memory: &PageCache::new(memory) };
+        self.threads.name(self.threads.state(sp.0)?, objects)
+    }
+
+    fn inspect(&mut self, sp: ProcessAddress, memory: &dyn Memory, out: &mut Inspection) {
+        let Some((layout, state)) = self.layout.as_ref().zip(self.threads.state(sp.0)) else {
+            return;
+        };
+        let objects = Objects { layout, memory };
+        out.lock = self.threads.lock(state, objects);
+        if out.wants_exception {
+            out.exception = threading::exception(state, objects);
+        }
+        if let Some((locals, top)) = out.locals.as_mut().zip(objects.top_frame(state)) {
+            locals.extend(objects.locals(&objects.callers(top), &mut self.codes));
+        }
+    }
+
+    fn schedulers(&self, space: &AddressSpace, _: &dyn Memory) -> Vec<Box<dyn Scheduler>> {
+        let Some(layout) = self.layout else { return Vec::new() };
+        let mut files = space.regions().iter().filter_map(|it| it.in_module(it.range.start));
+        let greenlets = files.any(|(module, _)| greenlet::is_extension(module.elf()));
+        let greenlets =
+            greenlets.then(|| Box::new(Greenlets { layout, codes: FunctionCache::default() }) as _);
+        let tasks = (layout.minor_version >= 11).then(|| Box::new(Tasks::new(layout, space)) as _);
+        tasks.into_iter().chain(greenlets).collect()
+    }
+
     fn is_running(&self, native: &[Frame]) -> bool {
         native.iter().any(|frame| self.is_eval(frame))
     }
@@ -141,6 +174,7 @@ impl Interpreter for Python {
         out: &mut Placement<'_>,
     ) -> Result<(), Reason> {
         let layout = self.layout.ok_or(Reason::UnsupportedRuntime)?;
+        self.threads.note(walk.native, walk.state.view::<PythonState>().found);
         // In the middle of a switch, the frames that were read can be another greenlet's.
         if walk.end == End::Incomplete(Reason::BadScriptFrame) {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use super::code::Objects;
+use super::objects::Objects;
 use crate::types::python::PYTHON_OWNED_BY_C;
 
 /// The most that is followed of any list, since a damaged one can be a ring.
@@ -14,8 +14,7 @@ impl Objects<'_> {
     /// Whether an interpreter has a thread that refers back to it. A second mapping of the file
     /// has other bytes where the list would start.
     pub fn has_threads(&self) -> bool {
-        // `interp` follows `next` in every version.
-        let owner = self.threads().next().and_then(|it| self.link(it, self.layout.thread_next + 8));
+        let owner = self.threads().next().and_then(|it| self.interpreter_of(it));
         owner.is_some_and(|owner| self.interpreters().any(|interpreter| interpreter == owner))
     }
 
@@ -23,6 +22,27 @@ impl Objects<'_> {
     pub fn thread_id(&self, holds: impl Fn(u64) -> bool) -> Option<u64> {
         let thread = self.threads().find(|&thread| self.on_stack(thread).is_some_and(&holds))?;
         self.word(thread, self.layout.thread_id)
+    }
+
+    /// `sys.modules` of the main interpreter, which is the oldest.
+    pub fn main_modules(&self) -> Option<u64> {
+        self.modules(self.interpreters().last()?)
+    }
+
+    /// The innermost frame of the thread with this state.
+    pub fn top_frame(&self, thread: u64) -> Option<u64> {
+        let frame = self.link(thread, self.layout.thread_frame)?;
+        if self.layout.cframe_previous == 0 {
+            Some(frame)
+        } else {
+            self.link(frame, self.layout.cframe_frame)
+        }
+    }
+
+    /// The interpreter that a thread's state belongs to.
+    pub fn interpreter_of(&self, thread: u64) -> Option<u64> {
+        // `interp` follows `next` in every version.
+        self.link(thread, self.layout.thread_next + 8)
     }
 
     /// Something that a thread's innermost call of the loop keeps on the C stack.
@@ -41,11 +61,11 @@ impl Objects<'_> {
         }
     }
 
-    fn interpreters(&self) -> impl Iterator<Item = u64> {
+    pub fn interpreters(&self) -> impl Iterator<Item = u64> {
         self.list(self.link(self.layout.interpreters, 0), self.layout.interpreter_next)
     }
 
-    fn threads(&self) -> impl Iterator<Item = u64> {
+    pub fn threads(&self) -> impl Iterator<Item = u64> {
         let first = |interpreter| self.link(interpreter, self.layout.interpreter_threads);
         let of = move |interpreter| self.list(first(interpreter), self.layout.thread_next);
         self.interpreters().flat_map(of).take(MAX_LINKS)

@@ -27,6 +27,20 @@ struct python_layout {
     u64 object_header, string_data;
 };
 
+struct python_state {
+    u64 interpreter, thread, frame, sentinel;
+    // The last thread state whose frames were read.
+    u64 found;
+    // In 3.11, the `_PyCFrame` that runs `frame`, the one before it, and the frame running there.
+    u64 cframe, outer_cframe, outer_frame;
+    // The last code object, and its stamp.
+    u64 code, stamp;
+    // An earlier frame. Meeting it again proves a loop.
+    u64 landmark;
+    // How many links of the lists of interpreters and threads have been followed.
+    u64 links;
+};
+
 // The most that `frame_bytes` can be.
 enum { PYTHON_FRAME_BYTES = 128 };
 

@@ -6,17 +6,6 @@
 #include "runtime.h"
 #include "types.h"
 
-struct python_state {
-    u64 interpreter, thread, frame, sentinel;
-    // In 3.11, the `_PyCFrame` that runs `frame`, the one before it, and the frame running there.
-    u64 cframe, outer_cframe, outer_frame;
-    // The last code object, and its stamp.
-    u64 code, stamp;
-    // An earlier frame. Meeting it again proves a loop.
-    u64 landmark;
-    // How many links of the lists of interpreters and threads have been followed.
-    u64 links;
-};
 FITS_SLOT(struct python_layout, struct python_state);
 _Static_assert(PYTHON_FRAME_BYTES <= 8 * SCRATCH_WORDS, "a frame is read into the scratch words");
 
@@ -149,6 +138,7 @@ OUTLINED int python_next_frame(struct walker *w) {
     if (python_read_frame(w))
         return PYTHON_NEXT_FRAME;
     *python_hint(w) = w->reading.end ? 0 : PY_STATE->thread;
+    PY_STATE->found = PY_STATE->thread;
     PY_STATE->thread = 0;
     return PYTHON_NEXT_THREAD;
 }

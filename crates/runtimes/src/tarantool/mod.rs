@@ -10,7 +10,7 @@ use unspool_binary::ProcessAddress;
 use unspool_target::Memory;
 use unspool_unwind::{End, Module, Reason, Rule, Stack};
 
-use crate::{Build, Parked, Process, Runtime, Scheduler, number};
+use crate::{Build, Found, Parked, Process, Runtime, Scheduler, number};
 
 pub const RUNTIME: Runtime = Runtime { within: Some(number::LUAJIT), ..Runtime::new(recognize) };
 
@@ -35,12 +35,7 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 
 impl Build for Tarantool {
     /// There is one once it has started a fiber.
-    fn scheduler(
-        &self,
-        module: &Module,
-        bias: u64,
-        memory: &dyn Memory,
-    ) -> Option<Box<dyn Scheduler>> {
+    fn scheduler(&self, module: &Module, bias: u64, memory: &dyn Memory) -> Found {
         let mut data = module.elf().segments().iter().filter(|segment| segment.writable);
         let fibers = data.find_map(|segment| {
             let start = segment.address.0.wrapping_add(bias);
@@ -52,7 +47,7 @@ impl Build for Tarantool {
             let mut names = memmem::find_iter(&bytes, b"sched\0");
             names.find_map(|at| Fibers::around(start.wrapping_add(at as u64), memory))
         });
-        Some(Box::new(fibers?))
+        Ok(fibers.map(|fibers| Box::new(fibers) as _))
     }
 }
 
@@ -66,6 +61,8 @@ struct Fibers {
     node: u64,
     id: u64,
     name: u64,
+    /// Those that only waited for their turn when they were last listed.
+    ready: HashSet<u64>,
 }
 
 fn word(memory: &dyn Memory, address: u64, offset: u64) -> Option<u64> {
@@ -108,37 +105,37 @@ impl Fibers {
                     word(memory, scheduler, id).map(|id| id as u32) == Some(SCHEDULER_ID)
                 };
                 let id = [12, 16].into_iter().map(|after| caller - fiber + after).find(has_id)?;
-                Some(Self { scheduler, alive, node: node - fiber, id, name })
+                Some(Self { scheduler, alive, node: node - fiber, id, name, ready: HashSet::new() })
             })
         })
     }
 }
 
 impl Scheduler for Fibers {
-    fn parked(
-        &self,
-        process: &mut Process,
-        memory: &dyn Memory,
-        mask: u64,
-    ) -> Vec<(Parked, Stack)> {
+    fn list(&mut self, memory: &dyn Memory) -> Vec<u64> {
         let members = |head, node| nodes(memory, head).map(move |at| at.wrapping_sub(node));
         let mut all: HashSet<_> = members(self.alive, self.node).chain([self.scheduler]).collect();
-        let ready: HashSet<_> = members(self.alive + NODE_SIZE, self.node + NODE_SIZE).collect();
+        self.ready = members(self.alive + NODE_SIZE, self.node + NODE_SIZE).collect();
         // The pointer to the running one is the first member of the cord.
         let mut before = below(self.alive, FIBER_SIZE).filter_map(|at| word(memory, at, 0));
         if let Some(running) = before.find(|fiber| all.contains(fiber)) {
             all.remove(&running);
         }
-        let fiber = |fiber| {
-            let id = (word(memory, fiber, self.id)? as u32).into();
-            let name = word(memory, fiber, self.name).and_then(|name| text(memory, name));
-            let state = if ready.contains(&fiber) { "ready" } else { "suspended" };
-            let stack = walk(process, word(memory, fiber, 0)?, mask, memory);
-            Some((Parked { kind: "fiber", id, name, state: Some(state.into()) }, stack))
-        };
-        let mut parked: Vec<_> = all.into_iter().filter_map(fiber).collect();
-        parked.sort_by_key(|(fiber, _)| fiber.id);
-        parked
+        all.into_iter().collect()
+    }
+
+    fn read(
+        &mut self,
+        fiber: u64,
+        process: &mut Process,
+        memory: &dyn Memory,
+        mask: u64,
+    ) -> Option<(Parked, Stack)> {
+        let id = (word(memory, fiber, self.id)? as u32).into();
+        let name = word(memory, fiber, self.name).and_then(|name| text(memory, name));
+        let state = if self.ready.contains(&fiber) { "ready" } else { "suspended" };
+        let stack = walk(process, word(memory, fiber, 0)?, mask, memory);
+        Some((Parked { kind: "fiber", id, name, state: Some(state.into()) }, stack))
     }
 }
 

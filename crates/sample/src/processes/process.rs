@@ -45,8 +45,8 @@ pub(super) struct GivenName {
     /// The kernel's name for the thread at the time. When that changes, this is out of date.
     kernels: Arc<str>,
     name: Option<Arc<str>>,
-    /// Whether it was running a script. Before that, its runtime may not have known it.
-    had_scripts: bool,
+    /// How many of its samples have been in a script. Its runtime may not know it from the first.
+    in_scripts: u64,
 }
 
 impl Process {
@@ -94,14 +94,19 @@ impl Process {
 
     /// Asks the runtime what it calls the thread with this `stack`, unless that is known.
     pub fn name_thread(&mut self, tid: u32, stack: &Stack) {
-        let had_scripts = !stack.scripts.is_empty();
-        let is_settled = |it: &GivenName| it.name.is_some() || it.had_scripts || !had_scripts;
-        if self.code.descriptors().is_some()
-            && !self.given_name(tid).is_some_and(is_settled)
-            && let Some(kernels) = self.threads.get(&tid).cloned()
-        {
-            let name = self.code.thread_name(stack, &self.memory).map(Arc::from);
-            self.given_names.insert(tid, GivenName { kernels, name, had_scripts });
+        let kernels = self.threads.get(&tid).filter(|_| self.code.descriptors().is_some());
+        let Some(kernels) = kernels.cloned() else { return };
+        let is_new = self.given_name(tid).is_none();
+        if is_new {
+            self.given_names.insert(tid, GivenName { kernels, name: None, in_scripts: 0 });
+        }
+        let Some(given) = self.given_names.get_mut(&tid).filter(|it| it.name.is_none()) else {
+            return;
+        };
+        let has_scripts = !stack.scripts.is_empty();
+        given.in_scripts += u64::from(has_scripts);
+        if is_new || has_scripts && given.in_scripts.is_power_of_two() {
+            given.name = self.code.thread_name(stack, &self.memory).map(Arc::from);
         }
     }
 

@@ -15,7 +15,7 @@ const MAX_REFERENCES: usize = 8;
 const KEPT_UNITS: usize = 64;
 
 type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
-type ParsedUnit<'a> = Rc<Unit<Reader<'a>>>;
+pub(super) type ParsedUnit<'a> = Rc<Unit<Reader<'a>>>;
 
 pub(super) struct Definitions<'a> {
     dwarf: Dwarf<'a>,
@@ -93,7 +93,8 @@ impl<'a> Definitions<'a> {
         self.unit_at(false, *self.skeletons.get_or_init(all).get(&id)?)
     }
 
-    fn unit_at(&self, in_supplement: bool, offset: DebugInfoOffset) -> Option<ParsedUnit<'a>> {
+    /// The unit that holds `offset`, in the file itself or in its dwz file.
+    pub fn unit_at(&self, in_supplement: bool, offset: DebugInfoOffset) -> Option<ParsedUnit<'a>> {
         let headers = self.headers(in_supplement);
         let after = headers.partition_point(|header| header.debug_info_offset() <= Some(offset));
         let key = (in_supplement, after.checked_sub(1)?);
@@ -114,7 +115,7 @@ impl<'a> Definitions<'a> {
         })
     }
 
-    fn file(&self, supplement: bool) -> Option<&Dwarf<'a>> {
+    pub fn file(&self, supplement: bool) -> Option<&Dwarf<'a>> {
         if supplement { self.dwarf.sup() } else { Some(&self.dwarf) }
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Dwarf<'a> {
     store: &'a Store,
     path: &'a Path,
     units: Units<'a>,
-    definitions: Definitions<'a>,
+    pub definitions: Definitions<'a>,
     packages: OnceCell<Vec<DwarfPackage<Reader<'a>>>>,
     warned: Cell<bool>,
 }
@@ -33,6 +33,7 @@ pub(super) struct Scope<'a, 'dwarf> {
     pub line: Option<u32>,
     pub defined_in: Option<Arc<str>>,
     pub first_line: Option<u32>,
+    entry: Option<UnitOffset>,
 }
 
 impl<'a> Dwarf<'a> {
@@ -75,6 +76,20 @@ impl<'a> Dwarf<'a> {
         scopes
     }
 
+    /// The entry of each of the [`Self::scopes`], and their unit.
+    pub fn entries(
+        &self,
+        address: ElfAddress,
+    ) -> Option<(UnitRef<'_, Reader<'a>>, Vec<UnitOffset>)> {
+        let entries =
+            self.scopes(address).iter().map(|scope| scope.entry).collect::<Option<_>>()?;
+        let unit_of = |context| Context::find_dwarf_and_unit(context, address.0).skip_all_loads();
+        Some((
+            self.units.one_at(address.0).and_then(unit_of).or_else(|| unit_of(self.whole()?))?,
+            entries,
+        ))
+    }
+
     fn whole(&self) -> Option<&Context<Reader<'a>>> {
         let whole = self.units.whole().as_ref();
         if let Err(error) = whole
@@ -110,6 +125,7 @@ impl<'a> Dwarf<'a> {
             scopes.push(Scope {
                 defined_in: defined_in.map(Arc::from),
                 first_line,
+                entry: function,
                 name: frame.function.map(|it| it.name.slice()).filter(|name| !name.is_empty()),
                 file: location.and_then(|location| location.file),
                 line: location.and_then(|location| location.line).filter(|&line| line > 0),
@@ -143,7 +159,7 @@ impl<'a> Dwarf<'a> {
         let found = search.dwarf_objects(binary, &path).find_map(|file| {
             // A program can have thousands of these, too many to hold open.
             let copy = |id: SectionId| {
-                let name = id.dwo_name().filter(|_| is_needed(id));
+                let name = id.dwo_name().filter(|_| is_needed(self.store, id));
                 let bytes = name.map(|name| self.store.copy_section(&file.elf, name));
                 gimli::Result::Ok(reader(bytes.unwrap_or_default()))
             };
@@ -173,14 +189,17 @@ fn was_discarded(unit: UnitRef<Reader<'_>>, function: UnitOffset) -> bool {
     starts_at_zero().unwrap_or(false)
 }
 
-/// Leaves out what describes variables and macros, which need not be decompressed.
+/// Leaves out what describes macros and, as a rule, variables, which then need not be decompressed.
 fn section<'a>(store: &'a Store, elf: &'a Elf, id: SectionId) -> gimli::Result<Reader<'a>> {
-    Ok(reader(if is_needed(id) { store.section(elf, id.name()) } else { &[] }))
+    Ok(reader(if is_needed(store, id) { store.section(elf, id.name()) } else { &[] }))
 }
 
-fn is_needed(id: SectionId) -> bool {
+fn is_needed(store: &Store, id: SectionId) -> bool {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+    match id {
+        DebugLoc | DebugLocLists => store.has_variables,
+        _ => !matches!(id, DebugMacinfo | DebugMacro | DebugNames | DebugTypes),
+    }
 }
 
 fn reader(bytes: &[u8]) -> Reader<'_> {

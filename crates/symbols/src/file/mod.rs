@@ -9,15 +9,18 @@ mod sources;
 mod statics;
 mod store;
 mod units;
+mod variables;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use unspool_binary::{Binary, DebugSearch, ElfAddress};
 use unspool_profile::Module;
+use unspool_profile::text::Variable;
 
 use self::sources::Sources;
 use self::store::Store;
+pub use self::variables::FrameState;
 use crate::SourceFrame;
 
 self_cell::self_cell! {
@@ -53,6 +56,24 @@ impl FileSymbols {
     pub(crate) fn with_limit(binary: Binary, search: Arc<DebugSearch>, bytes: u64) -> Self {
         let loaded = Loaded::new(Store::new(binary, search, bytes), |store| Sources::new(store));
         Self { loaded, changed: false }
+    }
+
+    /// Like [`Self::new`], for [`Self::variables`].
+    pub fn with_variables(binary: Binary, search: Arc<DebugSearch>) -> Self {
+        let mut store = Store::new(binary, search, u64::MAX);
+        store.has_variables = true;
+        Self { loaded: Loaded::new(store, |store| Sources::new(store)), changed: false }
+    }
+
+    /// The variables of each function that [`Self::lookup`] gives for the first of `frames`. The
+    /// rest are its callers in this file, which may know what they passed to it.
+    pub fn variables(&mut self, frames: &[FrameState<'_>]) -> Vec<Vec<Variable>> {
+        self.read(|sources| sources.variables(frames))
+    }
+
+    /// The name of the global or static variable that holds `address`, and the offset into it.
+    pub fn variable_at(&mut self, address: ElfAddress) -> Option<(String, u64)> {
+        self.read(|sources| sources.variable_at(address))
     }
 
     pub(crate) fn footprint(&self) -> sources::Footprint {

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_binary::{Elf, ElfAddress, GoFunction, Symbol};
 use unspool_profile::Kind;
+use unspool_profile::text::Variable;
 
-use super::FunctionRange;
 use super::dwarf::Dwarf;
 use super::entries::UnwindEntries;
 use super::index::SymbolIndex;
 use super::plt::{Plt, Target};
 use super::statics::Statics;
 use super::store::Store;
+use super::{FrameState, FunctionRange, variables};
 use crate::SourceFrame;
 use crate::demangle::{demangle, function_name, is_mangled};
 
@@ -139,6 +140,26 @@ impl<'a> Sources<'a> {
         let symbol = self.elf().find_symbol(name);
         let symbol = symbol.or_else(|| self.store.symbol_file().symbols().find(name))?;
         Some((symbol.address(), symbol.size()))
+    }
+
+    pub fn variables(&self, frames: &[FrameState<'_>]) -> Vec<Vec<Variable>> {
+        let dwarf = self.dwarf.get_or_init(|| Dwarf::load(self.store)).as_ref();
+        dwarf.map(|dwarf| variables::of_frame(dwarf, frames)).unwrap_or_default()
+    }
+
+    pub fn variable_at(&self, address: ElfAddress) -> Option<(String, u64)> {
+        let all = self
+            .store
+            .symbol_file()
+            .symbols()
+            .defined()
+            .chain(self.elf().dynamic_symbols().defined());
+        let mut variables =
+            all.filter(|symbol| symbol.entry().st_type() == object::elf::STT_OBJECT);
+        variables.find_map(|symbol| {
+            let offset = address.offset_from(symbol.address()).filter(|&it| it < symbol.size())?;
+            Some((function_name(symbol.name()), offset))
+        })
     }
 
     pub fn functions(&self) -> Vec<FunctionRange> {

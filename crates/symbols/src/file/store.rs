@@ -13,6 +13,8 @@ pub(super) struct Store {
     pub search: Arc<DebugSearch>,
     /// A larger `.debug_info` is not read.
     pub dwarf_limit: u64,
+    /// Whether the sections that say where variables are get read.
+    pub has_variables: bool,
     debug: OnceCell<Option<Binary>>,
     mini: OnceCell<Option<Elf>>,
     files: Arena<Arc<Elf>>,
@@ -28,6 +30,7 @@ impl Store {
             binary,
             search,
             dwarf_limit,
+            has_variables: false,
             debug: OnceCell::new(),
             mini: OnceCell::new(),
             files: Arena::new(),

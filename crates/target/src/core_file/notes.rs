@@ -91,7 +91,13 @@ impl Notes {
                 let number = i32::from(u32_at(body, 12)? as u16);
                 self.signal.get_or_insert(Signal { number, ..Signal::default() });
                 let (tid, registers) = (u32_at(body, 32)?, Some(registers));
-                self.threads.push(Thread { tid, registers, system_call, ..Thread::default() });
+                self.threads.push(Thread {
+                    tid,
+                    inner_tid: tid,
+                    registers,
+                    system_call,
+                    ..Thread::default()
+                });
             }
             // `elf_prpsinfo` has the process's ID at 24, its name at 40 and its arguments at 56.
             NT_PRPSINFO => {

@@ -70,10 +70,7 @@ impl Process {
 
     /// The ID by which it knows itself, which differs from ours if it is in a container.
     pub fn namespace_pid(self) -> io::Result<u32> {
-        let status = self.status(self.pid)?;
-        let innermost =
-            status.field("NStgid").and_then(|ids| ids.rsplit('\t').next()?.parse().ok());
-        Ok(innermost.unwrap_or(self.pid))
+        Ok(self.status(self.pid)?.innermost("NStgid").unwrap_or(self.pid))
     }
 
     /// Its effective user ID, which owns the files that it makes.
@@ -141,6 +138,11 @@ pub(crate) struct Status(String);
 impl Status {
     fn field(&self, label: &str) -> Option<&str> {
         self.0.lines().find_map(|line| Some(line.strip_prefix(label)?.strip_prefix(':')?.trim()))
+    }
+
+    /// The last ID on the line with this label, which is that in the thread's own namespace.
+    pub fn innermost(&self, label: &str) -> Option<u32> {
+        self.field(label)?.rsplit('\t').next()?.parse().ok()
     }
 
     /// The first number on the line with this label.

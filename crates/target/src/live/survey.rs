@@ -15,6 +15,7 @@ impl Process {
         let (registers, system_call) = self.resting_place(tid).unzip();
         Ok(Thread {
             tid,
+            inner_tid: status.innermost("NSpid").unwrap_or(tid),
             name: self.thread_name(tid).ok(),
             state: Some(status.state()),
             kernel_stack: if registers.is_some() { self.kernel_stack(tid) } else { Vec::new() },

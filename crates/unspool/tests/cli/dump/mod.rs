@@ -5,7 +5,10 @@ mod files;
 mod goldens;
 mod harmless;
 mod live;
+mod locks;
 mod peers;
+mod tasks;
+mod values;
 
 use serde_json::Value;
 use unspool_testkit::Scratch;

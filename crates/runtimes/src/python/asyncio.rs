@@ -1,0 +1,208 @@
+//! The suspended tasks of `asyncio`, from 3.11. uvloop's are the same objects.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_target::{Memory, PageCache};
+use unspool_unwind::{AddressSpace, End, FunctionCache, Reason, Stack};
+use zerocopy::FromBytes;
+
+use super::code::Code;
+use super::frames::Progress;
+use super::layout::Layout;
+use super::objects::Objects;
+use crate::{Locals, Parked, Process, Scheduler};
+
+const MAX_TASKS: u64 = 1 << 22;
+/// Set in a handle that is a weak reference to a task.
+const IS_WEAK: u64 = 1;
+
+pub struct Tasks {
+    layout: Layout,
+    lists: Option<Lists>,
+    /// The `WeakSet` of `asyncio.tasks`, once that has been imported.
+    registry: Option<u64>,
+    /// For each type of task, where it has its context. None for one that is written in Python.
+    contexts: FxHashMap<u64, Option<u64>>,
+    codes: FunctionCache<Code>,
+}
+
+/// From 3.14, the tasks that are written in C are on linked lists. These are the offsets of a
+/// task's node, and of the heads in an interpreter's state and in a thread's.
+#[derive(Clone, Copy)]
+struct Lists {
+    node: u64,
+    of_interpreter: u64,
+    of_thread: u64,
+}
+
+struct Task {
+    address: u64,
+    /// The future that it waits for.
+    waiter: Option<u64>,
+    coroutine: u64,
+    name: u64,
+}
+
+impl Tasks {
+    pub fn new(layout: Layout, space: &AddressSpace) -> Self {
+        let mut files = space.regions().iter().filter_map(|it| it.in_module(it.range.start));
+        let lists = files.find_map(|(module, _)| {
+            // `_Py_AsyncioModuleDebugOffsets`: seven words for a task, two for an interpreter, four for a thread.
+            let (words, _) =
+                <[u64; 13]>::read_from_prefix(&module.elf().section(".AsyncioDebug")?.data).ok()?;
+            Some(Lists { node: words[6], of_interpreter: words[8], of_thread: words[12] })
+        });
+        let (contexts, codes) = Default::default();
+        Self { layout, lists, registry: None, contexts, codes }
+    }
+
+    fn task(&mut self, handle: u64, memory: &dyn Memory) -> Option<Task> {
+        let objects = Objects { layout: &self.layout, memory };
+        let address =
+            if handle & IS_WEAK == 0 { handle } else { objects.pointer(handle & !IS_WEAK, 0)? };
+        let class = objects.class(address)?;
+        if !self.contexts.contains_key(&class) {
+            let context = match objects.base_called(class, "_asyncio.Task") {
+                // Releases move these fields, but the context is always the last of the four.
+                Some(base) => {
+                    Some((0..objects.size(base)?.min(512) / 8).rev().map(|index| 8 * index).find(
+                        |&offset| {
+                            let name =
+                                objects.word(address, offset).and_then(|it| objects.type_name(it));
+                            name.is_some_and(|name| name == "_contextvars.Context")
+                        },
+                    )?)
+                }
+                None => None,
+            };
+            self.contexts.insert(class, context);
+        }
+        let [waiter, coroutine, name] = match self.contexts[&class] {
+            Some(context) => {
+                [24, 16, 8].map(|before| objects.word(address, context.wrapping_sub(before)))
+            }
+            None => ["_fut_waiter", "_coro", "_name"].map(|name| objects.attribute(address, name)),
+        };
+        let waiter =
+            waiter.filter(|&it| objects.type_name(it).is_some_and(|name| name != "NoneType"));
+        Some(Task { address, waiter, coroutine: coroutine?, name: name? })
+    }
+
+    fn frames(&mut self, handle: u64, memory: &dyn Memory) -> Option<Vec<u64>> {
+        let task = self.task(handle, memory)?;
+        let objects = Objects { layout: &self.layout, memory };
+        Some(objects.awaits(objects.generator(task.coroutine)?))
+    }
+}
+
+/// The nodes of a ring that may be changing. After one that has left it, this goes back a step.
+fn nodes(objects: Objects<'_>, head: u64) -> Vec<u64> {
+    let (mut found, mut seen, mut trail) = (Vec::new(), FxHashSet::default(), vec![head]);
+    for _ in 0..MAX_TASKS {
+        let Some(&last) = trail.last() else { break };
+        match objects.word(last, 0).filter(|&next| objects.word(next, 8) == Some(last)) {
+            Some(next) if next == head => break,
+            Some(next) if seen.insert(next) => {
+                found.push(next);
+                trail.push(next);
+            }
+            // It has been here before, by way of a node that was just leaving.
+            Some(next) if seen.insert(!next) => trail.push(next),
+            _ => drop(trail.pop()),
+        }
+    }
+    found
+}
+
+impl Scheduler for Tasks {
+    fn has_tasks(&self) -> bool {
+        true
+    }
+
+    fn list(&mut self, memory: &dyn Memory) -> Vec<u64> {
+        let objects = Objects { layout: &self.layout, memory };
+        let cached = Objects { memory: &PageCache::new(memory), ..objects };
+        self.registry = self.registry.or_else(|| {
+            let name =
+                if self.layout.minor_version == 11 { "_all_tasks" } else { "_scheduled_tasks" };
+            cached.global(cached.main_modules()?, "asyncio.tasks", name)
+        });
+        let weak =
+            self.registry.and_then(|it| cached.members(cached.attribute(it, "data")?, MAX_TASKS));
+        let mut handles: Vec<_> = weak.into_iter().flatten().map(|it| it | IS_WEAK).collect();
+        if let Some(Lists { node, of_interpreter, of_thread }) = self.lists {
+            let heads = objects.interpreters().map(|it| it.wrapping_add(of_interpreter));
+            let heads = heads.chain(objects.threads().map(|it| it.wrapping_add(of_thread)));
+            handles.extend(
+                heads.flat_map(|head| nodes(objects, head)).map(|it| it.wrapping_sub(node)),
+            );
+        }
+        handles
+    }
+
+    fn read(
+        &mut self,
+        handle: u64,
+        _: &mut Process,
+        memory: &dyn Memory,
+        _: u64,
+    ) -> Option<(Parked, Stack)> {
+        let Task { address, waiter, coroutine, name } = self.task(handle, memory)?;
+        let objects = Objects { layout: &self.layout, memory };
+        let generator = objects.generator(coroutine);
+        let state = match (generator.map(|it| objects.progress(it)), waiter) {
+            (Some(Some(Progress::NotStarted)), _) => "not started",
+            (Some(Some(Progress::Suspended)), None) => "ready",
+            (Some(Some(Progress::Suspended)) | None, Some(_)) => "suspended",
+            _ => return None,
+        };
+        let stack = match generator {
+            Some(generator) => objects.stack(&objects.awaits(generator), &mut self.codes),
+            // Cython's coroutines have no frames.
+            None => Stack::of_scripts([], End::Incomplete(Reason::UnsupportedRuntime)),
+        };
+        // From 3.12, a task keeps only its number until its name is asked for.
+        let name = objects.text(name).or_else(|| Some(format!("Task-{}", objects.integer(name)?)));
+        Some((Parked { kind: "task", id: address, name, state: Some(state.into()) }, stack))
+    }
+
+    /// A task waits for one future. That can be a task, or stand for the tasks that `gather`,
+    /// `wait`, `wait_for` or a `TaskGroup` was given.
+    fn awaited(&mut self, handle: u64, memory: &dyn Memory) -> Vec<u64> {
+        let Some(waiter) = self.task(handle, memory).and_then(|task| task.waiter) else {
+            return Vec::new();
+        };
+        let innermost = self.frames(handle, memory).and_then(|frames| frames.first().copied());
+        let objects = Objects { layout: &self.layout, memory };
+        let in_frame = innermost.and_then(|frame| {
+            let script = objects.stack(&[frame], &mut self.codes).scripts.pop()?.1;
+            script.file.filter(|file| file.contains("/asyncio/"))?;
+            match &*script.function {
+                "wait_for" => Some(vec![objects.local(frame, "fut")?]),
+                "_wait" => objects.members(objects.local(frame, "fs")?, MAX_TASKS),
+                "TaskGroup.__aexit__" | "TaskGroup._aexit" => objects.members(
+                    objects.attribute(objects.local(frame, "self")?, "_tasks")?,
+                    MAX_TASKS,
+                ),
+                _ => None,
+            }
+        });
+        let mut futures = in_frame.unwrap_or_else(|| vec![waiter]);
+        // What is gathered can itself be a gathering.
+        let mut next = 0;
+        while let Some(&future) = futures.get(next).filter(|_| futures.len() < MAX_TASKS as usize) {
+            next += 1;
+            if objects.type_name(future).is_some_and(|name| name == "_GatheringFuture") {
+                let children = objects.attribute(future, "_children");
+                futures.extend(
+                    children.and_then(|it| objects.members(it, MAX_TASKS)).unwrap_or_default(),
+                );
+            }
+        }
+        futures
+    }
+
+    fn locals(&mut self, handle: u64, memory: &dyn Memory) -> Locals {
+        let frames = self.frames(handle, memory).unwrap_or_default();
+        Objects { layout: &self.layout, memory }.locals(&frames, &mut self.codes)
+    }
+}
