@@ -16,7 +16,11 @@ fn main() {
     let shared =
         Header { path: "bpf/shared.h".into(), include: walker.clone(), ..Header::default() };
     shared.generate("shared");
-    let room = if variable("PROFILE") == "debug" { "-DSPARE_ROOM" } else { "-USPARE_ROOM" };
+    let room = if env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some() {
+        "-DSPARE_ROOM"
+    } else {
+        "-USPARE_ROOM"
+    };
     // <linux/bpf.h> needs <asm/types.h>, which Debian keeps in a folder for each architecture.
     let host_headers = format!("/usr/include/{}-linux-gnu", env::consts::ARCH);
     let result = SkeletonBuilder::new()

@@ -79,8 +79,11 @@ __noinline int append_scripts(struct walker *w, u64 at) {
     barrier_var(count);
     if (count > MAX_SCRIPT_FRAMES || at > sizeof w->words / 8 - MAX_RUNTIME_WORDS)
         return 0;
-    u64 size = sizeof w->reading + count * sizeof *w->scripts;
-    bpf_probe_read_kernel(&w->words[at], size, &w->reading);
-    w->sample.runtime_words = size / 8;
+    // Only the states up to the last slot in use are sent.
+    u64 slots = w->reading.present >> 2 ? 3 : w->reading.present >> 1 ? 2 : 1;
+    u64 head = sizeof w->reading - (SLOTS - slots) * sizeof(struct state);
+    bpf_probe_read_kernel(&w->words[at], head, &w->reading);
+    bpf_probe_read_kernel(&w->words[at + head / 8], count * sizeof *w->scripts, w->scripts);
+    w->sample.runtime_words = (head + count * sizeof *w->scripts) / 8;
     return w->has_new_function;
 }

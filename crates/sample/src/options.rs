@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use unspool_runtimes::Set;
+
 use crate::{Error, EventId, MAX_EVENTS, Trigger};
 
 /// Which of the running processes to sample.
@@ -43,6 +45,8 @@ pub struct Options {
     pub labels: bool,
     /// Whether samples are so few that nothing is worth doing before one needs it.
     pub frugal: bool,
+    /// The runtimes that the kernel's walker has from the start.
+    pub runtimes: Set,
 }
 
 impl Default for Options {
@@ -53,6 +57,7 @@ impl Default for Options {
             table_bytes: 20 << 20,
             labels: false,
             frugal: false,
+            runtimes: Set::always_loaded(),
         }
     }
 }

@@ -5,8 +5,10 @@
 
 use std::time::Duration;
 
+use unspool_binary::DebugSearch;
 use unspool_runtimes::Set;
-use unspool_sample::{Options, Trigger, verify_programs};
+use unspool_sample::{Backend, Options, Report, Trigger, open, verify_programs};
+use unspool_testkit::{Scratch, eventually};
 
 /// A tenth of what a kernel allows.
 const MOST_INSTRUCTIONS: u32 = 100_000;
@@ -32,4 +34,25 @@ fn every_program_loads_and_an_absent_runtime_is_not_verified() {
     };
     let [none, first, all] = [Set::default(), Set::always_loaded(), Set::ALL].map(walker);
     assert!(none + 1000 < first && first <= all + 100, "{none} {first} {all}");
+}
+
+#[test]
+fn a_wider_walker_takes_over_while_samples_are_taken() {
+    let options = Options { runtimes: Set::default(), ..Options::at(99) };
+    let (scratch, mut sampler) =
+        (Scratch::new(), open(Backend::Bpf, &options, &DebugSearch::default()).unwrap());
+    let busy = scratch.command("exec timeout 120 /usr/bin/python3 -c 'while True: pass'");
+    let child = sampler.launch(busy, true).unwrap();
+    let name = eventually("a Python frame", || {
+        let mut name = None;
+        sampler.wait(Duration::from_millis(100), &[]);
+        sampler.collect(&mut |report| {
+            if let Report::Sample(sample) = report {
+                name = name.take().or(sample.user.scripts.last().map(|it| it.1.function.clone()));
+            }
+        });
+        name.filter(|name| &**name == "<module>")
+    });
+    scratch.run(&format!("kill {}", child.id()));
+    assert_eq!((&*name, child.wait_with_output().unwrap().status.success()), ("<module>", false));
 }

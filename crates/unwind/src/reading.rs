@@ -1,5 +1,6 @@
 //! What the runtimes have read of a thread, and what they are told of its process.
 
+use std::mem::offset_of;
 use std::ops::Range;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -23,7 +24,17 @@ impl Default for Reading {
 impl Reading {
     /// Reads the runtime words of a sample.
     pub fn parse(bytes: &[u8]) -> Self {
-        let Ok((head, rest)) = ReadingHead::read_from_prefix(bytes) else { return Self::default() };
+        let mut head = ReadingHead::new_zeroed();
+        // The states that come after the last slot in use are left out.
+        let present = bytes.get(offset_of!(ReadingHead, present)).copied().unwrap_or(0);
+        let slots = (u8::BITS - present.leading_zeros()) as usize;
+        let size = offset_of!(ReadingHead, states) + slots * size_of::<State>();
+        let Some((room, (start, rest))) =
+            head.as_mut_bytes().get_mut(..size).zip(bytes.split_at_checked(size))
+        else {
+            return Self::default();
+        };
+        room.copy_from_slice(start);
         let frames = rest.chunks_exact(size_of::<ScriptFrame>());
         Self { head, frames: frames.flat_map(ScriptFrame::read_from_bytes).collect() }
     }

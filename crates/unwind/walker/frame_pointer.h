@@ -148,7 +148,7 @@ INLINE int read_code_before(struct walker *w, u64 *code) {
 // An address whose code cannot be read is never accepted.
 INLINE int is_plausible_caller(struct walker *w, const struct rule *rule) {
     u64 code;
-    if (rule->kind == RULE_SIGNAL || rule->end == END_ROOT)
+    if (rule->kind == RULE_SIGNAL || (rule->kind == RULE_END && rule->end == END_ROOT))
         return 1;
     if (!read_code_before(w, &code)) {
         host_defer(w, MISS_NOT_RESIDENT);

@@ -33,6 +33,8 @@ INLINE const struct rule *host_rule(struct walker *w);
 INLINE int host_emit(struct walker *w, u64 address, u64 sp);
 // Called once, when the native frames have ended. The host may put the cursor back.
 INLINE void host_check_walk(struct walker *w);
+// Whether this copy of the walker has the runtime with this number. It is a constant.
+INLINE int host_has_runtime(u32 runtime);
 // Has the runtime `w->machine.runtime` take `step`, and returns the next one.
 INLINE int host_step_runtime(struct walker *w, int step);
 

@@ -8,8 +8,6 @@
 #pragma once
 #include "host.h"
 
-// Whether this copy of the walker has the runtime with this number. It is a constant.
-INLINE int host_has_runtime(u32 runtime);
 // Like `host_read_block`, for what a runtime keeps about its code and seldom changes. A resumed
 // walk can read that too, but as it is later, so a stamp has to show that it was the same.
 INLINE int host_read_metadata(struct walker *w, u64 address, void *buffer, u32 size);

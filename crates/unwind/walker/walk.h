@@ -42,6 +42,9 @@ OUTLINED int open_frame(struct walker *w) {
     const struct rule *rule = host_find_rule(w, c->pc - c->pc_is_return);
     if (!rule || is_deferred(w, rule))
         return STEP_PASS;
+    if (rule->flags & BASE_FROM_RUNTIME && !host_has_runtime(rule->end) &&
+        host_defer(w, MISS_NO_RUNTIME))
+        return STEP_PASS;
     if (w->descriptors.present && !find_claimants(w, rule->kind == RULE_FRAME_POINTER))
         return STEP_PASS;
     if (c->origin >= FROM_INFERRED_RULE && !is_plausible_caller(w, rule))
@@ -133,6 +136,8 @@ OUTLINED int stop_machine(struct walker *w) {
     if (!w)
         return 0;
     if (w->machine.step != STEP_DONE) {
+        if (!w->machine.is_at_end)
+            host_check_walk(w);
         w->reading.end = END_TOO_DEEP;
         w->cursor.end = w->cursor.end ?: END_TOO_DEEP;
     }

@@ -26,7 +26,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let libraries =
         bench.script(r"ldd $(command -v clang) | grep -Eo '/\S*lib(LLVM|c\.so)\S*'").read()?;
     let mut compile = cargo();
-    compile.args(["run", "--quiet", "--release", "--locked", "--package", "unspool-unwind"]);
+    compile.args(["run", "--quiet", "--release", "--locked", "--package", "unspool-runtimes"]);
     compile.args(["--example", "compile_rules"]).args(libraries.lines()).run()
 }
 

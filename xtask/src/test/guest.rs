@@ -33,7 +33,7 @@ const USUAL: &[Part] = &[
     ("cli", "record::stacks::musls_loader"),
     ("cli", "record::unprivileged::auto_falls_back"),
     ("cli", "record::waits::a_contended_mutex"),
-    ("programs", "every_program_loads"),
+    ("programs", ""),
     ("target", "calls::"),
     ("target", "process::"),
     ("unwind", "single_step::a_new_thread"),
@@ -43,8 +43,7 @@ const USUAL: &[Part] = &[
 ];
 
 /// What runs in a guest of the host's own architecture: enough to load every BPF program.
-const LOADING: &[Part] =
-    &[("programs", "every_program_loads"), ("target", "calls::a_sleeper_gives_the_registers")];
+const LOADING: &[Part] = &[("programs", ""), ("target", "calls::a_sleeper_gives_the_registers")];
 
 /// Stands for every test executable.
 const ANY: &str = "*";

@@ -60,7 +60,7 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         names_cgroups: options.labels.into(),
         contexts: contexts.into(),
         runtimes: runtimes.0,
-        is_wider: (runtimes != Set::always_loaded()).into(),
+        is_wider: (runtimes != options.runtimes).into(),
         symbol_format: *b"%ps\0\0\0\0\0",
     };
 

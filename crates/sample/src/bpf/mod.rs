@@ -60,7 +60,7 @@ impl Bpf {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let period = options.timer().map(|timer| timer.1);
         period.map_or(Ok(()), perf::check_rate)?;
-        let object = load::load(load::open(options, Set::always_loaded())?)?;
+        let object = load::load(load::open(options, options.runtimes)?)?;
         let map = |name: &str| {
             let map = object.maps().find(|map| map.name() == name).expect("the programs define it");
             MapHandle::try_from(&map)

@@ -31,11 +31,11 @@ impl Wider {
         let shared = first.maps().filter(|map| map.name() != load::CONFIG);
         let maps = shared.map(|map| Ok((map.name().to_owned(), MapHandle::try_from(&map)?)));
         let maps = Arc::new(maps.collect::<Result<_, Error>>()?);
-        Ok(Self { options: options.clone(), maps, runtimes: Set::always_loaded(), loading: None })
+        Ok(Self { options: options.clone(), maps, runtimes: options.runtimes, loading: None })
     }
 
-    /// Starts to load those of `needed` that the walker lacks. Until they are there, their frames
-    /// are misses, which user space walks.
+    /// Starts to load those of `needed` that the walker lacks. Until they are there, user space
+    /// walks their frames if it can, and otherwise the stacks say that those were not read.
     pub fn add(&mut self, needed: Set) {
         let runtimes = self.runtimes.with(needed);
         if std::mem::replace(&mut self.runtimes, runtimes) == runtimes {

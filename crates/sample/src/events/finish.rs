@@ -5,7 +5,7 @@ use unspool_target::{Memory, PageCache};
 use unspool_unwind::{Code, End, Frame, Handover, Reason, Stack};
 
 use super::{EventSampler, Raw, RawMessage, RawSample};
-use crate::processes::Process;
+use crate::processes::{LazyMemory, Process};
 use crate::shared::MAX_USER_FRAMES;
 use crate::stack_copy::StackCopy;
 use crate::{Message, Report, Sample, Wait, clock};
@@ -64,7 +64,10 @@ impl EventSampler {
             }
             (None, Some(end)) => Stack::new(frames, end),
             _ if is_asleep => {
-                process.code.walk(&cursor.registers(), &PageCache::new(&process.memory))
+                {
+                    // Most sleepers are never read again, so their memory is not kept open.
+                    process.code.walk(&cursor.registers(), &PageCache::new(&LazyMemory::new(pid)))
+                }
             }
             (None, None) => {
                 let mut user = process.code.resume(Handover {

@@ -16,6 +16,7 @@ use unspool_target::Mapping;
 use unspool_unwind::AddressSpace;
 
 use self::files::Files;
+pub use self::memory::LazyMemory;
 pub use self::process::Process;
 use self::roots::Roots;
 use crate::perf::{Change, Event};

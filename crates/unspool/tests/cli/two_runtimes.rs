@@ -38,6 +38,7 @@ fn python_that_embeds_lua_in_samples() {
 fn python_that_embeds_lua_in_a_core() {
     let scratch = Scratch::new();
     scratch.core_when_ready(&format!("{PROGRAM} wait"));
-    let folded = scratch.run(&format!("{UNSPOOL} dump -o stacks.folded core; cat stacks.folded"));
+    let folded =
+        scratch.run(&format!("{UNSPOOL} dump -o stacks.folded core >text; cat stacks.folded"));
     assert_eq!(check(&folded), 1.0, "{folded}");
 }

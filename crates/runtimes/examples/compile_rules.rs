@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use unspool_binary::{Binary, Error};
-use unspool_unwind::{ChunkIndex, Module, Row, Rule};
+use unspool_unwind::{ChunkIndex, Row, Rule};
 
 fn main() -> Result<(), Error> {
     for path in std::env::args_os().skip(1) {
         let start = Instant::now();
-        let module = Module::new(Binary::open(&path, None)?, None);
+        let module = unspool_runtimes::module(Binary::open(&path, None)?, None);
         let (mut code, mut rows, mut rules) = (0, 0, 0);
         for segment in module.elf().segments().iter().filter(|segment| segment.executable) {
             let addresses = segment.addresses();
