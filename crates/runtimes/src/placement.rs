@@ -9,6 +9,8 @@ pub struct Placement<'a> {
     /// Each with the index of the native frame that runs it.
     scripts: Vec<(usize, Script)>,
     is_hidden: Vec<bool>,
+    /// Native frames that the walk has passed over, each with the index of its callee.
+    inserted: Vec<(usize, Frame)>,
     /// Where this runtime's last search ended.
     found: usize,
     /// The first native frame that cannot be trusted, and why.
@@ -18,7 +20,7 @@ pub struct Placement<'a> {
 impl<'a> Placement<'a> {
     pub fn new(native: &'a [Frame]) -> Self {
         let is_hidden = vec![false; native.len()];
-        Self { native, scripts: Vec::new(), is_hidden, found: 0, cut: None }
+        Self { native, scripts: Vec::new(), is_hidden, inserted: Vec::new(), found: 0, cut: None }
     }
 
     /// Starts on the frames of another runtime.
@@ -53,6 +55,11 @@ impl<'a> Placement<'a> {
         Err(reason)
     }
 
+    /// Adds a native frame that the walk has passed over, as the caller of the one with this index.
+    pub fn insert_after(&mut self, index: usize, frame: Frame) {
+        self.inserted.push((index, frame));
+    }
+
     /// Gives `stack` its frames. Returns false if it is complete, and yet some had no place in it.
     pub fn finish(mut self, stack: &mut Stack) -> bool {
         if let Some((index, reason)) = self.cut {
@@ -72,6 +79,8 @@ impl<'a> Placement<'a> {
                 *host = stack.frames.len();
             }
             stack.frames.extend(self.native.get(index).filter(|_| !self.is_hidden[index]));
+            let inserted = self.inserted.iter().filter(|(callee, _)| *callee == index);
+            stack.frames.extend(inserted.map(|(_, frame)| frame));
         }
         stack.scripts = self.scripts;
         stack.scripts.len() == count

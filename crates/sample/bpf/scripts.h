@@ -43,7 +43,7 @@ INLINE int host_emit_script(struct walker *w, const struct script_frame *frame) 
     if (at >= MAX_SCRIPT_FRAMES)
         return 0;
     w->scripts[at] = *frame;
-    u64 digest = mix(mix(w->reading.serial, frame->function), frame->stamp);
+    u64 digest = mix(mix(mix(w->reading.serial, frame->detail), frame->function), frame->stamp);
     u32 slot = digest % SEEN_FUNCTIONS;
     u64 *known = bpf_map_lookup_elem(&seen, &slot);
     if (known && *known != digest) {

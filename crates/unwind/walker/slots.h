@@ -52,7 +52,8 @@ struct script_frame {
     u64 sp;
     // Where the call stands in its function.
     u32 position;
-    // Like `position`, these two are for the runtime to define.
+    // Like `position`, these two are for the runtime to define. A sample wakes user space if it has
+    // a function, a stamp and a `detail` that have not been seen together.
     u16 detail;
     u8 flags;
     u8 slot;

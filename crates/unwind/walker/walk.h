@@ -49,7 +49,7 @@ OUTLINED int open_frame(struct walker *w) {
         return STEP_PASS;
     if (c->origin >= FROM_INFERRED_RULE && !is_plausible_caller(w, rule))
         return finish(w, c->end ?: END_NO_UNWIND_INFO);
-    if (is_sp_in_doubt(w))
+    if (host_arch(w)->has_link_register && c->origin != FROM_RULE)
         arm64_recover_sp(w, rule);
 
     u64 sp = stack_pointer(w);

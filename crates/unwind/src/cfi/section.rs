@@ -80,6 +80,20 @@ impl FrameSection {
         Some(ElfAddress(entry.initial_address())..ElfAddress(entry.end_address()))
     }
 
+    /// The longest run of addresses between two functions in `.eh_frame`.
+    pub fn largest_gap(&self, elf: &Elf) -> Option<Range<ElfAddress>> {
+        let starts: Vec<u64> = match self {
+            Self::Indexed { address, header } => {
+                listed(elf, *address, *header)?.map(|(start, _)| start).collect()
+            }
+            Self::Scanned { index, .. } => index.iter().map(|(start, _)| *start).collect(),
+            Self::Debug { .. } => return None,
+        };
+        let &[before, after] = starts.array_windows().max_by_key(|[a, b]| b.saturating_sub(*a))?;
+        let start = self.function_at(elf, ElfAddress(before)).map_or(before, |it| it.end.0);
+        (start < after).then_some(ElfAddress(start)..ElfAddress(after))
+    }
+
     /// The addresses of the functions in `.eh_frame` whose size is one of `sizes`.
     pub(crate) fn functions_of_size(
         &self,

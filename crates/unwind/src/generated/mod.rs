@@ -3,10 +3,9 @@
 //! The walker follows the frame pointer out of any generated code. If that code keeps none, the
 //! register still points at the frame of some caller, and every frame in between is skipped.
 //! Nothing in the step itself shows that. So each step out of generated code is checked here,
-//! whether the kernel or the native walker took it. It counts only if a runtime vouches for it, if
-//! the code's own instructions bear it out, or if its compiler is known to keep frame pointers.
+//! whether the kernel or the native walker took it. It counts only if a runtime vouches for it, or
+//! if the code's own instructions bear it out.
 
-mod compilers;
 mod copy;
 
 use std::cell::RefCell;
@@ -14,15 +13,13 @@ use std::cell::RefCell;
 use unspool_binary::{ElfAddress, ProcessAddress};
 use unspool_target::Memory;
 
-use self::compilers::Compilers;
 use self::copy::CodeCopy;
 use crate::infer::{Step, Verdict};
-use crate::{AddressSpace, Code, CodeAddress, End, Frame, FunctionCache, Reason, Stack, mix};
+use crate::{AddressSpace, Code, End, Frame, FunctionCache, Reason, Stack, mix};
 
 /// What is known of one process's generated code.
 #[derive(Default)]
 pub struct GeneratedCode {
-    compilers: Compilers,
     copy: RefCell<CodeCopy>,
     /// By address, and by a digest of the code there and of the frame's size.
     verdicts: FunctionCache<Verdict>,
@@ -64,17 +61,12 @@ impl GeneratedCode {
         space: &AddressSpace,
         memory: &dyn Memory,
     ) -> bool {
-        let keeps_frame_pointers = self.compilers.keep_frame_pointers(space);
-        // Interrupted code can be in a prologue, an epilogue or a stub, whatever made it.
-        if keeps_frame_pointers && matches!(frame.address(), CodeAddress::Return(_)) {
-            return true;
-        }
         let address = frame.address().raw();
         let size = frame.sp().zip(caller.sp()).map(|(sp, above)| above.0.wrapping_sub(sp.0));
         let mut code = |at: ElfAddress| self.copy.get_mut().instruction(at.0, space, memory);
         let Some(here) = code(ElfAddress(address.0)).map(u128::from_le_bytes) else { return false };
         let stamp = [here as u64, (here >> 64) as u64, size.unwrap_or(1)].into_iter().fold(0, mix);
-        let step = Step { arch: space.arch(), address: address.0, size, keeps_frame_pointers };
+        let step = Step { arch: space.arch(), address: address.0, size };
         let verdict = self.verdicts.get_or_read(address.0, stamp, || Some(step.judge(&mut code)));
         verdict == Some(&Verdict::Right)
     }

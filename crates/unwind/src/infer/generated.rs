@@ -25,8 +25,6 @@ pub(crate) struct Step {
     pub address: u64,
     /// How far it moved the stack pointer. On arm64 that is often not known.
     pub size: Option<u64>,
-    /// Whether the code's compiler uses the frame pointer for nothing else.
-    pub keeps_frame_pointers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,8 +54,7 @@ impl Step {
                     Some(machine.way_back_by_new_record())
                 }
                 Flow::Unknown => machine.has_taken_other_stack().then_some(Way::Elsewhere),
-                _ => (self.keeps_frame_pointers && machine.uses_first_frame_pointer(instruction))
-                    .then_some(Way::ByRecord),
+                _ => None,
             };
             let is_right = match way? {
                 Way::ByRecord => self.has_room_for_record(),
@@ -95,16 +92,18 @@ impl Step {
         start: u64,
         visit: impl FnMut(ElfAddress, &Instruction, &Machine) -> Option<T>,
     ) -> Option<T> {
-        let decode = |address| {
-            let bytes = code(address)?;
-            let instruction = decode_bytes(self.arch, &bytes, address)?;
-            // Unlike C compilers, JITs pop arguments with `ret n`, and put a `nop` after a call.
-            let pops = self.arch == Arch::X86_64 && bytes[0] == 0xc2;
-            let flow = if pops { Flow::Return(None) } else { instruction.flow };
-            Some(Instruction { flow, is_between_functions: false, ..instruction })
-        };
+        let decode = |address| decode_generated(self.arch, &code(address)?, address);
         explore_with(decode, BUDGET, ElfAddress(start), Machine::new(self.arch), visit)
     }
+}
+
+/// The instruction in `code`. Unlike C compilers, JITs pop arguments with `ret n`, and put a
+/// `nop` after a call.
+pub fn decode_generated(arch: Arch, code: &[u8; 16], at: ElfAddress) -> Option<Instruction> {
+    let instruction = decode_bytes(arch, code, at)?;
+    let pops = arch == Arch::X86_64 && code[0] == 0xc2;
+    let flow = if pops { Flow::Return(None) } else { instruction.flow };
+    Some(Instruction { flow, is_between_functions: false, ..instruction })
 }
 
 /// `push rbp; mov rbp, rsp`, or a `stp` of x29 and x30 to the stack.

@@ -52,6 +52,17 @@ pub(super) enum Way {
     Elsewhere,
 }
 
+/// Where the first instruction finds the address that its function returns to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnAddress {
+    /// In the frame record that its frame pointer points at.
+    InRecord,
+    /// In the register with this DWARF number. The frame pointer is its caller's.
+    InRegister(u8),
+    /// This many bytes above SP. The frame pointer is its caller's.
+    OnStack(u64),
+}
+
 /// A register's first value, plus a constant. Numbers from [`FRESH`] up stand for the values that
 /// SP takes when it is aligned, or moved by an unknown amount.
 type Sum = (u8, i64);
@@ -213,6 +224,37 @@ impl Machine {
                 Way::Above(at.wrapping_add(8) as u64)
             }
             _ => Way::Elsewhere,
+        }
+    }
+
+    /// Where the address that is now in `register`, or else on top of the stack, came from.
+    pub fn return_address(&self, register: Option<u8>) -> Option<ReturnAddress> {
+        let top = || self.load(self.sum(self.arch.stack_pointer(), 0));
+        self.origin(register.map_or_else(top, |register| self.get(register)))
+    }
+
+    /// Whether the frame pointer has been loaded from memory, as when a frame is taken apart.
+    pub fn has_dropped_record(&self) -> bool {
+        matches!(self.get(self.arch.frame_pointer()), Value::Word(..))
+    }
+
+    /// Whether the frame pointer has been set from SP. The record may have been pushed earlier.
+    pub fn has_new_frame_pointer(&self) -> bool {
+        self.sum(self.arch.frame_pointer(), 0).is_some_and(|at| at.0 == self.arch.stack_pointer())
+    }
+
+    /// Where the return address in the record that it has made came from.
+    pub fn return_address_in_new_record(&self) -> Option<ReturnAddress> {
+        self.origin(self.load(self.sum(self.arch.frame_pointer(), 8)))
+    }
+
+    fn origin(&self, value: Value) -> Option<ReturnAddress> {
+        match value {
+            Value::Word((base, at), 0) if base == self.arch.stack_pointer() => {
+                u64::try_from(at).ok().map(ReturnAddress::OnStack)
+            }
+            Value::Sum((register @ ..FRESH, 0)) => Some(ReturnAddress::InRegister(register)),
+            _ => None,
         }
     }
 

@@ -4,6 +4,7 @@
 //! to its return, or else from its function's start. The walker checks what such a rule finds.
 
 mod arm64;
+mod caller;
 mod departures;
 mod generated;
 mod height;
@@ -16,11 +17,13 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashSet;
 use unspool_binary::{Arch, Elf, ElfAddress};
 
+pub use self::caller::{Interrupted, follows_call};
 pub(crate) use self::departures::{after_clone, jump_to_handler};
+pub use self::generated::decode_generated;
 pub(crate) use self::generated::{Step, Verdict};
 pub(crate) use self::height::frame_pointer_height;
 use self::machine::Machine;
-pub use self::machine::{Effect, Flow, Instruction};
+pub use self::machine::{Effect, Flow, Instruction, ReturnAddress};
 pub(crate) use self::mend::mend;
 pub(crate) use self::stubs::holds_signal_return;
 use crate::Rule;
