@@ -18,6 +18,7 @@ mod hotspot;
 mod luajit;
 mod python;
 mod tarantool;
+mod v8;
 
 pub use self::files::{TargetFiles, module, search_of};
 pub use self::inspection::{Exception, GlobalLock, Inspection, Locals};

@@ -7,6 +7,7 @@ mod gpu;
 mod heap;
 mod java;
 mod measure;
+mod node;
 mod overhead;
 mod scale;
 mod usage;
@@ -39,6 +40,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("count", count::run),
     ("gpu", gpu::run),
     ("overhead", overhead::run),
+    ("node", node::run),
     ("walker", walker::run),
     ("scale", scale::run),
     ("waits", waits::run),

@@ -7,6 +7,7 @@ mod heap;
 mod java;
 mod kernels;
 mod machine;
+mod node;
 mod recording;
 mod release;
 mod runtimes;
@@ -51,6 +52,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     heap::steps,
     runtimes::steps,
     java::steps,
+    node::steps,
     deploy::steps,
 ];
 

@@ -34,6 +34,22 @@ const RUNTIMES: &[Runtime] = &[
         finding: "parked goroutines are those of runtime.Callers, and samples cross every switch",
     },
     Runtime {
+        name: "node",
+        releases: &[("20", "nodejs=20"), ("22", "nodejs=22"), ("26", "nodejs=26")],
+        tests: &[
+            "node::chain::a_parked_process_its_waits_and_its_core",
+            "node::chain::samples_from_copies_of_the_stack",
+            "node::chain::samples_in_maglevs_code",
+            "node::chain::samples_in_sparkplugs_code",
+            "node::chain::samples_in_the_interpreter",
+            "node::chain::samples_with_every_compiler",
+            "node::maps::frames_have_the_original_file_and_line",
+            "node::samples::functions_that_are_moved_and_freed_never_get_anothers_name",
+            "node::samples::regular_expressions_webassembly_and_the_deoptimizer_keep_their_callers",
+        ],
+        finding: "samples in every tier, a snapshot and a core have the frames of V8's own traces",
+    },
+    Runtime {
         name: "python",
         releases: &[
             ("3.9", "python=3.9"),

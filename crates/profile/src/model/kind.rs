@@ -64,6 +64,10 @@ kinds! {
     Lua { "lua", "Lua", "luajit", ["lua"], script: true, (268, 62), [175, 140, 225], "purple" }
     /// A method that a JVM runs.
     Java { "java", "Java", "jvm", ["java", "kt", "scala"], script: true, (152, 46), [100, 195, 150], "brown" }
+    /// A JavaScript function, or a regular expression.
+    JavaScript { "javascript", "JavaScript", "v8js", ["js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx"], script: true, (322, 58), [222, 135, 190], "magenta" }
+    /// A WebAssembly function.
+    WebAssembly { "webassembly", "WebAssembly", "v8js", [], script: true, (246, 48), [150, 145, 215], "darkgrey" }
     /// Code generated at run time.
     Jit { "jit", "JIT", "jit", [], script: false, (60, 52), [205, 200, 95], "grey" }
     /// Code on a GPU.
@@ -82,7 +86,9 @@ impl Kind {
         let by_extension =
             Self::ALL.into_iter().find(|it| it.facts().extensions.contains(&extension));
         let is_python = file.starts_with("<frozen ") || ["<string>", "<stdin>"].contains(&file);
-        by_extension.or(is_python.then_some(Self::Python)).unwrap_or_default()
+        let is_node = file.starts_with("node:");
+        let by_name = is_python.then_some(Self::Python).or(is_node.then_some(Self::JavaScript));
+        by_extension.or(by_name).unwrap_or_default()
     }
 
     /// The name that files store.

@@ -11,6 +11,7 @@ mod heap;
 mod java;
 mod lua;
 mod names;
+mod node;
 mod python;
 mod record;
 mod report;

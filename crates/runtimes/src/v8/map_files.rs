@@ -1,0 +1,108 @@
+//! Finding a script's source map, in its `sourceMappingURL` comment or in the process's files.
+
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use percent_encoding::percent_decode_str;
+use unspool_binary::Root;
+use unspool_binary::patience::{self, Place};
+
+use super::heap::Text;
+use super::source_map::{SourceMap, locate};
+
+const MAX_BYTES: u64 = 64 << 20;
+
+/// How many segments all the maps of a process may have. Each takes 24 bytes.
+const MAX_SEGMENTS: usize = 4 << 20;
+
+/// The source maps of one process.
+pub struct Maps {
+    /// `None` is unspool's own view.
+    root: Option<Arc<Root>>,
+    in_use: Vec<Weak<SourceMap>>,
+}
+
+impl Maps {
+    pub fn new(root: Option<Arc<Root>>) -> Self {
+        Self { root, in_use: Vec::new() }
+    }
+
+    /// The map of the script at `path`. Many packages name one that they do not ship, so a map that
+    /// is missing gets no warning.
+    pub fn load(&mut self, url: &str, path: &Path, text: &Text) -> Option<Arc<SourceMap>> {
+        self.in_use.retain(|map| map.strong_count() > 0);
+        let used = self.in_use.iter().filter_map(Weak::upgrade).map(|map| map.segment_count());
+        let room = MAX_SEGMENTS.saturating_sub(used.sum());
+        let (found, file) = match url.strip_prefix("data:") {
+            Some(data) => (inline(data), path.to_owned()),
+            None => {
+                let file = PathBuf::from(locate(folder(path), "", url));
+                (on_disk(&file, path, text, self.root.as_deref()), file)
+            }
+        };
+        let parse = |bytes: Vec<u8>| {
+            SourceMap::parse(&bytes, folder(&file), room).map_err(io::Error::other)
+        };
+        match found.and_then(parse).map(Arc::new) {
+            Ok(map) => {
+                self.in_use.push(Arc::downgrade(&map));
+                return Some(map);
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                let path = path.display().to_string();
+                tracing::warn!("{}: its source map is not used: {error}", path.escape_debug());
+            }
+        }
+        None
+    }
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn inline(data: &str) -> io::Result<Vec<u8>> {
+    let (kind, data) = data.split_once(',').unwrap_or_default();
+    let data: Vec<u8> = percent_decode_str(data.trim_end_matches('=')).collect();
+    match kind.ends_with(";base64") {
+        true => STANDARD_NO_PAD.decode(data).map_err(io::Error::other),
+        false => Ok(data),
+    }
+}
+
+fn on_disk(map: &Path, script: &Path, text: &Text, root: Option<&Root>) -> io::Result<Vec<u8>> {
+    if !map.is_absolute() || !script.is_absolute() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    let bytes = read(map, root)?;
+    // A build that is newer than the process would give wrong lines.
+    let (saved, running) = (read(script, root)?, text.to_utf8());
+    let mark = '\u{feff}';
+    if String::from_utf8_lossy(&saved).trim_start_matches(mark) != running.trim_start_matches(mark)
+    {
+        return Err(io::Error::other("the file is no longer the script that is running"));
+    }
+    Ok(bytes)
+}
+
+fn read(path: &Path, root: Option<&Root>) -> io::Result<Vec<u8>> {
+    let file = root.map_or_else(|| Root::open_own(path), |root| root.open(path))?;
+    let about = file.metadata()?;
+    if about.len() > MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    let device = ((about.dev() >> 32) as u32, about.dev() as u32);
+    patience::within(
+        Place::inode(device, about.ino()),
+        || path.to_owned(),
+        move || {
+            let mut bytes = Vec::with_capacity(about.len() as usize);
+            file.take(about.len()).read_to_end(&mut bytes).map(|_| bytes)
+        },
+    )
+}

@@ -1,0 +1,54 @@
+//! JavaScript frames in `record` and `dump`, against V8's own traces and profiler.
+
+mod chain;
+mod maps;
+mod samples;
+
+use std::path::PathBuf;
+
+use unspool_testkit::{Folded, Scratch, environment, is_emulated};
+
+/// A guest has Debian's.
+fn node() -> PathBuf {
+    if is_emulated() { "/usr/bin/node".into() } else { environment("node").join("bin/node") }
+}
+
+/// A folder with `./unspool` and `./node`.
+fn prepared() -> Scratch {
+    let scratch = Scratch::new();
+    std::os::unix::fs::symlink(crate::UNSPOOL, scratch.path("unspool")).unwrap();
+    std::os::unix::fs::symlink(node(), scratch.path("node")).unwrap();
+    scratch
+}
+
+/// How long a workload needs to get its code optimized, and to be sampled.
+fn milliseconds(usual: u32) -> u32 {
+    if is_emulated() { 10 * usual } else { usual }
+}
+
+fn recorded(scratch: &Scratch, arguments: &str) -> Folded {
+    let rate = if is_emulated() { 97 } else { 999 };
+    Folded::parse(
+        &scratch.run(&format!("./unspool record -F {rate} --format folded -o - {arguments}")),
+    )
+}
+
+fn dumped(scratch: &Scratch, target: impl std::fmt::Display) -> Folded {
+    scratch.run(&format!("./unspool dump {target} -o threads.folded"));
+    Folded::parse(&scratch.read("threads.folded"))
+}
+
+/// A JavaScript frame's name, file and line.
+fn parts(frame: &str) -> Option<(&str, &str, u32)> {
+    let (name, place) = frame.strip_suffix(')')?.rsplit_once(" (")?;
+    let (file, line) = place.rsplit_once(':')?;
+    Some((name, file, line.parse().ok()?))
+}
+
+#[track_caller]
+fn assert_mostly_complete(stacks: &Folded) {
+    let is_cut = |(frames, _): &&(Vec<String>, u64)| frames[0].starts_with("[incomplete");
+    let cut = Folded(stacks.0.iter().filter(is_cut).cloned().collect());
+    let (lost, all) = (cut.total(), stacks.total());
+    assert!(all >= 50 && lost <= all.div_ceil(50), "{lost} of {all} are incomplete:\n{cut}");
+}
