@@ -1,41 +1,9 @@
-//! Builds the shim, a shared library that the executable carries inside it.
+//! Builds the library that CUDA's driver loads.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs};
-
-/// What the shim needs before glibc 2.34, which still has empty libraries of the last two names.
-const NEEDED: [&str; 3] = ["libc.so.6", "libdl.so.2", "libpthread.so.0"];
+#[path = "../record/shim/build.rs"]
+mod shim;
 
 fn main() {
-    println!("cargo::rerun-if-changed=shim");
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
-    // Only the compiler is taken: the flags are for the executable, which may be static.
-    let compiler = cc::Build::new().get_compiler();
-    let link = |name: &str| {
-        let mut command = Command::new(compiler.path());
-        command.args(["-shared", "-fPIC", "-nostdlib", &format!("-Wl,-soname,{name}"), "-o"]);
-        command.arg(out.join(name));
-        command
-    };
-    let run = |command: &mut Command| {
-        assert!(command.status().is_ok_and(|status| status.success()), "{command:?} failed");
-    };
-
-    // Linked against empty libraries, the shim asks for no symbol versions. So it loads into a
-    // program whose glibc is older than this machine's.
-    for name in NEEDED {
-        run(link(name).args(["-x", "c", "/dev/null"]));
-    }
-    let files = fs::read_dir("shim").expect("it is in the package").flatten();
-    let mut sources: Vec<_> = files.map(|file| file.path()).collect();
-    sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
-    sources.sort();
-    run(link("libunspool_gpu.so")
-        .args(["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror"])
-        .args(["-fvisibility=hidden", "-fasynchronous-unwind-tables"])
-        .args(["-fno-stack-protector", "-U_FORTIFY_SOURCE"])
-        .args(sources)
-        .args(["-Wl,--build-id,--eh-frame-hdr,-z,nodelete,-z,now,--no-as-needed", "-lgcc"])
-        .args(NEEDED.map(|name| out.join(name))));
+    // Before glibc 2.34 the shim needs all three. Later ones still have empty libraries of those names.
+    shim::build("libunspool_gpu.so", &["libc.so.6", "libdl.so.2", "libpthread.so.0"], &[]);
 }

@@ -11,6 +11,10 @@ churn() {
 }
 export -f churn
 unspool record --backend bpf --wall -o churn.folded -- bash -c churn
+# Events in the scheduler and on the path of a page fault, and allocations.
+unspool record --backend bpf --off-cpu --min-block 1ms --alloc -o churn.folded -c 1 \
+    -e page-faults,context-switches,cpu-migrations,sched:sched_switch,sched:sched_wakeup \
+    -e exceptions:page_fault_user,exceptions:page_fault_kernel,kmem:mm_page_alloc -- bash -c churn
 
 # The whole machine, kernel threads and interrupts included.
 UNSPOOL_LOG=debug unspool record --backend bpf --wall --all -o all.folded 2>all.log &

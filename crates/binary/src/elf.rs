@@ -181,6 +181,12 @@ impl Elf {
         })
     }
 
+    /// Where in the file the byte at `address` is.
+    pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
+        let segment = self.segments().iter().find(|it| it.addresses().contains(&address))?;
+        Some(FileOffset(segment.offset.0.checked_add(address.0 - segment.address.0)?))
+    }
+
     /// The file's bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: ElfAddress) -> Option<&[u8]> {
         let segment =

@@ -1,7 +1,7 @@
 //! Copying some of a profile's samples into another, with only the frames that they use.
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{Frame, FrameId, Metric, Profile, StackId};
+use unspool_profile::{Frame, FrameId, Metric, Profile, StackId, Unit, label};
 
 /// A profile being filled from `source`.
 pub struct Extract<'a> {
@@ -35,4 +35,19 @@ impl<'a> Extract<'a> {
             self.profile.add_frame(Frame { module, ..frame })
         })
     }
+}
+
+/// A profile of one of `source`'s metrics, as a server takes it, unless that has no cost.
+pub fn only_metric(source: &Profile, metric: usize) -> Option<Profile> {
+    let mut extract = Extract::new(source, [source.metrics()[metric].clone()]);
+    if source.metrics()[metric].unit != Unit::Samples {
+        extract.profile.period = None;
+    }
+    for sample in source.samples().filter(|sample| sample.values[metric] != 0) {
+        // The metric's name says as much as this label.
+        let labels = source.labels(sample.labels).filter(|label| label.0 != label::MEMORY);
+        let (labels, stack) = (extract.profile.add_labels(labels), extract.stack(sample.stack));
+        extract.profile.add_sample(stack, labels, &[sample.values[metric]]);
+    }
+    Some(extract.profile).filter(|profile| profile.samples().len() > 0)
 }

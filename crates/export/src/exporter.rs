@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use unspool_profile::{Format, Profile};
 
+use crate::copy::only_metric;
 use crate::courier::Courier;
 use crate::error::{Error, Result, error};
 use crate::labels::Labels;
@@ -138,14 +139,24 @@ struct Spooler {
 
 impl Spooler {
     fn store(&self, profile: &Profile) {
-        let mut contents = Vec::new();
+        let encode = |profile: &Profile| {
+            let mut contents = Vec::new();
+            Format::Pprof.write(profile, 0, &mut contents).expect("memory takes any write");
+            Arc::<[u8]>::from(contents)
+        };
         let labelled = self.labels.apply(profile);
-        Format::Pprof.write(&labelled, 0, &mut contents).expect("memory takes any write");
-        let (start, contents) =
-            (profile.start.unwrap_or_else(SystemTime::now), Arc::from(contents));
-        // Servers refuse a request with nothing in it.
-        for (queue, bell) in self.spools.iter().filter(|_| profile.samples().len() > 0) {
-            lock(queue).push(start, Arc::clone(&contents));
+        let (start, contents) = (profile.start.unwrap_or_else(SystemTime::now), encode(&labelled));
+        // Servers take one metric at a time, and refuse a request with nothing in it.
+        let parts = match profile.metrics().len() {
+            _ if self.spools.is_empty() || profile.samples().len() == 0 => Vec::new(),
+            1 => vec![Arc::clone(&contents)],
+            count => (0..count)
+                .filter_map(|it| only_metric(&labelled, it))
+                .map(|it| encode(&it))
+                .collect(),
+        };
+        for (queue, bell) in &self.spools {
+            parts.iter().for_each(|part| lock(queue).push(start, Arc::clone(part)));
             let _ = bell.try_send(());
         }
         for (files, tally) in &self.folders {

@@ -11,6 +11,12 @@
 #include "probe.h"
 #include "protocol.h"
 
+extern volatile unsigned short SEMAPHORE(launch), SEMAPHORE(message);
+
+#define PROBE_LAUNCH(tag) PROBE(launch, "8@%0", "r"((uint64_t)(tag)))
+#define PROBE_MESSAGE(bytes, length)                                                               \
+    PROBE(message, "8@%0 8@%1", "r"(bytes), "r"((uint64_t)(length)))
+
 #define EXPORTED __attribute__((visibility("default")))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

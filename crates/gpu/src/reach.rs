@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::Command;
 
 use rustc_hash::FxHashSet;
-use unspool_record::{Error, Newcomers};
-use unspool_sample::{self as sample, EventId, Probe, ProbeKind, Sampler, Scope};
+use unspool_record::{Error, Newcomers, PrivateCopy};
+use unspool_sample::{self as sample, EventId, Marker, Probe, Sampler, Scope, Site};
 use unspool_target::Process;
 
 use crate::link::Listener;
-use crate::shim::{self, PrivateCopy};
+use crate::shim;
 
 #[derive(Default)]
 pub struct Reach {
@@ -32,9 +32,8 @@ impl Reach {
         command: &mut Command,
         sampler: &mut dyn Sampler,
     ) -> Result<(), Error> {
-        let (copy, listener) = PrivateCopy::new().map_err(|error| Error::Shim("GPU", error))?;
+        let (copy, listener) = shim::inject(command).map_err(|error| Error::Shim("GPU", error))?;
         self.add_probes(sampler, &copy.path, None)?;
-        copy.inject(command);
         self.listeners.push(listener);
         self.copy = Some(copy);
         Ok(())
@@ -112,10 +111,10 @@ impl Reach {
         file: &Path,
         process: Option<u32>,
     ) -> Result<(), sample::Error> {
-        let (event, provider) = (self.event, "unspool");
         // The shim calls once `message` has a listener, so that comes last.
-        [("launch", ProbeKind::Stack), ("message", ProbeKind::Message)].into_iter().try_for_each(
-            |(name, kind)| sampler.add_probe(Probe { event, process, file, provider, name, kind }),
-        )
+        let sites =
+            [Site::Marker("launch", Marker::Stack), Site::Marker("message", Marker::Message)];
+        let probe = |site| Probe { event: self.event, process, file, site };
+        sites.into_iter().try_for_each(|site| sampler.add_probe(probe(site)))
     }
 }

@@ -8,10 +8,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::fs::StatVfsMountFlags;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 use unspool_binary::Elf;
 use unspool_caller::as_caller;
+use unspool_record::PrivateCopy;
 use unspool_target::{Backing, Process};
 
 use crate::link::Listener;
@@ -45,49 +45,18 @@ fn write_into(folder: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// A copy for one command, removed when dropped. Probes on it fire for no other process.
-pub struct PrivateCopy {
-    pub(crate) path: PathBuf,
-    folder: Option<TempDir>,
-}
-
-impl Drop for PrivateCopy {
-    fn drop(&mut self) {
-        let _ = as_caller(|| self.folder.take().map_or(Ok(()), TempDir::close));
+/// Has `command` load a copy of its own. Also gives the socket beside that, where the shim calls.
+/// Another tool's library is loaded too, and keeps NVTX to itself.
+pub(crate) fn inject(command: &mut Command) -> io::Result<(PrivateCopy, Listener)> {
+    let listen = |path: &Path| Listener::at(&path.with_added_extension("socket"));
+    let (copy, listener) = PrivateCopy::new(NAME, BYTES, listen)?;
+    let others = |name| std::env::var_os(name).filter(|it| !it.is_empty() && !is_shim(it));
+    command.env(CUDA_VARIABLE, &copy.path);
+    command.envs(others(CUDA_VARIABLE).map(|path| ("UNSPOOL_NEXT_INJECTION", path)));
+    if others(NVTX_VARIABLE).is_none() {
+        command.env(NVTX_VARIABLE, &copy.path);
     }
-}
-
-impl PrivateCopy {
-    /// Also gives the socket beside it, where the shim calls.
-    pub(crate) fn new() -> io::Result<(Self, Listener)> {
-        Self::new_in(&std::env::temp_dir()).or_else(|error| {
-            let others = ["/tmp", "/var/tmp", "/dev/shm", "/run"];
-            others.iter().find_map(|parent| Self::new_in(parent.as_ref()).ok()).ok_or(error)
-        })
-    }
-
-    fn new_in(parent: &Path) -> io::Result<(Self, Listener)> {
-        if rustix::fs::statvfs(parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-            return Err(io::Error::other(format!("{} is mounted noexec", parent.display())));
-        }
-        let copy = as_caller(|| {
-            let folder = TempDir::with_prefix_in("unspool-", parent)?;
-            fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
-            Ok(Self { path: write_into(folder.path())?, folder: Some(folder) })
-        })?;
-        let listener = Listener::at(&copy.path.with_added_extension("socket"))?;
-        Ok((copy, listener))
-    }
-
-    /// Has `command` load it. Another tool's library is loaded too, and keeps NVTX to itself.
-    pub(crate) fn inject(&self, command: &mut Command) {
-        let others = |name| std::env::var_os(name).filter(|it| !it.is_empty() && !is_shim(it));
-        command.env(CUDA_VARIABLE, &self.path);
-        command.envs(others(CUDA_VARIABLE).map(|path| ("UNSPOOL_NEXT_INJECTION", path)));
-        if others(NVTX_VARIABLE).is_none() {
-            command.env(NVTX_VARIABLE, &self.path);
-        }
-    }
+    Ok((copy, listener))
 }
 
 fn is_shim(path: impl AsRef<Path>) -> bool {

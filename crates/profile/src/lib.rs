@@ -36,8 +36,8 @@ pub use diff::{Basis, Change, Diff, DiffError, FunctionChange};
 pub use format::Format;
 pub use input::ReadError;
 pub use model::{
-    Definition, Ending, Frame, FrameId, Kind, LabelsId, Metric, Module, ModuleId, Profile, Sample,
-    Sampling, StackId, Thread, Timeline, Unit, label,
+    Definition, Ending, Frame, FrameId, Kind, LabelsId, Levels, Metric, Module, ModuleId, Profile,
+    Sample, Sampling, StackId, Thread, Timeline, Unit, label,
 };
 pub use output::{Destination, Output, OutputError};
 pub use read::{DEFAULT_INPUT_LIMIT, read};

@@ -10,7 +10,7 @@ use crate::{Error, Sheet, Stacks};
 
 /// Turns the reports of its events into metrics. The first four methods are all that most need.
 pub trait Collector {
-    /// Adds its events to `options`. It is given their reports, and no others.
+    /// Adds its events to `options`. It is given their reports, and the end of each program.
     fn subscribe(&mut self, options: &mut Options);
 
     /// What it measures.
@@ -89,6 +89,10 @@ impl Collectors {
     }
 
     pub(crate) fn add(&mut self, report: Report<'_>, stacks: &mut Stacks) {
-        self.all[self.owners[report.event().index()]].add(report, stacks);
+        if let Some(event) = report.event() {
+            self.all[self.owners[event.index()]].add(report, stacks);
+        } else if let Report::End { time, pid } = report {
+            self.all.iter_mut().for_each(|it| it.add(Report::End { time, pid }, stacks));
+        }
     }
 }

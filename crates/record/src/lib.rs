@@ -6,9 +6,11 @@
 //! [`Collector`], which asks for the sampler's reports and turns them into metrics.
 
 mod collector;
+mod counts;
 mod generated;
 mod naming;
 mod newcomers;
+mod private_copy;
 mod recent;
 mod recording;
 mod sheet;
@@ -16,7 +18,9 @@ mod stacks;
 mod time;
 
 pub use collector::{Collector, Collectors};
+pub use counts::Counts;
 pub use newcomers::Newcomers;
+pub use private_copy::PrivateCopy;
 pub use recording::{Progress, Recording, Schedule};
 pub use sheet::Sheet;
 pub use stacks::{StackIndex, Stacks};

@@ -8,7 +8,7 @@ use unspool_profile::{FrameId, LabelsId, Profile, StackId, Thread, Timeline, lab
 use unspool_sample::{Identity, Losses};
 use unspool_unwind::Reason;
 
-use crate::stacks::{RawFrame, RawThread, StackIndex, Stacks};
+use crate::stacks::{RawFrame, RawStack, RawThread, StackIndex, Stacks};
 
 /// A profile whose frames have their names, and in which one collector has some metrics.
 pub struct Sheet<'a> {
@@ -48,11 +48,16 @@ impl Sheet<'_> {
         self.stacks.stacks[stack].end.reason().map(Reason::name)
     }
 
-    /// Adds the labels of a stack's thread, and `others`.
+    /// Adds the labels of a stack's thread, those that its program gave it, and `others`.
     pub fn labels(&mut self, stack: StackIndex, others: &[(&str, &str)]) -> LabelsId {
-        let thread = self.stacks.stacks[stack].thread;
-        let mut add = || add_thread(self.profile, &self.stacks.threads[thread], others);
-        if others.is_empty() { *self.plain_labels.entry(thread).or_insert_with(add) } else { add() }
+        let RawStack { thread, labels, .. } = self.stacks.stacks[stack];
+        let own = labels.iter().flat_map(|&set| &self.stacks.label_sets[set as usize]);
+        let own: Vec<_> =
+            own.map(|(key, value)| (label::key_from_program(key), value.as_str())).collect();
+        let all: Vec<_> =
+            own.iter().map(|(key, value)| (&**key, *value)).chain(others.iter().copied()).collect();
+        let mut add = || add_thread(self.profile, &self.stacks.threads[thread], &all);
+        if all.is_empty() { *self.plain_labels.entry(thread).or_insert_with(add) } else { add() }
     }
 
     /// Adds `values` to the collector's metrics, from its `metric` on. Returns the sample's index.

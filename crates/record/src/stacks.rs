@@ -8,8 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_binary::{ElfAddress, FileOffset, ProcessAddress};
 use unspool_profile::Sampling;
 use unspool_sample::{Identity, Sample, Thread};
-use unspool_unwind::{End, Module, ModuleId, Reason};
-use unspool_unwind::{MixedFrame, Script};
+use unspool_unwind::{CodeAddress, End, MixedFrame, Module, ModuleId, Reason, Script};
 
 use crate::generated::{GeneratedCode, GeneratedFrame};
 use crate::recent::RecentFrames;
@@ -19,6 +18,12 @@ type IndexSet<K> = indexmap::IndexSet<K, FxBuildHasher>;
 
 /// Threads after this many are told apart by their names alone, so that churn takes no memory.
 const MAX_THREADS: usize = 8192;
+
+/// The same for the sets of labels that programs give, which can hold the ID of a request.
+const MAX_LABEL_SETS: usize = 10_000;
+
+/// Sorted keys and values.
+type OwnLabels = Vec<(String, String)>;
 
 /// A place in the code, in terms that outlast its process.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,6 +53,8 @@ pub struct RawStack {
     /// Indices into [`Stacks::frames`], root first.
     pub frames: Vec<u32>,
     pub end: End,
+    /// An index into [`Stacks::label_sets`].
+    pub labels: Option<u32>,
 }
 
 /// The number of one thread's stack. Numbers count up from zero, and hold for one interval.
@@ -61,6 +68,7 @@ pub struct Stacks {
     recent: RecentFrames,
     pub(crate) threads: IndexSet<RawThread>,
     pub(crate) stacks: IndexSet<RawStack>,
+    pub(crate) label_sets: IndexSet<OwnLabels>,
     pub(crate) modules: FxHashMap<ModuleId, Arc<Module>>,
     pub(crate) generated: GeneratedCode,
     pub(crate) sampling: Sampling,
@@ -70,10 +78,27 @@ pub struct Stacks {
 impl Stacks {
     /// Adds a sample's stack.
     pub fn add(&mut self, sample: &Sample<'_>) -> StackIndex {
+        self.add_with(sample, |frame| frame.lookup())
+    }
+
+    /// The same for a sample that was taken as a call returned, and belongs to that call.
+    pub fn add_after_call(&mut self, sample: &Sample<'_>) -> StackIndex {
+        let innermost = sample.user.frames.first().map(|frame| frame.address());
+        self.add_with(sample, |frame| match Some(frame) == innermost {
+            true => frame.raw().plus(u64::MAX),
+            false => frame.lookup(),
+        })
+    }
+
+    fn add_with(
+        &mut self,
+        sample: &Sample<'_>,
+        lookup: impl Fn(CodeAddress) -> ProcessAddress,
+    ) -> StackIndex {
         let mut frames = Vec::with_capacity(sample.user.frames.len() + sample.kernel.len());
         for frame in sample.user.mixed().rev() {
             frames.push(match frame {
-                MixedFrame::Native(frame) => self.native_frame(sample, frame.address().lookup()),
+                MixedFrame::Native(frame) => self.native_frame(sample, lookup(frame.address())),
                 MixedFrame::Script(script) => {
                     self.intern(RawFrame::Script(script.clone()), sample.time)
                 }
@@ -87,12 +112,13 @@ impl Stacks {
         self.sampling.walks += 1;
         self.sampling.walks_in_kernel += u64::from(sample.finished_in_kernel);
         self.complete += u64::from(sample.user.end == End::Complete);
-        self.stack(sample.thread, frames, sample.user.end)
+        let labels = (!sample.labels.is_empty()).then(|| self.label_set(sample.labels.to_vec()));
+        self.stack(sample.thread, frames, sample.user.end, labels)
     }
 
     /// Adds a stack without frames, for a cost whose stack is missing for `reason`.
     pub fn add_missing(&mut self, thread: Thread<'_>, reason: Reason) -> StackIndex {
-        self.stack(thread, Vec::new(), End::Incomplete(reason))
+        self.stack(thread, Vec::new(), End::Incomplete(reason), None)
     }
 
     /// Adds a stack of the last interval, whose table is `old`.
@@ -108,7 +134,16 @@ impl Stacks {
         };
         let frames = stack.frames.iter().map(copy_frame).collect();
         let thread = self.threads.insert_full(old.threads[stack.thread].clone()).0;
-        self.stacks.insert_full(RawStack { thread, frames, end: stack.end }).0
+        let labels = stack.labels.map(|set| self.label_set(old.label_sets[set as usize].clone()));
+        self.stacks.insert_full(RawStack { thread, frames, end: stack.end, labels }).0
+    }
+
+    fn label_set(&mut self, mut labels: OwnLabels) -> u32 {
+        labels.sort();
+        if self.label_sets.len() >= MAX_LABEL_SETS && !self.label_sets.contains(&labels) {
+            labels = vec![("labels".into(), "[too many]".into())];
+        }
+        self.label_sets.insert_full(labels).0 as u32
     }
 
     fn stack(
@@ -116,6 +151,7 @@ impl Stacks {
         Thread { program, tid, name, identity }: Thread<'_>,
         frames: Vec<u32>,
         end: End,
+        labels: Option<u32>,
     ) -> StackIndex {
         let thread = RawThread {
             pid: program.pid,
@@ -127,7 +163,7 @@ impl Stacks {
         let is_extra = self.threads.len() >= MAX_THREADS && !self.threads.contains(&thread);
         let thread = if is_extra { RawThread { pid: 0, tid: 0, ..thread } } else { thread };
         let thread = self.threads.insert_full(thread).0;
-        self.stacks.insert_full(RawStack { thread, frames, end }).0
+        self.stacks.insert_full(RawStack { thread, frames, end, labels }).0
     }
 
     fn native_frame(&mut self, sample: &Sample<'_>, address: ProcessAddress) -> u32 {

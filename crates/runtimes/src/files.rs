@@ -51,6 +51,11 @@ pub fn loaded(space: &AddressSpace) -> Vec<Loaded<'_>> {
     found
 }
 
+/// Where the program in `space` keeps the labels that it gives its work.
+pub fn label_place(space: &AddressSpace) -> Option<crate::LabelPlace> {
+    loaded(space).iter().find_map(|it| it.build.label_place())
+}
+
 /// The modules of one live process or core, by each file's index in it.
 #[derive(Default)]
 pub struct TargetFiles(FxHashMap<usize, Arc<Module>>);

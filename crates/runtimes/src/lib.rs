@@ -20,12 +20,12 @@ mod python;
 mod tarantool;
 mod v8;
 
-pub use self::files::{TargetFiles, module, search_of};
+pub use self::files::{TargetFiles, label_place, module, search_of};
 pub use self::inspection::{Exception, GlobalLock, Inspection, Locals};
 use self::placement::Placement;
 pub use self::process::Process;
-pub use self::runtime::Set;
 use self::runtime::{Build, Interpreter, Runtime, Walk};
+pub use self::runtime::{LabelPlace, Set};
 use self::scheduler::Found;
 pub use self::scheduler::{Glimpse, Parked, Scheduler, glimpse};
 

@@ -42,11 +42,27 @@ pub trait Build: Send + Sync {
         None
     }
 
+    /// Where it keeps the labels that a program gives its work, if this one can give any.
+    fn label_place(&self) -> Option<LabelPlace> {
+        None
+    }
+
     /// What lists its parked stacks. The process runs meanwhile, so this is the time for searches.
     /// An error is a sentence for the user.
     fn scheduler(&self, _: &Module, _bias: u64, _: &dyn Memory) -> Found {
         Ok(None)
     }
+}
+
+/// The way from a thread to its goroutine's labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LabelPlace {
+    /// The offset of the running goroutine in the thread's record.
+    pub current: u32,
+    /// The offset of the labels in a goroutine.
+    pub labels: u32,
+    /// Whether they are a slice, and not a map.
+    pub is_list: bool,
 }
 
 /// A runtime in one process, with frames that are not native.

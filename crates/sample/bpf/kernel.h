@@ -79,6 +79,7 @@ struct task_struct {
     struct task_struct *group_leader;
     struct pid *thread_pid;
     u64 start_time;
+    u64 self_exec_id;
     unsigned long sas_ss_sp;
     unsigned long sas_ss_size;
     struct thread_struct thread;
@@ -91,6 +92,29 @@ struct bpf_iter__task {
 #pragma clang attribute pop
 
 // The registers that a probe is given. Their layout is that of ptrace, and so is fixed.
+#if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    u64 words[34];
+    u64 unused[10];
+    u64 result;
+    u64 fourth, third, second, first;
+    u64 others[4];
+    u64 sp;
+    u64 ss;
+};
+#else
+struct pt_regs {
+    union {
+        u64 first, result;
+    };
+    u64 second, third, fourth;
+    u64 others[27];
+    u64 sp;
+    u64 pc, pstate;
+};
+#endif
+
+// `struct bpf_perf_event_data`, whose header needs those of the architecture.
+struct overflow {
+    struct pt_regs registers;
+    u64 period;
 };

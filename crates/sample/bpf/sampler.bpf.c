@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only
 // The sampler's programs.
+#include "allocations.h"
+#include "counts.h"
 #include "probes.h"
 #include "take.h"
 #include "ticks.h"

@@ -20,6 +20,7 @@ enum {
     KERNEL_NAME_BYTES = 384,
     MAX_CHOSEN = 1024,
     MAX_EVENTS = 32,
+    MAX_LABELS = 16,
 };
 
 // One program can interrupt another on its CPU, so each kind has its own scratch memory.
@@ -113,7 +114,71 @@ struct region {
     u32 rule;
 };
 
-enum record_type { RECORD_SAMPLE, RECORD_PAGE, RECORD_WAIT, RECORD_MESSAGE, RECORD_CGROUP };
+// Where a process keeps the labels of the goroutine that a thread runs.
+struct label_source {
+    // The offsets of `curg` in `m`, and of `labels` in `g`.
+    u32 current;
+    u32 labels;
+    // Whether they are a slice, as from Go 1.24, and not a map.
+    u32 is_list;
+};
+
+// The lengths are those of the whole texts, which can be longer than their room.
+struct label {
+    u32 key_length;
+    u32 value_length;
+    u8 key[64];
+    u8 value[128];
+};
+
+// What a probe is told when it is attached.
+struct cookie {
+    u8 event;
+    // For an allocator's probe, the event of its releases.
+    u8 release_event;
+    // For an allocator's function, one of `enum call_shape`.
+    u16 shape;
+    // The events, or the mean bytes, between two samples. Zero lets the program choose.
+    u32 period;
+};
+
+// What an allocator's function does, and where its arguments are.
+enum call_shape {
+    CALL_MALLOC,
+    CALL_CALLOC,
+    CALL_REALLOC,
+    CALL_MEMALIGN,
+    CALL_POSIX_MEMALIGN,
+    CALL_FREE,
+    CALL_MMAP,
+    CALL_MUNMAP,
+    CALL_MREMAP,
+};
+
+enum record_type {
+    RECORD_SAMPLE,
+    RECORD_PAGE,
+    RECORD_WAIT,
+    RECORD_MESSAGE,
+    RECORD_CGROUP,
+    RECORD_RELEASE,
+};
+
+// A sampled block has been freed, or a range of addresses has been unmapped or moved.
+struct release_record {
+    u32 type;
+    u32 event;
+    u64 time;
+    u32 pid;
+    u32 tid;
+    // The block's key, or the range's start.
+    u64 key;
+    // Zero for a block.
+    u64 length;
+    // Where the range has moved to, if its new length is not zero.
+    u64 new_start;
+    u64 new_length;
+};
 
 // The end of a wait, whose stack is in the sample with the time `since`.
 struct wait_record {
@@ -167,6 +232,8 @@ struct sample_record {
     u32 kernel_frames;
     // The words after the user frames: none, or a `reading_head` and its script frames.
     u32 runtime_words;
+    // How many of `struct label` come last.
+    u64 labels;
 };
 
 // A question from user space, and room for the answer.

@@ -3,6 +3,7 @@
 #pragma once
 #include "cgroups.h"
 #include "copies.h"
+#include "labels.h"
 #include "user_stack.h"
 
 // Too large for a per-CPU map. User space gives it `config.contexts` slots for each CPU.
@@ -55,6 +56,7 @@ INLINE struct walker *begin_sample(void *registers, enum context context) {
 // Adds what follows the walk. Returns whether user space should come at once.
 INLINE int complete_sample(struct walker *w) {
     int has_new_function = append_scripts(w, words_used(w));
+    append_labels(w);
     if (w->cursor.end != END_MISS)
         return has_new_function;
     hand_over(w);
@@ -62,7 +64,8 @@ INLINE int complete_sample(struct walker *w) {
 }
 
 INLINE u64 sample_bytes(struct walker *w) {
-    return sizeof w->sample + sizeof w->cursor + (words_used(w) + w->sample.runtime_words) * 8;
+    return sizeof w->sample + sizeof w->cursor + (words_used(w) + w->sample.runtime_words) * 8 +
+           (u32)w->sample.labels * sizeof(struct label);
 }
 
 // Returns whether it was sent. If not, it is counted as lost.

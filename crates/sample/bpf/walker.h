@@ -5,6 +5,8 @@
 #include "tables.h"
 #include "task.h"
 
+enum { MAX_LABEL_WORDS = MAX_LABELS * sizeof(struct label) / 8 };
+
 struct walker {
     u64 is_claimed;
     struct machine machine;
@@ -16,7 +18,7 @@ struct walker {
     // The rest is sent as it lies.
     struct sample_record sample;
     struct cursor cursor;
-    u64 words[MAX_KERNEL_FRAMES + 2 * MAX_USER_FRAMES + MAX_RUNTIME_WORDS];
+    u64 words[MAX_KERNEL_FRAMES + 2 * MAX_USER_FRAMES + MAX_RUNTIME_WORDS + MAX_LABEL_WORDS];
 };
 
 #define OUTLINED __noinline

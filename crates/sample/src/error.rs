@@ -14,6 +14,14 @@ pub enum Error {
     /// Another back end was asked to do this.
     #[error("only the bpf back end can {0}\nleave out --backend, and see `unspool doctor`")]
     NeedsBpf(&'static str),
+    /// The ptrace back end was asked to count events.
+    #[error(
+        "the ptrace back end cannot count events\nleave out --backend, and see `unspool doctor`"
+    )]
+    OnlyTimer,
+    /// The event with this name does not exist, or cannot be counted here.
+    #[error("cannot count {0}: {1}")]
+    Event(String, String),
     /// A whole machine or a cgroup cannot be sampled without the privilege.
     #[error(
         "sampling a cgroup or the whole machine takes CAP_PERFMON\nuse sudo, or name processes with -p"

@@ -88,12 +88,10 @@ impl Options {
         })
     }
 
-    /// The same for a back end that has nothing but a timer.
+    /// The same for the ptrace back end, which has nothing but a timer.
     pub(crate) fn only_timer(&self) -> Result<(EventId, Duration), Error> {
-        match self.needs_bpf() {
-            Some(work) => Err(Error::NeedsBpf(work)),
-            None => self.timer().ok_or(Error::NeedsBpf("record without a timer")),
-        }
+        let timer = self.timer().filter(|_| self.events.len() == 1);
+        timer.ok_or_else(|| self.needs_bpf().map_or(Error::OnlyTimer, Error::NeedsBpf))
     }
 
     /// The event of waits, and the shortest that is reported.
@@ -104,8 +102,17 @@ impl Options {
         })
     }
 
+    /// Whether an event can come at any moment, and so needs scratch memory for probes.
     pub(crate) fn has_probes(&self) -> bool {
-        self.events.iter().any(|trigger| matches!(trigger, Trigger::Probes { .. }))
+        !self.events.iter().all(|it| matches!(it, Trigger::Timer { .. } | Trigger::Waits { .. }))
+    }
+
+    /// The mean bytes between the samples of allocations, if those are recorded.
+    pub(crate) fn allocation_interval(&self) -> Option<u32> {
+        self.events.iter().find_map(|trigger| match trigger {
+            Trigger::Allocations { interval } => Some(*interval),
+            _ => None,
+        })
     }
 
     /// The first thing that it asks for and that only the BPF back end can do.
@@ -113,7 +120,7 @@ impl Options {
         self.events.iter().find_map(Trigger::needs_bpf)
     }
 
-    fn numbered(&self) -> impl Iterator<Item = (EventId, &Trigger)> {
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = (EventId, &Trigger)> {
         (0..).map(EventId).zip(&self.events)
     }
 }

@@ -15,15 +15,26 @@ pub enum Report<'a> {
     Wait(Wait<'a>),
     /// What it gave to a probe.
     Message(Message<'a>),
+    /// Memory that it has given back.
+    Release(Release),
+    /// Its process has exited, or has begun to run another program.
+    End {
+        /// When.
+        time: u64,
+        /// The process's ID.
+        pid: u32,
+    },
 }
 
 impl Report<'_> {
-    /// The event that caused it.
-    pub fn event(&self) -> EventId {
+    /// The event that caused it. An end concerns them all.
+    pub fn event(&self) -> Option<EventId> {
         match self {
             Self::Sample(Sample { event, .. })
             | Self::Wait(Wait { event, .. })
-            | Self::Message(Message { event, .. }) => *event,
+            | Self::Message(Message { event, .. })
+            | Self::Release(Release { event, .. }) => Some(*event),
+            Self::End { .. } => None,
         }
     }
 }
@@ -56,6 +67,8 @@ pub struct Sample<'a> {
     pub weight: u64,
     /// By this, a later report of its event can refer to it.
     pub key: u64,
+    /// The keys and values with which the program had labelled this work.
+    pub labels: &'a [(String, String)],
     /// The code that was mapped then.
     pub space: &'a AddressSpace,
     /// The kernel's frames, leaf first. All but the first are return addresses.
@@ -91,4 +104,21 @@ pub struct Message<'a> {
     pub event: EventId,
     /// At most [`crate::MAX_MESSAGE_BYTES`].
     pub bytes: &'a [u8],
+}
+
+/// The end of memory that may have been sampled.
+#[derive(Clone, Copy, Debug)]
+pub struct Release {
+    /// When it was released.
+    pub time: u64,
+    /// Whose it was.
+    pub pid: u32,
+    /// The event of releases.
+    pub event: EventId,
+    /// The key of a block's sample, or the start of a range of addresses.
+    pub key: u64,
+    /// The length of the range, or zero for a block.
+    pub length: u64,
+    /// The start and the length that the range has now, if it was moved and not unmapped.
+    pub moved: Option<(u64, u64)>,
 }

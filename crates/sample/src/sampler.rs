@@ -13,7 +13,7 @@ use crate::bpf::Bpf;
 use crate::events::EventSampler;
 use crate::perf::StackCopier;
 use crate::polling::Poller;
-use crate::{Error, Losses, Options, Probe, Program, Report, Scope};
+use crate::{Error, LiveBlocks, Losses, Options, Probe, Program, Report, Scope};
 
 /// How stacks are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,9 +49,14 @@ pub trait Sampler {
     /// Follows what is running already.
     fn attach(&mut self, scope: &Scope) -> Result<(), Error>;
 
-    /// Reports each time that a USDT probe fires, until [`Self::stop`].
+    /// Reports each time that a probe fires, until [`Self::stop`].
     fn add_probe(&mut self, _probe: Probe<'_>) -> Result<(), Error> {
         Err(Error::NeedsBpf("use probes"))
+    }
+
+    /// The sampled blocks that have not been freed, if allocations are recorded.
+    fn live_blocks(&self) -> Option<LiveBlocks> {
+        None
     }
 
     /// Starts to load what a process needs for its stacks to be walked in the kernel. It goes by
@@ -140,7 +145,10 @@ pub fn open_best(
     };
     let perf = if_available(open_perf(options, search))?;
     let children = options.children && perf.is_none();
-    let ptrace = if_available(Poller::new(&Options { children, ..options.clone() }, search))?;
+    let ptrace = match options.only_timer() {
+        Ok(_) => if_available(Poller::new(&Options { children, ..options.clone() }, search))?,
+        Err(_) => None,
+    };
     let (backend, sampler): (_, Box<dyn Sampler>) = match (perf, ptrace) {
         (Some(perf), Some(ptrace)) => (Backend::Perf, Box::new(Blend::new(perf, ptrace))),
         (Some(perf), None) => (Backend::Perf, Box::new(perf)),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Counted;
+
 /// The most events in one recording.
 pub const MAX_EVENTS: usize = crate::shared::MAX_EVENTS as usize;
 
@@ -37,6 +39,21 @@ pub enum Trigger {
         /// What they are for, in words that can follow "only the bpf back end can".
         purpose: &'static str,
     },
+    /// A thread allocates memory, as an allocator's probes see it. The weight is the size, and the
+    /// key is what a [`crate::Release`] will refer to. A recording has at most one.
+    Allocations {
+        /// The mean bytes between two samples, where 1 means every allocation.
+        interval: u32,
+    },
+    /// A thread releases such memory. Its reports are [`crate::Release`]s.
+    Releases,
+    /// Something happens that can be counted. The weight is a number of such events.
+    Count {
+        /// What that is.
+        what: Counted,
+        /// The events between two samples. Without one, the sampler keeps its own cost low.
+        period: Option<u32>,
+    },
 }
 
 impl Trigger {
@@ -51,6 +68,19 @@ impl Trigger {
             Self::Timer { .. } => None,
             Self::Waits { .. } => Some("time waits"),
             Self::Probes { purpose } => Some(purpose),
+            Self::Allocations { .. } | Self::Releases => Some("record allocations"),
+            Self::Count { what, .. } => what.needs_bpf(),
+        }
+    }
+
+    /// How the names of its BPF programs start.
+    pub(crate) fn programs(&self) -> &'static str {
+        match self {
+            Self::Timer { .. } => "on_timer",
+            Self::Waits { .. } => "waits_",
+            Self::Probes { .. } => "probes_",
+            Self::Allocations { .. } | Self::Releases => "alloc_",
+            Self::Count { what, .. } => what.program(),
         }
     }
 }

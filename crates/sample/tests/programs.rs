@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use unspool_binary::DebugSearch;
 use unspool_runtimes::Set;
-use unspool_sample::{Backend, Options, Report, Trigger, open, verify_programs};
+use unspool_sample::{Backend, Counted, Options, Report, Trigger, open, verify_programs};
 use unspool_testkit::{Scratch, eventually};
 
 /// A tenth of what a kernel allows.
@@ -15,7 +15,12 @@ const MOST_INSTRUCTIONS: u32 = 100_000;
 
 /// Options that leave out no program, and as little as possible of each.
 fn everything() -> Options {
+    let count = |name| Trigger::Count { what: Counted::find(name).unwrap(), period: None };
     let events = vec![
+        Trigger::Allocations { interval: 1 << 19 },
+        count("page-faults"),
+        count("sched:sched_switch"),
+        count("uprobe:/proc/self/exe:main"),
         Trigger::Timer { period: Duration::from_millis(1), is_measured: true },
         Trigger::Waits { shortest: Duration::from_millis(1) },
         Trigger::Probes { purpose: "load them" },

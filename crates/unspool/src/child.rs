@@ -1,4 +1,4 @@
-//! The command that `record` or `count` runs: its signals and its exit status.
+//! The command that `record`, `top` or `count` runs: its signals and its exit status.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -48,6 +48,11 @@ impl Supervised {
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.pidfd.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Asks it to end.
+    pub fn terminate(&self) {
+        let _ = rustix::process::kill_process(Pid::from_child(&self.child), Signal::TERM);
     }
 
     pub fn has_exited(&mut self) -> bool {

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use rustix::thread::CapabilitySet;
+use unspool_alloc::Allocations;
 use unspool_binary::DebugSearch;
 use unspool_profile::text::printable;
-use unspool_record::{Collector, Collectors, Time};
-use unspool_sample::{self as sample, Backend, Machine, Obstacle, Options, Scope};
+use unspool_record::{Collector, Collectors, Counts, Time};
+use unspool_sample::{self as sample, Backend, Counted, Machine, Obstacle, Options, Scope};
 use unspool_target::Process;
 
 use crate::stdout;
@@ -69,6 +70,13 @@ impl DoctorArgs {
         let driver = (!unspool_gpu::has_driver()).then(|| "but there is no NVIDIA driver".into());
         let probes = self.try_kind(unspool_gpu::Gpu::default(), Options::default());
         checks.push(("record --gpu".into(), probes.map(|_| driver)));
+        let allocations = Allocations::new(unspool_alloc::DEFAULT_INTERVAL);
+        checks.push(("record --alloc".into(), self.try_kind(allocations, Options::default())));
+        let tracepoint = Counted::find("sched:sched_switch").map_err(|error| error.to_string());
+        checks.push((
+            "record -e with tracepoints and probes, and --alloc -p".into(),
+            tracepoint.and_then(|it| self.try_kind(Counts::new(it, None), Options::default())),
+        ));
         // Whoever may load the BPF programs may sample every CPU.
         checks.push((
             "agent, and record on a cgroup, a container or the machine".into(),

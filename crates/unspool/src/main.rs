@@ -10,16 +10,20 @@ mod debug;
 mod doctor;
 mod dump;
 mod heap;
+mod kinds;
 mod log;
 mod manual;
 mod output;
 mod record;
 mod report;
 mod scope;
+mod size_arg;
 mod stdout;
 mod swift;
 mod target;
+mod ticker;
 mod time_arg;
+mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -37,7 +41,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Record(record::RecordArgs),
+    Record(Box<record::RecordArgs>),
+    Top(Box<top::TopArgs>),
     Agent(Box<agent::AgentArgs>),
     Count(count::CountArgs),
     Dump(dump::DumpArgs),
@@ -65,6 +70,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Doctor(arguments) => arguments.run(),
         Command::Record(arguments) => record::run(&arguments),
+        Command::Top(arguments) => arguments.run(),
         Command::Agent(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Heap(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Count(arguments) => arguments.run(),
@@ -88,7 +94,8 @@ fn main() -> ExitCode {
 /// The status for a failure of unspool's own. Where it passes on a command's status, it uses one
 /// that commands rarely do.
 fn failure() -> ExitCode {
-    let runs_a_command =
-        std::env::args_os().nth(1).is_some_and(|name| name == "record" || name == "count");
+    let runs_a_command = std::env::args_os()
+        .nth(1)
+        .is_some_and(|name| name == "record" || name == "top" || name == "count");
     ExitCode::from(if runs_a_command { 125 } else { 2 })
 }

@@ -1,8 +1,10 @@
 //! `cargo xtask bench`: unspool and its peers side by side. Machines differ, so results are ratios.
 
 mod agent;
+mod alloc;
 mod count;
 mod dump;
+mod events;
 mod gpu;
 mod heap;
 mod java;
@@ -44,6 +46,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("walker", walker::run),
     ("scale", scale::run),
     ("waits", waits::run),
+    ("alloc", alloc::run),
+    ("events", events::run),
     ("agent", agent::run),
     ("java", java::run),
     ("viewer", viewer::run),

@@ -17,6 +17,7 @@ use crate::vm::{Job, userland};
 const MODES: &[&str] = &[
     "--all --wall --duration 0.2",
     "--gpu true",
+    "--alloc -e page-faults -e sched:sched_switch -e uprobe:libc.so.6:malloc true",
 ];
 
 /// Half of `BPF_COMPLEXITY_LIMIT_INSNS`, in the kernel's linux/bpf.h.

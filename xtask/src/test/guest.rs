@@ -21,6 +21,8 @@ type Part<'a> = (&'a str, &'a str);
 /// tests that depend on the architecture. Each part must match a test.
 #[rustfmt::skip]
 const USUAL: &[Part] = &[
+    ("cli", "alloc::totals::a_static_program"),
+    ("cli", "alloc::totals::every_function"),
     ("cli", "count::go::a_stripped_program_counts_the_same"),
     ("cli", "dump::goldens::"),
     ("cli", "go::samples_of_the_newest_release"),
@@ -30,6 +32,7 @@ const USUAL: &[Part] = &[
     ("cli", "python::debians_own"),
     ("cli", "record::conventions::clang_with_frame_pointers"),
     ("cli", "record::conventions::gcc_without_frame_pointers"),
+    ("cli", "record::events::with_a_period_of_one"),
     ("cli", "record::stacks::musls_loader"),
     ("cli", "record::unprivileged::auto_falls_back"),
     ("cli", "record::waits::a_contended_mutex"),

@@ -44,9 +44,11 @@ impl Interval {
         max_depth: usize,
     ) -> Option<Self> {
         let Metric { name, unit, .. } = &profile.metrics()[0];
+        let plain_name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let (metric, scale) = match unit {
             Unit::Samples => profile.period.map(|_| (Metric::samples(), 1))?,
-            time => (Metric::new(name.replace('-', "_"), Unit::Nanoseconds), time.nanoseconds()?),
+            Unit::Count | Unit::Bytes => (Metric::new(plain_name, unit.clone()), 1),
+            time => (Metric::new(plain_name, Unit::Nanoseconds), time.nanoseconds()?),
         };
         let start = profile.start?;
         let mut rows: Vec<_> = (profile.samples())

@@ -24,14 +24,14 @@ pub struct Piece<'a> {
 
 pub struct Part<'a> {
     pub profile: &'a Profile,
-    /// Samples, or else nanoseconds. Its name has no hyphen, which Pyroscope would refuse.
+    /// Samples, nanoseconds, bytes or a count. Its name has only what Pyroscope allows.
     pub metric: &'a Metric,
     /// A request must keep their order, since an answer names them by position.
     pub pieces: Vec<Piece<'a>>,
 }
 
 impl Part<'_> {
-    /// Whether it counts samples on a CPU, and not time spent waiting.
+    /// Whether it counts samples on a CPU.
     pub fn is_cpu(&self) -> bool {
         self.metric.unit == Unit::Samples
     }

@@ -20,7 +20,12 @@ struct RawProfileSeries {
 }
 
 pub fn encode(part: &Part<'_>) -> Body {
-    let (series, unpacked) = series::encode(part);
+    let (mut series, unpacked) = series::encode(part);
+    // Pyroscope would take allocations for Go's running totals, and subtract the last profile.
+    for Series { labels, .. } in series.iter_mut().filter(|_| part.metric.is_of_allocations()) {
+        labels.push(Label { name: "__delta__".into(), value: "false".into() });
+        labels.sort();
+    }
     let raw = |Series { labels, sample }| RawProfileSeries { labels, samples: vec![sample] };
     let request = PushRequest { series: series.into_iter().map(raw).collect() };
     Body { bytes: request.encode_to_vec(), unpacked }

@@ -45,7 +45,11 @@ pub fn series_labels(profile: &Profile, labels: LabelsId) -> SeriesLabels<'_> {
 
 /// A series for each piece of `part`, and their size when unpacked.
 pub fn encode(part: &Part<'_>) -> (Vec<Series>, usize) {
-    let name = if part.is_cpu() { "process_cpu" } else { &part.metric.name };
+    let name = match part.metric {
+        _ if part.is_cpu() => "process_cpu",
+        metric if metric.is_of_allocations() => "memory",
+        metric => &metric.name,
+    };
     let series = part.pieces.iter().map(|piece| {
         let mut labels = series_labels(part.profile, piece.rows[0].labels);
         if !labels.iter().any(|label| label.0 == label::SERVICE) {
@@ -54,6 +58,8 @@ pub fn encode(part: &Part<'_>) -> (Vec<Series>, usize) {
         labels.push(("__name__", name.into()));
         let mut labels: Vec<_> = labels.iter().map(|(key, value)| pair((key, value))).collect();
         labels.sort();
+        // Two of a program's own keys can have one spelling here.
+        labels.dedup_by(|a, b| a.name == b.name);
         Series { labels, sample: RawSample { raw_profile: pprof(part, piece) } }
     });
     let series: Vec<_> = series.collect();
@@ -73,8 +79,13 @@ fn pprof(part: &Part<'_>, piece: &Piece<'_>) -> Vec<u8> {
         extract.profile.add_sample(stack, labels, &[row.value]);
     }
     let mut profile = extract.profile;
-    // A profile's type is named for its period, so waits need one too.
-    profile.period = profile.period.or(Some(Duration::from_nanos(1)));
+    if !part.metric.is_of_allocations() {
+        // A profile's type is named for its period, so waits and events need one too.
+        profile.period = profile.period.or(Some(Duration::from_nanos(1)));
+    } else if !part.metric.name.starts_with("alloc") {
+        // A server would take memory that has a duration for a rate.
+        profile.duration = None;
+    }
     profile.start = Some(piece.start);
     let mut file = Vec::new();
     profile.write_pprof_to_merge(&mut file).expect("memory takes any write");

@@ -4,6 +4,7 @@ mod completeness;
 mod estimates;
 mod functions;
 pub(crate) mod namesakes;
+mod sites;
 mod top;
 mod tree;
 

@@ -58,7 +58,7 @@ impl Profile {
             let stack = self.stack(sample.stack);
             own[functions.of_frame(stack[stack.len() - 1])] += sample.values[metric];
         }
-        let mut functions: Vec<_> = (functions.iter().zip(own).zip(total))
+        let functions: Vec<_> = (functions.iter().zip(own).zip(total))
             .filter(|&((_, own), total)| own != 0 || total != 0)
             .map(|(((name, frame), own), total)| FunctionCost {
                 name: name.to_owned(),
@@ -68,6 +68,37 @@ impl Profile {
                 is_estimate: false,
             })
             .collect();
+        self.ranked(functions, metric)
+    }
+
+    /// The functions that call the one which [`Self::top`] calls `name`. A caller's `own` is what the
+    /// function itself costs when called from there, and its `total` includes the function's callees.
+    pub fn callers(&self, name: &str, metric: usize) -> Top {
+        let functions = Functions::of(self);
+        let callee = functions.iter().position(|function| function.0 == name);
+        let mut costs = FxHashMap::<usize, FunctionCost>::default();
+        for sample in self.samples().filter(|sample| sample.values[metric] != 0) {
+            let (stack, cost) = (self.stack(sample.stack), sample.values[metric]);
+            let mut counted = Vec::new();
+            for (depth, call) in stack.windows(2).enumerate().rev() {
+                let caller = functions.of_frame(call[0]);
+                if Some(functions.of_frame(call[1])) != callee || counted.contains(&caller) {
+                    continue;
+                }
+                counted.push(caller);
+                let sums = costs.entry(caller).or_insert_with(|| {
+                    let (name, kind) =
+                        (functions.name(caller).to_owned(), self.frame(call[0]).kind);
+                    FunctionCost { name, kind, own: 0, total: 0, is_estimate: false }
+                });
+                sums.total += cost;
+                sums.own += if depth + 2 == stack.len() { cost } else { 0 };
+            }
+        }
+        self.ranked(costs.into_values().collect(), metric)
+    }
+
+    fn ranked(&self, mut functions: Vec<FunctionCost>, metric: usize) -> Top {
         let rank = |function: &FunctionCost| Reverse((function.own.abs(), function.total.abs()));
         functions.sort_unstable_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
         Top { metric: self.metrics()[metric].clone(), total: self.size(metric), functions }

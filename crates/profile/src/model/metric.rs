@@ -89,6 +89,12 @@ impl Metric {
         Self::new("samples", Unit::Samples)
     }
 
+    /// Whether it is one of the metrics of Go's heap profiles, or the peak that unspool adds to them.
+    pub fn is_of_allocations(&self) -> bool {
+        ["alloc_objects", "alloc_space", "inuse_objects", "inuse_space", "peak_space"]
+            .contains(&&*self.name)
+    }
+
     /// The CPU time that samples stand for.
     pub(crate) fn cpu() -> Self {
         Self::new("cpu", Unit::Nanoseconds)

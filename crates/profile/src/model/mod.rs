@@ -5,6 +5,7 @@ mod ending;
 mod frame;
 mod kind;
 pub mod label;
+mod levels;
 mod metric;
 mod timeline;
 
@@ -20,6 +21,7 @@ pub(crate) use frame::placeholder;
 pub use frame::{Definition, Frame, Module};
 pub use kind::Kind;
 pub use label::Thread;
+pub use levels::Levels;
 pub use metric::{Metric, Unit};
 pub use timeline::Timeline;
 

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::Levels;
+
 const FINEST_NANOSECONDS: u64 = 1_000_000;
 const MAX_BUCKETS: u64 = 8192;
 const MAX_CELLS: usize = 200_000;
@@ -17,6 +19,8 @@ const MIN_BUCKETS: u64 = 128;
 /// indices into a profile's. Weights are in the profile's default metric.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timeline {
+    /// The bytes that all stacks together had in use, in a profile of allocations.
+    pub memory: Option<Levels>,
     width: u64,
     last_bucket: u64,
     cells: FxHashMap<(u32, u32), u64>,
@@ -30,7 +34,12 @@ impl Default for Timeline {
 
 impl Timeline {
     pub(crate) fn with_width(width: Duration) -> Self {
-        Self { width: nanoseconds(width).max(1), last_bucket: 0, cells: FxHashMap::default() }
+        Self {
+            memory: None,
+            width: nanoseconds(width).max(1),
+            last_bucket: 0,
+            cells: FxHashMap::default(),
+        }
     }
 
     /// Adds `weight` to `sample` at `time` since the profile's start. Any order will do.
@@ -58,7 +67,7 @@ impl Timeline {
 
     /// Gives each sample a new index, or drops it. Several may get the same one.
     pub fn renumber(&self, mut new_index: impl FnMut(usize) -> Option<usize>) -> Self {
-        let mut timeline = Self::with_width(self.width());
+        let mut timeline = Self { memory: self.memory.clone(), ..Self::with_width(self.width()) };
         for (&(bucket, sample), &weight) in &self.cells {
             if let Some(sample) = new_index(sample as usize) {
                 timeline.add_to_bucket(bucket.into(), sample, weight);
@@ -103,6 +112,7 @@ impl Timeline {
             || (self.cells.len() > MAX_CELLS && self.last_bucket >= MIN_BUCKETS)
         {
             let finer = std::mem::replace(self, Self::with_width(self.width() * 2));
+            self.memory = finer.memory;
             for ((bucket, sample), weight) in finer.cells {
                 self.add_to_bucket((bucket / 2).into(), sample as usize, weight);
             }

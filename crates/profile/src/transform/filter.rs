@@ -38,6 +38,7 @@ impl Profile {
         let covered = timeline.start_of(first)..timeline.start_of(last).min(end);
 
         let mut kept = Timeline::with_width(timeline.width());
+        kept.memory = timeline.memory.as_ref().map(|memory| memory.during(&covered));
         let mut shares = vec![(0.0, 0.0); self.samples().len()];
         for (bucket, sample, weight) in timeline.cells() {
             shares[sample].1 += weight as f64;

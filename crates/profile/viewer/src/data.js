@@ -21,6 +21,7 @@ import { inflate, Numbers } from "./numbers.js";
  * @property {number | null} period
  * @property {number | null} duration
  * @property {number | null} bucket
+ * @property {{width: number, highest: number[]} | null} memory The most bytes in use in each stretch of `width` seconds.
  * @property {number | null} end
  * @property {{lost: number, walks: number, inKernel: number} | null} sampling
  * @property {{sampleSizes: [number, number] | null} | null} diff If set, the first two metrics are before and after.

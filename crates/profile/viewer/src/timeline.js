@@ -2,6 +2,7 @@
 
 import { KINDS, kindColor, matchColor } from "./colors.js";
 import { byId, freshContext, themeValue } from "./dom.js";
+import { formatCost } from "./format.js";
 import { chosenBuckets } from "./selection.js";
 import { parseTime } from "./state.js";
 
@@ -12,6 +13,7 @@ import { parseTime } from "./state.js";
 
 const AXIS_HEIGHT = 14;
 const NARROWEST_BAR = 3;
+const BYTES = { name: "memory", unit: "bytes", scale: 1, nanoseconds: null };
 
 export class Timeline {
   canvas = byId("timeline", HTMLCanvasElement);
@@ -90,6 +92,7 @@ export class Timeline {
         context.fillRect(left, y, right - left, (cost / tallest) * height);
       });
     }
+    this.memory(context, width, height);
     const range = chosenBuckets(this.profile, state);
     if (range)
       this.veil(
@@ -132,6 +135,36 @@ export class Timeline {
       bars.set(index, bar);
     });
     return bars;
+  }
+
+  /**
+   * In a profile of allocations, a line shows the memory that all stacks together had in use.
+   * @param {CanvasRenderingContext2D} context
+   * @param {number} width
+   * @param {number} height
+   */
+  memory(context, width, height) {
+    const memory = this.profile.memory;
+    const peak = memory?.highest.reduce((a, b) => Math.max(a, b), 0);
+    if (!memory || !peak) return;
+    const step = (width * memory.width) / this.end;
+    const line = new Path2D();
+    memory.highest.forEach((bytes, index) => {
+      const y = height - (bytes / peak) * (height - 2);
+      line.lineTo(index * step, y);
+      line.lineTo((index + 1) * step, y);
+    });
+    const label = `memory in use, at most ${formatCost(peak, BYTES)}`;
+    context.save();
+    context.font = "10px system-ui, sans-serif";
+    [context.strokeStyle, context.lineWidth] = [themeValue("--text"), 1.5];
+    context.stroke(line);
+    [context.strokeStyle, context.lineWidth] = [themeValue("--page"), 3];
+    context.strokeText(label, 4, 12);
+    context.fillStyle = themeValue("--text");
+    context.fillText(label, 4, 12);
+    context.restore();
+    this.canvas.title = `The line is the ${label}. The bars show when memory was allocated.`;
   }
 
   /**

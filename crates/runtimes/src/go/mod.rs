@@ -7,6 +7,7 @@ mod assembly;
 mod compiled;
 mod flow;
 mod goroutines;
+mod labels;
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ use unspool_unwind::{End, Module, Reason, Rule, RuleSource, Sink};
 
 use self::goroutines::Goroutines;
 use crate::types::go as types;
-use crate::{Build, Found};
+use crate::{Build, Found, LabelPlace};
 
 pub const RUNTIME: crate::Runtime =
     crate::Runtime { is_always_loaded: true, ..crate::Runtime::new(recognize) };
@@ -37,6 +38,8 @@ const ARM64_SPARE: u8 = 27;
 struct Runtime {
     /// The offset of `curg` in `m`.
     current_goroutine: Option<i64>,
+    /// The offset of `labels` in `g`, and whether they are a slice.
+    labels: Option<(u32, bool)>,
     /// The offset of `sched.lr` in `g`, on arm64.
     saved_link: Option<i64>,
     /// The trampoline that signal handlers return to, where no C library gives one.
@@ -50,6 +53,11 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 }
 
 impl Build for Runtime {
+    fn label_place(&self) -> Option<LabelPlace> {
+        let (labels, is_list) = self.labels?;
+        Some(LabelPlace { current: self.current_goroutine?.try_into().ok()?, labels, is_list })
+    }
+
     fn scheduler(&self, module: &Module, bias: u64, memory: &dyn Memory) -> Found {
         match Goroutines::find(self, module, bias, memory) {
             Some(goroutines) => Ok(Some(Box::new(goroutines))),
@@ -69,6 +77,8 @@ impl Runtime {
     fn find(elf: &Elf) -> Option<Self> {
         let table = elf.go_table()?;
         let mut runtime = Self::default();
+        let setter = table.functions().find(|function| function.name() == labels::SETTER);
+        runtime.labels = setter.and_then(|it| labels::offset(elf, &it).zip(labels::is_list(elf)));
         for function in table.functions().filter(GoFunction::is_assembly) {
             match (function.name(), elf.arch()) {
                 ("runtime.systemstack", _) => {

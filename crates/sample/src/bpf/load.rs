@@ -9,9 +9,12 @@ use unspool_runtimes::Set;
 use unspool_unwind::ArchData;
 use zerocopy::IntoBytes;
 
-use super::ticks;
+use super::{LiveBlocks, ticks};
 use crate::shared::{ARENA_PAGE_BYTES, CONTEXT_PROBE, CONTEXT_SWITCH, CONTEXTS, Config};
 use crate::{Backend, Error, Machine, Options, Trigger, host, perf};
+
+/// How the names of the programs start that only some triggers need.
+const OPTIONAL: [&str; 5] = ["on_timer", "waits_", "probes_", "alloc_", "counts_"];
 
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
@@ -31,7 +34,7 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     let period = timer.map_or(Duration::from_secs(1), |timer| timer.1);
     let min_wait = waits.map_or(Duration::ZERO, |waits| waits.1);
     let is_measured = |event| matches!(event, &Trigger::Timer { is_measured: true, .. });
-    let megabytes = match (options.frugal, has_waits) {
+    let megabytes = match (options.frugal, has_waits || has_probes) {
         (false, _) => 32..=64,
         (true, true) => 8..=32,
         (true, false) => 4..=16,
@@ -66,12 +69,10 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
 
     let mut object = ObjectBuilder::default().name("unspool")?.open_memory(&PROGRAMS.0)?;
     for mut program in object.progs_mut() {
-        program.set_autoload(match program.name().as_encoded_bytes() {
-            name if name.starts_with(b"waits_") => has_waits,
-            name if name.starts_with(b"probes_") => has_probes,
-            b"on_timer" => timer.is_some(),
-            _ => true,
-        });
+        let name = program.name().to_string_lossy();
+        let is_optional = OPTIONAL.iter().any(|start| name.starts_with(start));
+        let is_wanted = options.events.iter().any(|event| name.starts_with(event.programs()));
+        program.set_autoload(!is_optional || is_wanted);
     }
     for mut map in object.maps_mut() {
         match map.name().to_str() {
@@ -79,6 +80,9 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
             Some("ring") => map.set_max_entries(ring_bytes)?,
             Some("arena") => map.set_max_entries(options.table_bytes as u32 / ARENA_PAGE_BYTES)?,
             Some("walkers") => map.set_max_entries((cpus.last().unwrap_or(&0) + 1) * contexts)?,
+            Some("alloc_blocks") => {
+                map.set_max_entries(options.allocation_interval().map_or(1, LiveBlocks::capacity))?
+            }
             Some(name) if name.starts_with("__bpf_usdt") => map.set_autocreate(has_probes)?,
             Some(name) if name.starts_with("waits_") && min_wait.is_zero() => {
                 map.set_max_entries(1)?

@@ -1,15 +1,19 @@
 //! The BPF back end: stacks are walked in the kernel, at the moment of the sample.
 
 mod arena;
+mod blocks;
 mod follow;
+mod labels;
 mod load;
 mod probes;
 mod records;
 mod tables;
 mod ticks;
+mod uprobes;
 mod wider;
 
 use std::cell::RefCell;
+use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
@@ -24,7 +28,9 @@ use unspool_unwind::{AddressSpace, Frame};
 use zerocopy::{FromZeros, IntoBytes};
 
 use self::arena::Arena;
+pub use self::blocks::LiveBlocks;
 use self::follow::{Marker, Survey};
+use self::labels::Labelled;
 pub use self::load::verify;
 use self::probes::Probes;
 use self::records::Assembler;
@@ -32,6 +38,7 @@ use self::tables::Tables;
 use self::ticks::Ticks;
 use self::wider::Wider;
 use crate::events::{Raw, Source, Target};
+use crate::perf::{Start, Subject};
 use crate::shared::{self, ArenaHeader, KernelName};
 use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, host, perf};
 
@@ -49,10 +56,13 @@ pub struct Bpf {
     reader: RingBuffer<'static>,
     ring: MapHandle,
     interpreters: MapHandle,
+    labelled: Labelled,
     wider: Wider,
     links: Vec<Link>,
     losses: MapHandle,
     probes: Probes,
+    /// Whether a cgroup is followed, whose processes get their probes one by one.
+    follows_cgroup: bool,
     object: Object,
 }
 
@@ -108,10 +118,12 @@ impl Bpf {
             reader,
             ring,
             interpreters,
+            labelled: Labelled::new(map("labelled")?),
             wider: Wider::new(&object, options)?,
             links,
             losses: map("losses")?,
-            probes: Probes::default(),
+            probes: Probes::new(&object, options)?,
+            follows_cgroup: false,
             object,
         })
     }
@@ -136,6 +148,15 @@ impl Source for Bpf {
         self.probes.add(&self.object, probe)
     }
 
+    fn add_timer(&mut self, subject: Subject<'_>, _start: Start) -> io::Result<()> {
+        self.probes.uprobes.follow(&self.object, subject)
+    }
+
+    fn live_blocks(&self) -> Option<LiveBlocks> {
+        let map = self.object.maps().find(|map| map.name() == "alloc_blocks")?;
+        MapHandle::try_from(&map).ok().map(LiveBlocks)
+    }
+
     fn remove_probes(&mut self, pid: u32) {
         self.probes.forget(pid);
     }
@@ -152,6 +173,7 @@ impl Source for Bpf {
                     .arena
                     .set_header(offset_of!(ArenaHeader, followed_cgroup), cgroup.unwrap_or(0));
                 self.tables.arena.set_header(offset_of!(ArenaHeader, follows_all), 1);
+                self.follows_cgroup = cgroup.is_some();
             }
         }
         Ok(())
@@ -164,10 +186,10 @@ impl Source for Bpf {
 
     fn stop(&mut self) {
         self.ticks = None;
-        self.probes.clear();
         if let Err(error) = self.time_waits(false) {
             tracing::warn!("the waits that had not ended are missing: {error}");
         }
+        self.probes.clear();
         self.waits = None;
         self.links.clear();
     }
@@ -178,6 +200,7 @@ impl Source for Bpf {
 
     fn drain(&mut self, records: &mut Vec<Raw>) -> bool {
         self.ticks.iter_mut().for_each(Ticks::keep_up);
+        self.probes.keep_up(&self.object);
         let count = self.reader.consume_raw_n(RECORDS_PER_ROUND);
         records.append(&mut self.assembler.borrow_mut().records);
         count == RECORDS_PER_ROUND as i32
@@ -187,7 +210,7 @@ impl Source for Bpf {
         let mut counted = shared::Losses::new_zeroed();
         let _ = self.losses.lookup_into(0u32.as_bytes(), counted.as_mut_bytes(), MapFlags::ANY);
         let by_event = counted.by_event.map(|it| Loss { records: it.records, weight: it.weight });
-        Losses { by_event, short_waits: self.tables.arena.short_waits(), ..Losses::default() }
+        Losses { by_event, short_waits: self.tables.arena.short_waits() }
     }
 
     fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
@@ -196,6 +219,8 @@ impl Source for Bpf {
 
     fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {
         self.tables.publish(pid, space, as_of);
+        self.probes.uprobes.cover(&self.object, pid, self.follows_cgroup);
+        self.labelled.publish(pid, space);
     }
 
     fn publish_interpreters(&mut self, pid: u32, descriptors: Option<&Descriptors>) {
@@ -209,6 +234,7 @@ impl Source for Bpf {
 
     fn forget(&mut self, pid: u32) {
         self.publish_interpreters(pid, None);
+        self.labelled.forget(pid);
         self.tables.forget(pid);
     }
 

@@ -8,11 +8,13 @@ use unspool_binary::ProcessAddress;
 use unspool_unwind::{Cursor, Reading};
 use zerocopy::FromBytes;
 
-use crate::EventId;
 use crate::events::{Raw, RawMessage, RawSample};
 use crate::host::until_nul;
-use crate::shared::{self, CGROUP_SLOTS, CgroupRecord, PageRecord, SampleRecord, WaitRecord};
+use crate::shared::{
+    self, CGROUP_SLOTS, CgroupRecord, PageRecord, ReleaseRecord, SampleRecord, WaitRecord,
+};
 use crate::stack_copy::StackCopy;
+use crate::{EventId, Release};
 
 #[derive(Default)]
 pub struct Assembler {
@@ -45,6 +47,13 @@ impl Assembler {
                 let (event, bytes) = (EventId(event), bytes.into());
                 self.records.push(Raw::Message(RawMessage { time, pid, tid, event, bytes }));
             }
+            shared::RECORD_RELEASE => {
+                let ReleaseRecord { event, time, pid, key, length, new_start, new_length, .. } =
+                    ReleaseRecord::read_from_bytes(record).ok()?;
+                let (event, moved) =
+                    (EventId(event), (new_length > 0).then_some((new_start, new_length)));
+                self.records.push(Raw::Release(Release { time, pid, event, key, length, moved }));
+            }
             shared::RECORD_CGROUP => {
                 let cgroup = CgroupRecord::ref_from_bytes(record).ok()?;
                 self.cgroups
@@ -68,6 +77,8 @@ impl Assembler {
         let mut stack = self.take_pages(head.slot, head.time);
         let (cursor, rest) = Cursor::read_from_prefix(rest).ok()?;
         let (kernel, rest) = rest.split_at_checked(head.kernel_frames as usize * 8)?;
+        let (rest, labels) = rest
+            .split_at(rest.len().checked_sub(head.labels as usize * size_of::<shared::Label>())?);
         let (user, runtime) =
             rest.split_at(rest.len().checked_sub(head.runtime_words as usize * 8)?);
         if head.code != 0 {
@@ -84,6 +95,7 @@ impl Assembler {
             pid,
             tid,
             cgroup: cgroup.filter(|(id, _)| *id == head.cgroup).map(|(_, path)| path.clone()),
+            labels: super::labels::parse(labels),
             kernel: array(kernel),
             frames: array(user),
             mappings_as_of,

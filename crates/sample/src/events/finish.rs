@@ -20,6 +20,7 @@ impl EventSampler {
         let cgroup = if let Raw::Sample(sample) = &record { sample.cgroup.as_ref() } else { None };
         self.processes.identify(pid, cgroup);
         match (self.processes.get(pid), record) {
+            (_, Raw::Release(release)) => sink(Report::Release(release)),
             (None, _) => self.orphans[event.index()] += 1,
             (Some(process), _) if process.is_unspool => {}
             (Some(_), Raw::Sample(sample)) => self.finish(*sample, sink),
@@ -103,6 +104,7 @@ impl EventSampler {
             event: raw.event,
             weight: raw.weight,
             key: raw.key,
+            labels: &raw.labels,
             space: &process.code.space,
             kernel,
             user: &user,

@@ -21,11 +21,11 @@ use self::chosen::Chosen;
 use self::kernel_frames::KernelFrames;
 pub use self::source::{Raw, RawMessage, RawSample, Source, Target};
 use self::wide::Wide;
-use crate::perf::{Event, Sideband};
+use crate::perf::{Change, Event, Sideband};
 use crate::processes::Processes;
 use crate::{
-    Backend, Error, Losses, MAX_EVENTS, Machine, Options, Probe, Program, Report, Sampler, Scope,
-    clock, host,
+    Backend, Error, LiveBlocks, Losses, MAX_EVENTS, Machine, Options, Probe, Program, Report,
+    Sampler, Scope, clock, host,
 };
 
 /// However often it is woken, the sampler makes no more than one round in this time.
@@ -100,6 +100,16 @@ impl EventSampler {
         self.processes.get(pid).is_some()
     }
 
+    fn apply(&mut self, event: Event, sink: &mut dyn FnMut(Report<'_>)) {
+        let (time, pid) = (event.time, event.pid);
+        let (is_exec, was_running) =
+            (matches!(event.change, Change::Exec(_)), self.processes.is_running(pid));
+        self.processes.apply(event);
+        if was_running && (is_exec || !self.processes.is_running(pid)) {
+            sink(Report::End { time, pid });
+        }
+    }
+
     /// Brings the source's tables up to `horizon`.
     fn publish(&mut self, horizon: u64) {
         self.interpreted.clear();
@@ -152,6 +162,10 @@ impl Sampler for EventSampler {
 
     fn add_probe(&mut self, probe: Probe<'_>) -> Result<(), Error> {
         self.source.add_probe(probe)
+    }
+
+    fn live_blocks(&self) -> Option<LiveBlocks> {
+        self.source.live_blocks()
     }
 
     fn preload(&mut self, pid: u32) {
@@ -224,11 +238,11 @@ impl Sampler for EventSampler {
         let mut events = self.events.drain(..due_events).collect::<Vec<_>>().into_iter().peekable();
         for record in self.records.drain(..due_records).collect::<Vec<_>>() {
             while let Some(event) = events.next_if(|event| event.time <= record.time()) {
-                self.processes.apply(event);
+                self.apply(event, sink);
             }
             self.report(record, sink);
         }
-        events.for_each(|event| self.processes.apply(event));
+        events.for_each(|event| self.apply(event, sink));
         self.recapture();
         self.processes.recover();
         self.keep_up(horizon);

@@ -11,13 +11,14 @@ use unspool_unwind::{AddressSpace, Cursor, Frame, Reading};
 use crate::perf::{Start, Subject};
 use crate::shared::WaitRecord;
 use crate::stack_copy::StackCopy;
-use crate::{Error, EventId, Losses, Probe};
+use crate::{Error, EventId, LiveBlocks, Losses, Probe, Release};
 
 /// A record as the kernel delivered it.
 pub enum Raw {
     Sample(Box<RawSample>),
     Wait(WaitRecord),
     Message(RawMessage),
+    Release(Release),
 }
 
 impl Raw {
@@ -26,6 +27,7 @@ impl Raw {
             Self::Sample(sample) => sample.time,
             Self::Wait(wait) => wait.time,
             Self::Message(message) => message.time,
+            Self::Release(release) => release.time,
         }
     }
 
@@ -34,6 +36,7 @@ impl Raw {
             Self::Sample(sample) => sample.event,
             Self::Wait(wait) => EventId(wait.event),
             Self::Message(message) => message.event,
+            Self::Release(release) => release.event,
         }
     }
 
@@ -42,6 +45,7 @@ impl Raw {
             Self::Sample(sample) => sample.pid,
             Self::Wait(wait) => wait.pid,
             Self::Message(message) => message.pid,
+            Self::Release(release) => release.pid,
         }
     }
 }
@@ -57,6 +61,7 @@ pub struct RawSample {
     pub is_asleep: bool,
     /// The path of its cgroup, if the source knows that.
     pub cgroup: Option<Arc<str>>,
+    pub labels: Vec<(String, String)>,
     /// Leaf first.
     pub kernel: Vec<u64>,
     /// The user frames found so far, using the mappings as of `mappings_as_of`.
@@ -94,7 +99,7 @@ pub trait Source {
         false
     }
 
-    /// Samples `subject` on its CPU clock.
+    /// Opens the events that belong to `subject`: perf's timer and counters, or BPF's probes in code.
     fn add_timer(&mut self, _subject: Subject<'_>, _start: Start) -> io::Result<()> {
         Ok(())
     }
@@ -107,6 +112,11 @@ pub trait Source {
     /// See [`crate::Sampler::add_probe`].
     fn add_probe(&mut self, _probe: Probe<'_>) -> Result<(), Error> {
         Err(Error::NeedsBpf("use probes"))
+    }
+
+    /// See [`crate::Sampler::live_blocks`].
+    fn live_blocks(&self) -> Option<LiveBlocks> {
+        None
     }
 
     /// Detaches the probes of a process that has exited.

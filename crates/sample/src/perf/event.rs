@@ -110,6 +110,11 @@ pub fn timer_attributes(period: Duration, start: Start) -> perf_event_attr {
     attributes
 }
 
+/// An event for the tracepoint with this number, which takes no samples of its own.
+pub fn tracepoint_attributes(id: u64, start: Start) -> perf_event_attr {
+    perf_event_attr { type_: abi::PERF_TYPE_TRACEPOINT, config: id, ..attributes(0, start) }
+}
+
 /// Runs a BPF program each time that `event` fires.
 pub fn attach_program(event: &OwnedFd, program: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: this ioctl takes a number and touches no memory.

@@ -99,6 +99,7 @@ impl Poller {
                 event: self.event,
                 weight: periods * self.period.as_nanos() as u64,
                 key: 0,
+                labels: &[],
                 space: &process.code.space,
                 kernel: &[],
                 user,

@@ -127,14 +127,8 @@ fn default_spool() -> Option<PathBuf> {
     Some(state.join("unspool/spool"))
 }
 
-/// Parses `65536`, `64K`, `256MiB` or `1.5G`, in powers of 1,024.
 fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_ascii_uppercase();
-    let is_unit = |prefix: &&str| matches!(unit.strip_prefix(prefix), Some("" | "B" | "I" | "IB"));
-    let power = ["", "K", "M", "G", "T"].iter().position(is_unit);
-    let size = power.zip(number.trim().parse::<f64>().ok());
-    match size.map(|(power, number)| (number * 1024_f64.powi(power as i32)) as u64) {
+    match crate::size_arg::parse(text) {
         // A small bare number was most likely meant in another unit.
         Some(size @ 4096..) => Ok(size),
         _ => Err("expected a size of at least 4K, such as 512K, 256M or 1.5G".to_owned()),

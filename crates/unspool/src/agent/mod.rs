@@ -3,7 +3,6 @@
 mod cost;
 mod destinations;
 mod listen;
-mod ticker;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -12,18 +11,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use unspool_export::{Exporter, Plan};
-use unspool_profile::{Profile, text};
-use unspool_record::{Collectors, Recording, Schedule, Time};
+use unspool_profile::{Metric, Profile, text};
+use unspool_record::{Collectors, Recording, Schedule};
 use unspool_sample::{Options, Scope};
 use unspool_symbols::Symbolizer;
 
 use self::destinations::DestinationArgs;
-use self::ticker::Ticker;
 use crate::child::Signals;
 use crate::debug::DebugArgs;
+use crate::kinds::{EventArgs, KindArgs};
 use crate::scope::{self, ScopeArgs};
-use crate::time_arg;
+use crate::ticker::{self, Ticker};
 
+const USUAL_HERTZ: u32 = 19;
 /// How long the last profiles have to reach their servers. Docker kills after ten seconds.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How long a file system may hold up sampling.
@@ -34,28 +34,24 @@ Examples:
   unspool agent --otlp http://localhost:4318         send the whole machine to a collector
   unspool agent --pyroscope https://host --token-file token --label env=prod
   unspool agent -p 4321 --dir profiles               keep a process's profiles in rotated files
-  unspool agent --off-cpu --parca http://host:7070   send where threads wait";
+  unspool agent --off-cpu --parca http://host:7070   send where threads wait
+  unspool agent --cpu --off-cpu -e page-faults --dir profiles    record several kinds together";
 
 /// Sample all day, by default the whole machine, and send the profiles to servers or a folder
 #[derive(Args)]
 #[command(after_help = EXAMPLES, mut_arg("no_children", |flag| flag.requires("pids")))]
 pub struct AgentArgs {
-    /// Samples for each second of a thread's CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19)]
+    /// Samples for each second of a thread's CPU time [default: 19]
+    #[arg(short = 'F', long, value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    frequency: u32,
+    frequency: Option<u32>,
 
     /// How much time each profile covers
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = ticker::parse_interval)]
     report_interval: Duration,
 
-    /// Record where threads wait, instead of where they run
-    #[arg(long, conflicts_with = "frequency")]
-    off_cpu: bool,
-
-    /// Leave out shorter waits, which makes a busy machine cheaper to record
-    #[arg(long, value_name = "TIME", value_parser = time_arg::parse, requires = "off_cpu")]
-    min_block: Option<Duration>,
+    #[command(flatten)]
+    kinds: KindArgs,
 
     /// Serve Prometheus metrics at HOST:PORT, at PORT on loopback, or at :PORT on every interface
     #[arg(long, value_name = "ADDRESS")]
@@ -74,19 +70,25 @@ pub struct AgentArgs {
 impl AgentArgs {
     /// Runs until a signal comes or the targets end.
     pub fn run(&self) -> Result<()> {
-        let plan = self.destinations.plan(if self.off_cpu { "off-cpu" } else { "cpu" })?;
+        if self.kinds.events.asks_for_list() {
+            return crate::stdout::print(EventArgs::write_list);
+        }
         let scope = self.scope.scope()?.unwrap_or(Scope::Machine);
+        let options = Options { children: !self.scope.no_children, ..Options::continuous() };
+        let kinds = self.kinds.collectors(self.frequency, USUAL_HERTZ, Some(&scope))?;
+        let mut collectors = Collectors::new(kinds, options);
+        let measures = measures(&collectors);
+        let plan = self.destinations.plan(&stream(&measures))?;
         // A download would hold up sampling.
         let search = Arc::new(self.debug.search()?.without_servers());
         let listener = self.metrics.as_deref().map(listen::bind).transpose()?;
         let mut signals = Signals::catch()?;
 
         unspool_binary::patience::set_limit(FILE_PATIENCE);
-        let mut collectors = self.collectors();
         let sampler = scope::best_backend(collectors.options(), &search)?;
         let mut recording = Recording::new(sampler, &mut collectors, Schedule::default());
         recording.attach(&scope)?;
-        let mut greeting = self.describe(&scope, &plan);
+        let mut greeting = self.describe(&measures, &scope, &plan);
         let exporter = Exporter::start(plan)?;
         if let Some(listener) = listener {
             greeting += &format!("; metrics are at http://{}/metrics", listener.local_addr()?);
@@ -119,25 +121,35 @@ impl AgentArgs {
         outcome
     }
 
-    fn collectors(&self) -> Collectors {
-        let time = match self.off_cpu {
-            true => Time::off_cpu(self.min_block.unwrap_or_default()),
-            false => Time::on_cpu(self.frequency),
-        };
-        let options = Options { children: !self.scope.no_children, ..Options::continuous() };
-        Collectors::new(vec![Box::new(time)], options)
-    }
-
-    fn describe(&self, scope: &Scope, plan: &Plan) -> String {
-        let work = match self.off_cpu {
-            true => format!("timing the waits of {scope}"),
-            false => format!("sampling {scope} at {} Hz", self.frequency),
+    fn describe(&self, measures: &[String], scope: &Scope, plan: &Plan) -> String {
+        let work = match measures.join(", ").as_str() {
+            "off-cpu" => format!("timing the waits of {scope}"),
+            "cpu" => format!("sampling {scope} at {} Hz", self.frequency.unwrap_or(USUAL_HERTZ)),
+            several => format!("recording {several} for {scope}"),
         };
         let servers = plan.servers.iter().map(|server| server.origin().to_owned());
         let folders = plan.folders.iter().map(|folder| folder.display().to_string());
         let places = servers.chain(folders).collect::<Vec<_>>().join(", ");
         format!("{work}; a profile goes to {places} every {:?}", self.report_interval)
     }
+}
+
+/// A name for each thing that is measured.
+fn measures(collectors: &Collectors) -> Vec<String> {
+    let name = |metric: Metric| match metric {
+        _ if metric.is_of_allocations() => "alloc".to_owned(),
+        _ if metric == Metric::samples() => "cpu".to_owned(),
+        _ => metric.name,
+    };
+    let mut names: Vec<_> = collectors.metrics().into_iter().map(name).collect();
+    names.dedup();
+    names
+}
+
+/// The same as one word, which becomes part of a folder's name.
+fn stream(measures: &[String]) -> String {
+    let word = measures.join("-").replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    word.chars().take(96).collect()
 }
 
 /// A log that has gone away is no reason to stop.

@@ -28,7 +28,7 @@ impl GpuArgs {
     pub fn collector(&self) -> Option<Box<dyn Collector>> {
         let (pc_sampling, start_paused) = (self.gpu_pc_sampling, self.gpu_start_paused);
         let is_on = self.gpu || pc_sampling || start_paused;
-        is_on.then(|| Box::new(Gpu::new(Options { pc_sampling, start_paused })) as _)
+        crate::kinds::kind(is_on, || Gpu::new(Options { pc_sampling, start_paused }))
     }
 }
 

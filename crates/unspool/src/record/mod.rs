@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use unspool_binary::DebugSearch;
 use unspool_profile::Ending;
-use unspool_record::{Collector, Collectors, Recording, Schedule, Time};
+use unspool_record::{Collectors, Recording, Schedule};
 use unspool_sample::{self as sample, Options, Sampler, Scope};
 use unspool_symbols::Symbolizer;
 
@@ -21,9 +21,12 @@ use self::gpu::GpuArgs;
 use self::progress::ProgressLine;
 use crate::child::{self, Signals, Supervised};
 use crate::debug::{DebugArgs, NvidiaArgs};
+use crate::kinds::{EventArgs, KindArgs};
 use crate::output::{Fallback, OutputArgs};
 use crate::scope::{self, ScopeArgs};
 use crate::time_arg;
+
+const USUAL_HERTZ: u32 = 499;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,17 +34,19 @@ Examples:
   unspool record -p 4321 -d 30           sample a running process for 30 seconds
   unspool record -a -d 10                sample the whole machine
   unspool record --wall -- ./server      see where it waits as well as where it runs
+  unspool record --alloc -- ./server     see which code allocates its memory
+  unspool record -e page-faults ./a      see which code causes an event
   unspool record --gpu python3 train.py  see which code keeps the GPU busy
   unspool record -F 4999 -o out.svg ./a  sample faster, and draw a flame graph";
 
 /// Sample a command, running processes, a container or the whole machine, and write a profile
 #[derive(Args)]
-#[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true))]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("target"))]
 pub struct RecordArgs {
-    /// Samples for each second of a thread's CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 499)]
+    /// Samples for each second of a thread's CPU time [default: 499]
+    #[arg(short = 'F', long, value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    frequency: u32,
+    frequency: Option<u32>,
 
     /// Stop recording after this long; a command runs on
     #[arg(short, long, value_name = "TIME", value_parser = time_arg::parse_positive)]
@@ -51,17 +56,8 @@ pub struct RecordArgs {
     #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
     delay: Option<Duration>,
 
-    /// Record where threads wait, in microseconds, instead of where they run
-    #[arg(long, group = "waits", conflicts_with = "frequency")]
-    off_cpu: bool,
-
-    /// Record running and waiting time together, in microseconds
-    #[arg(long, group = "waits")]
-    wall: bool,
-
-    /// Leave out shorter waits, which makes a busy program cheaper to record
-    #[arg(long, value_name = "TIME", value_parser = time_arg::parse, requires = "waits")]
-    min_block: Option<Duration>,
+    #[command(flatten)]
+    kinds: KindArgs,
 
     #[command(flatten)]
     gpu: GpuArgs,
@@ -100,23 +96,15 @@ enum Backend {
 }
 
 impl RecordArgs {
-    fn collectors(&self, scope: Option<&Scope>) -> Collectors {
+    fn collectors(&self, scope: Option<&Scope>) -> Result<Collectors> {
         let options = Options {
             labels: matches!(scope, Some(Scope::Cgroup(_) | Scope::Machine)),
             children: !self.scope.no_children,
             ..Options::default()
         };
-        let kinds = [Some(self.time()), self.gpu.collector()];
-        Collectors::new(kinds.into_iter().flatten().collect(), options)
-    }
-
-    fn time(&self) -> Box<dyn Collector> {
-        let shortest = self.min_block.unwrap_or_default();
-        Box::new(match (self.off_cpu, self.wall) {
-            (true, _) => Time::off_cpu(shortest),
-            (_, true) => Time::wall(self.frequency, shortest),
-            _ => Time::on_cpu(self.frequency),
-        })
+        let mut kinds = self.kinds.collectors(self.frequency, USUAL_HERTZ, scope)?;
+        kinds.extend(self.gpu.collector());
+        Ok(Collectors::new(kinds, options))
     }
 
     fn sampler(&self, options: &Options, search: &DebugSearch) -> Result<Box<dyn Sampler>> {
@@ -131,8 +119,16 @@ impl RecordArgs {
 }
 
 pub fn run(args: &RecordArgs) -> Result<ExitCode> {
+    if args.kinds.events.asks_for_list() {
+        crate::stdout::print(EventArgs::write_list)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let scope = args.scope.scope()?;
-    let mut collectors = args.collectors(scope.as_ref());
+    ensure!(
+        scope.is_some() || !args.command.is_empty(),
+        "a target is required\ngive a command to run, or -p PID, --container ID, --cgroup PATH or -a"
+    );
+    let mut collectors = args.collectors(scope.as_ref())?;
     let outputs = args.output.open(Fallback::Pair)?.irreplaceable();
     outputs.find_metric(&collectors.metrics())?;
     let search = Arc::new(args.nvidia.extend(args.debug.search()?));

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use unspool_gpu::Unjoined;
 use unspool_profile::text::{grouped, percent, printable};
-use unspool_profile::{Profile, label};
+use unspool_profile::{Metric, Profile, Unit, label};
 use unspool_unwind::Reason;
 
 const HOTTEST: usize = 10;
+const SITES: usize = 8;
 /// A target that has had no sample in this many periods was waiting.
 const IDLE_PERIODS: u32 = 20;
 
@@ -33,15 +34,17 @@ fn say(text: &str) {
 
 /// A line such as `1.20 s asleep, 3.00 ms runnable`, if the profile has waits.
 fn time_by_state(profile: &Profile) -> String {
+    let is_waits = |metric: &Metric| matches!(&*metric.name, "off-cpu" | "wall");
+    let Some(metric) = profile.metrics().iter().position(is_waits) else { return String::new() };
     let mut totals = BTreeMap::<_, i64>::new();
     for sample in profile.samples() {
         if let Some(state) = profile.label(sample.labels, label::STATE) {
-            *totals.entry(state).or_default() += sample.values[0];
+            *totals.entry(state).or_default() += sample.values[metric];
         }
     }
     let parts: Vec<_> = totals
         .iter()
-        .map(|(state, &time)| format!("{} {state}", profile.metrics()[0].display(time)))
+        .map(|(state, &time)| format!("{} {state}", profile.metrics()[metric].display(time)))
         .collect();
     if parts.is_empty() { String::new() } else { parts.join(", ") + "\n" }
 }
@@ -49,6 +52,11 @@ fn time_by_state(profile: &Profile) -> String {
 fn text(profile: &Profile) -> String {
     let metric = profile.default_metric;
     let sampling = profile.sampling.unwrap_or_default();
+    // What is in use can be nothing at all.
+    let is_memory = profile.metrics()[metric].is_of_allocations();
+    let allocated = profile.metrics().iter().position(|it| is_memory && it.name == "alloc_space");
+    let has_cost = (0..profile.metrics().len()).find(|&it| profile.total(it) != 0);
+    let metric = allocated.or(has_cost.filter(|_| profile.total(metric) == 0)).unwrap_or(metric);
     let stacks = profile.completeness(metric);
     let count = |number: u64| grouped(&number.to_string());
     let seconds = profile.duration.unwrap_or_default().as_secs_f64();
@@ -57,7 +65,7 @@ fn text(profile: &Profile) -> String {
     let (noun, lost) = (if samples == 1 { "sample" } else { "samples" }, count(sampling.lost));
     let mut text = format!("\n{} {noun} in {seconds:.2} s, {lost} lost\n", count(samples));
     text += &time_by_state(profile);
-    text.extend(profile.notes.iter().map(|note| format!("{note}\n")));
+    text.extend(profile.notes.iter().map(|note| format!("{}\n", printable(note))));
     if stacks.total == 0 {
         let advice = match profile.period.filter(|_| profile.notes.is_empty() && sampling.lost == 0)
         {
@@ -84,5 +92,39 @@ fn text(profile: &Profile) -> String {
     }
     let columns =
         rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col.into());
-    text + "\n" + &profile.top(metric).table(HOTTEST, columns.filter(|&columns| columns > 0)) + "\n"
+    let columns = columns.filter(|&columns| columns > 0);
+    if !is_memory && !is_of_events(&profile.metrics()[metric]) {
+        text += &format!("\n{}", profile.top(metric).table(HOTTEST, columns));
+    }
+    for (metric, title) in site_tables(profile) {
+        let total = profile.metrics()[metric].display(profile.total(metric));
+        text += &format!(
+            "\n{total} {}\n{}",
+            printable(title),
+            profile.site_table(metric, SITES, columns)
+        );
+    }
+    text + "\n"
+}
+
+fn is_of_events(metric: &Metric) -> bool {
+    let is_other = metric.is_of_allocations() || metric.name.starts_with("gpu");
+    matches!(metric.unit, Unit::Count | Unit::Nanoseconds) && !is_other
+}
+
+/// The metrics whose sites are shown, and what each is called.
+fn site_tables(profile: &Profile) -> Vec<(usize, &str)> {
+    let find = |name| profile.metrics().iter().position(|metric| metric.name == name);
+    let in_use = find("inuse_space");
+    // The peak is news only if much of it has been freed.
+    let is_news =
+        |&peak: &usize| Some(profile.total(peak) / 10 * 9) > in_use.map(|it| profile.total(it));
+    let memory = [
+        (in_use, "in use at the end"),
+        (find("peak_space").filter(is_news), "in use at the peak"),
+        (find("alloc_space"), "allocated"),
+    ];
+    let events = profile.metrics().iter().enumerate().filter(|(_, metric)| is_of_events(metric));
+    let memory = memory.into_iter().filter_map(|(metric, title)| Some((metric?, title)));
+    memory.chain(events.map(|(index, metric)| (index, metric.name.as_str()))).collect()
 }

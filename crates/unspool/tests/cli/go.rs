@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use unspool_testkit::{Scratch, environment, is_emulated};
+use unspool_testkit::{Folded, Scratch, environment, is_emulated};
 
+use crate::record::{metric, save};
 use crate::{UNSPOOL, list};
 
 fn built(release: &str, settings: &str, arguments: &str) -> Scratch {
@@ -121,4 +122,37 @@ fn samples_of_the_newest_release() {
 #[test]
 fn samples_of_the_oldest_release() {
     samples_cross_every_switch("go-1.20");
+}
+
+#[test]
+fn samples_have_the_labels_of_their_goroutine() {
+    for release in ["go", "go-1.20"] {
+        let scratch = built(release, "", "-ldflags=-w -o labels $W/labels/main.go");
+        save(&scratch, "-F 999 ./labels");
+        let all = metric(&scratch, "samples");
+        let tenant = format!("tenant={}…", "é".repeat(64));
+        let cases = [
+            ("route=/search", "search"),
+            ("app.pid=mine", "search"),
+            ("route=/checkout", "checkout"),
+            (&tenant, "checkout"),
+            ("key0=0", "crowded"),
+            ("key11=11", "crowded"),
+        ];
+        for (label, function) in cases {
+            let report =
+                format!("{} report out.pb.gz --label '{label}' --format folded -o -", UNSPOOL);
+            let found = Folded::parse(&scratch.run(&report));
+            for other in ["search", "checkout", "crowded", "unlabelled"] {
+                let [labelled, total] =
+                    [&found, &all].map(|it| it.with(&format!("main.{other}")).total());
+                let is_right = if other == function {
+                    labelled > 10 && labelled * 2 > total
+                } else {
+                    labelled == 0
+                };
+                assert!(is_right, "{release}: {labelled} of {total} in {other} have {label}");
+            }
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Each command, run as a user runs it.
 
 mod agent;
+mod alloc;
 mod bad_stacks;
 mod count;
 mod dump;
@@ -18,6 +19,7 @@ mod report;
 mod rescue;
 mod sudo;
 mod swift;
+mod top;
 mod two_runtimes;
 
 const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");

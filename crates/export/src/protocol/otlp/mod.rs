@@ -26,7 +26,7 @@ pub fn series_labels(profile: &Profile, labels: LabelsId) -> SeriesLabels<'_> {
 pub fn encode(part: &Part<'_>) -> Body {
     let source = part.profile;
     let mut dictionary = Dictionary::new(source);
-    let unit = if part.is_cpu() { "count" } else { "nanoseconds" };
+    let unit = if part.is_cpu() { "count" } else { part.metric.unit.name() };
     let sample_type = Some(dictionary.value_type(&part.metric.name, unit));
     let period_type = part.is_cpu().then(|| dictionary.value_type("cpu", "nanoseconds"));
     let resource_profiles = part.pieces.iter().map(|piece| {

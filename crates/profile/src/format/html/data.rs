@@ -42,6 +42,8 @@ pub fn json(profile: &Profile, metric: usize, diff: Option<&Diff>) -> io::Result
         "period": seconds(profile.period),
         "duration": seconds(profile.duration),
         "bucket": seconds(profile.timeline.as_ref().map(Timeline::width)),
+        "memory": (profile.timeline.as_ref().and_then(|timeline| timeline.memory.as_ref()))
+            .map(|memory| json!({ "width": memory.width.as_secs_f64(), "highest": memory.highest })),
         "end": seconds(profile.end()),
         "sampling": profile.sampling.map(|s| json!({ "lost": s.lost, "walks": s.walks, "inKernel": s.walks_in_kernel })),
         "diff": diff.map(|diff| json!({ "sampleSizes": diff.sample_sizes })),

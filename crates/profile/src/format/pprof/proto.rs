@@ -172,7 +172,7 @@ pub struct Sampling {
     pub walks_in_kernel: u64,
 }
 
-/// Three columns of equal length.
+/// Its cells are three columns of equal length.
 #[derive(Message)]
 pub struct Timeline {
     #[prost(uint64, tag = "1")]
@@ -184,4 +184,10 @@ pub struct Timeline {
     pub samples: Vec<u32>,
     #[prost(uint64, repeated, tag = "4")]
     pub weights: Vec<u64>,
+    /// The length of the stretches that `memory` has, if it has any.
+    #[prost(uint64, optional, tag = "5")]
+    pub memory_nanos: Option<u64>,
+    /// The most bytes in use in each stretch.
+    #[prost(uint64, repeated, tag = "6")]
+    pub memory: Vec<u64>,
 }

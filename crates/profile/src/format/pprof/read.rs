@@ -11,7 +11,7 @@ use super::proto;
 use crate::input::{Budget, utf8};
 use crate::model::placeholder;
 use crate::{
-    Definition, Ending, Frame, FrameId, Kind, LabelsId, Metric, Module, Profile, ReadError,
+    Definition, Ending, Frame, FrameId, Kind, LabelsId, Levels, Metric, Module, Profile, ReadError,
     Sampling, Timeline, Unit,
 };
 
@@ -234,5 +234,7 @@ fn timeline(stored: &proto::Timeline, indices: &[usize]) -> Result<Timeline> {
             weight,
         );
     }
+    let memory = |width| Levels::from_parts(Duration::from_nanos(width), stored.memory.clone());
+    timeline.memory = stored.memory_nanos.map(memory);
     Ok(timeline)
 }

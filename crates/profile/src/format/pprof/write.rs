@@ -82,6 +82,11 @@ impl<'a> Encoder<'a> {
                 sample.values.push(sample.values[0].saturating_mul(period));
             }
         }
+        // By this they know a heap profile. Its weights are scaled already.
+        if period.is_none() && profile.metrics().iter().all(Metric::is_of_allocations) {
+            file.period_type = Some(self.value_type(&Metric::new("space", Unit::Bytes)));
+            file.period = 1;
+        }
         file.locations = (0..self.locations.len()).map(|index| self.location(index)).collect();
         file.mappings = self.mappings(&file.locations);
         file.functions = (self.functions.iter().zip(1..))
@@ -222,6 +227,8 @@ fn timeline(timeline: &Timeline) -> proto::Timeline {
         buckets: cells.iter().map(|cell| cell.0).collect(),
         samples: cells.iter().map(|cell| cell.1 as u32).collect(),
         weights: cells.iter().map(|cell| cell.2).collect(),
+        memory_nanos: timeline.memory.as_ref().map(|memory| nanoseconds(memory.width) as u64),
+        memory: timeline.memory.as_ref().map(|memory| memory.highest.clone()).unwrap_or_default(),
     }
 }
 

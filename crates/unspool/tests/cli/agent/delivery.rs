@@ -184,6 +184,42 @@ fn a_long_wait_is_shared_out_among_the_intervals() {
 }
 
 #[test]
+fn one_agent_sends_time_waits_events_and_allocations_as_their_own_types() {
+    let (scratch, otlp, pyroscope) = (Scratch::new(), Receiver::new(), Receiver::new());
+    let work = "import time\nprint('ready', flush=True)\nkept = []\nwhile True:\n    \
+                kept = kept[-9:] + [b'x' * 9**7]\n    sum(range(10**6))\n    time.sleep(0.01)";
+    scratch.write("work.py", work);
+    let target = scratch.start("/usr/bin/python3 work.py");
+    let kinds = "--cpu -F 199 --off-cpu --alloc -e syscalls:sys_enter_clock_nanosleep";
+    let flags = format!(
+        "{kinds} --report-interval 500ms --otlp {} --pyroscope {}",
+        otlp.url, pyroscope.url
+    );
+    let agent = Agent::start(&scratch, command(&scratch, &target, "", &flags));
+    let of_type = |kind: &str| -> Vec<_> {
+        otlp.profiles().into_iter().filter(|it| it["type"] == kind).collect()
+    };
+    let in_use = eventually("ten blocks", || {
+        let sum = |profile| samples(profile).map(|it| it["value"].as_u64().unwrap()).sum::<u64>();
+        of_type("inuse_space/bytes").iter().map(sum).find(|&bytes| bytes > 10 * 9u64.pow(7))
+    });
+    assert!(in_use < 13 * 9u64.pow(7), "{in_use}");
+    for kind in [
+        "samples/count",
+        "off_cpu/nanoseconds",
+        "alloc_space/bytes",
+        "syscalls_sys_enter_clock_nanosleep/count",
+    ] {
+        eventually(kind, || of_type(kind).pop());
+    }
+    let is_memory = |profile: &serde_json::Value| profile["labels"]["__name__"] == "memory";
+    let memory =
+        eventually("a memory profile", || pyroscope.profiles().into_iter().find(is_memory));
+    assert_eq!(memory["labels"]["__delta__"], "false");
+    agent.stop();
+}
+
+#[test]
 fn metrics_count_samples_exports_cost_and_what_a_stalled_agent_lost() {
     let (scratch, shapes) = workload();
     let receiver = Receiver::new();

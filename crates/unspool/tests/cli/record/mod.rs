@@ -3,6 +3,7 @@
 mod cgroups;
 mod command_line;
 mod conventions;
+mod events;
 mod files;
 mod mishaps;
 mod outputs;
@@ -61,3 +62,26 @@ pub fn build_plugin(scratch: &Scratch, name: &str, pad: u32) {
 }
 
 pub const PLAIN: &str = "^ _start * main outer inner spin";
+
+/// One metric of `out.pb.gz`.
+#[track_caller]
+pub fn metric(scratch: &Scratch, name: &str) -> Folded {
+    let report = format!("{} report out.pb.gz --format folded -o -", crate::UNSPOOL);
+    Folded::parse(&scratch.run(&format!("{report} --metric '{name}'")))
+}
+
+/// Records into `out.pb.gz`. Returns all that the program and unspool have printed.
+#[track_caller]
+pub fn save(scratch: &Scratch, rest: &str) -> String {
+    scratch.run(&format!("{RECORD} -o out.pb.gz {rest} 2>&1"))
+}
+
+/// Work for [`during`]: lets a waiting workload run, and waits until it is done.
+pub const GO: &str = "touch go; until test -e done; do sleep 0.05; done";
+
+/// Whether a process has a breakpoint in a file with this name, which makes a page of its code private.
+pub fn is_probed(pid: u32, file: &str) -> bool {
+    let maps = std::fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
+    let mut lines = maps.lines().skip_while(|line| !(line.contains("r-xp") && line.contains(file)));
+    !lines.find(|line| line.starts_with("Anonymous:")).unwrap().ends_with(" 0 kB")
+}

@@ -7,8 +7,6 @@
 #define DEFINE_SEMAPHORE(name)                                                                     \
     __attribute__((section(".probes"))) volatile unsigned short SEMAPHORE(name)
 
-extern volatile unsigned short SEMAPHORE(launch), SEMAPHORE(message);
-
 // The compiler spells each operand's register as the note wants it, on any architecture.
 // clang-format off
 #define PROBE(name, spelling, ...)                                                                 \
@@ -25,7 +23,3 @@ extern volatile unsigned short SEMAPHORE(launch), SEMAPHORE(message);
         ".popsection\n"                                                                            \
         : : __VA_ARGS__ : "memory")
 // clang-format on
-
-#define PROBE_LAUNCH(tag) PROBE(launch, "8@%0", "r"((uint64_t)(tag)))
-#define PROBE_MESSAGE(bytes, length)                                                               \
-    PROBE(message, "8@%0 8@%1", "r"(bytes), "r"((uint64_t)(length)))

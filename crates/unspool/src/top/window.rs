@@ -1,0 +1,38 @@
+//! The last few intervals, as one profile.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use unspool_profile::{MergeError, Profile};
+
+/// More would cost more to add up than to record.
+const MAX_INTERVALS: u32 = 600;
+
+pub struct Window {
+    title: String,
+    capacity: usize,
+    intervals: VecDeque<Profile>,
+}
+
+impl Window {
+    pub fn new(title: String, length: Duration, interval: Duration) -> Self {
+        let capacity = (length.div_duration_f64(interval).round() as u32).clamp(1, MAX_INTERVALS);
+        Self { title, capacity: capacity as usize, intervals: VecDeque::new() }
+    }
+
+    /// Adds the latest interval, and returns the sum of those in the window.
+    pub fn add(&mut self, mut latest: Profile) -> Result<Profile, MergeError> {
+        // Memory in use is a state, and does not add up over time.
+        let capacity = if latest.metrics().iter().any(|it| it.is_of_allocations()) {
+            1
+        } else {
+            self.capacity
+        };
+        // A note is about one interval.
+        latest.notes.clear();
+        latest.title.clone_from(&self.title);
+        self.intervals.push_front(latest);
+        self.intervals.truncate(capacity);
+        Profile::merge(self.intervals.make_contiguous())
+    }
+}
