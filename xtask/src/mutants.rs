@@ -14,7 +14,7 @@ const VERSION: &str = "27.1.0";
 #[rustfmt::skip]
 const PARTS: &[(&str, &str, &str)] = &[
     ("rules", "unspool-unwind", "crates/unwind/src/cfi/*.rs"),
-    ("heap", "unspool-heap", "crates/heap/src/glibc/*.rs"),
+    ("heap", "unspool-heap", "crates/heap/src/allocators/glibc/*.rs"),
     ("stacks", "unspool-count-engine", "crates/count/engine/src/*.rs"),
     ("join", "unspool-gpu", "crates/gpu/src/{account,busy,join,ledger}.rs"),
 ];

@@ -23,6 +23,7 @@ pub const TEST: &[&str] = &[
     "iproute2",
     "libc6-dbg",
     "libffi-dev",
+    "libjemalloc-dev",
     "libjemalloc2",
     "libmimalloc2.0",
     "libtcmalloc-minimal4",

@@ -1,4 +1,4 @@
-//! Allocators and what their blocks hold: glibc, C++ and Swift.
+//! Allocators, what their blocks hold, and who holds those blocks.
 //!
 //! Internal to unspool: this API changes without notice.
 //!
@@ -6,9 +6,14 @@
 //! from that process is untrusted: it may be corrupt, or caught in the middle of a change.
 
 mod allocators;
+mod census;
+mod code;
 mod error;
-mod glibc;
+mod graph;
+mod holders;
+mod holes;
 mod leaks;
+mod python;
 mod ranges;
 mod reader;
 mod report;
@@ -16,6 +21,7 @@ mod resident;
 mod snapshot;
 mod steady;
 pub mod swift;
+mod tls;
 mod types;
 mod usage;
 mod window;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use unspool_binary::ProcessAddress;
-use unspool_target::{Mapping, Target};
+use unspool_binary::{ProcessAddress, Segment};
+use unspool_target::{Mapping, Target, TargetFile};
 
 use crate::reader::ADDRESS_BITS;
 
@@ -20,8 +20,20 @@ pub fn touched(target: &Target, span: &Span) -> impl Iterator<Item = Span> + use
     parts.into_iter().map(|part| part.start.0..part.end.0)
 }
 
+/// Where `file` has its variables, those that start as zero included.
+pub fn data_of(target: &Target, file: &TargetFile) -> Vec<Span> {
+    let (Ok(binary), Some(bias)) = (target.binary(file), target.load_bias(file)) else {
+        return Vec::new();
+    };
+    let span = |segment: &Segment| {
+        let start = segment.address.0.wrapping_add(bias) & ADDRESS_BITS;
+        start..start + segment.memory_size.min(1 << 40)
+    };
+    binary.elf.segments().iter().filter(|segment| segment.writable).map(span).collect()
+}
+
 /// Spans in order, none of which touches another.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ranges(Vec<Span>);
 
 impl FromIterator<Span> for Ranges {
@@ -44,6 +56,7 @@ impl Ranges {
         self.0.iter().cloned()
     }
 
+    #[inline]
     pub fn around(&self, address: u64) -> Option<&Span> {
         let place = self.0.partition_point(|span| span.end <= address);
         self.0.get(place).filter(|span| span.start <= address)

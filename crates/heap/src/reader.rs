@@ -38,6 +38,15 @@ impl<'a> Reader<'a> {
         self.bytes(at).map(u64::from_le_bytes)
     }
 
+    pub fn words<const N: usize>(&self, at: u64) -> Option<[u64; N]> {
+        words_in(&self.cache, at)
+    }
+
+    /// Like [`Self::words`], for a place near which nothing else will be read.
+    pub fn sparse_words<const N: usize>(&self, at: u64) -> Option<[u64; N]> {
+        words_in(self.target, at)
+    }
+
     /// The word at `at`, if it can be an address. Adding an offset to it cannot overflow.
     pub fn pointer(&self, at: u64) -> Option<u64> {
         self.word(at).filter(|word| (4096..=ADDRESS_BITS).contains(word))
@@ -54,6 +63,12 @@ impl<'a> Reader<'a> {
     pub fn file(&self, at: u64) -> Option<&'a TargetFile> {
         self.target.file_at(ProcessAddress(at))
     }
+}
+
+fn words_in<const N: usize>(memory: &impl Memory, at: u64) -> Option<[u64; N]> {
+    let mut words = [[0; 8]; N];
+    memory.read(ProcessAddress(at), words.as_flattened_mut())?;
+    Some(words.map(u64::from_le_bytes))
 }
 
 /// The last part of a mapped file's path.

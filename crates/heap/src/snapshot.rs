@@ -1,19 +1,23 @@
-//! One look at a heap. All of it is gathered before any is printed, so a slow reader of the
-//! output does not hold the process.
+//! One look at a heap. A live process is held still only while its memory is read. The searches,
+//! the names of roots and the printing all come after that.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use unspool_target::Target;
 
-use crate::glibc::{self, Heap, Malloc};
+use crate::allocators::{Allocators, Heap};
+use crate::census::Census;
+use crate::graph::{self, Capture, Hints, Index};
+use crate::holders::retained::Retained;
+use crate::holders::why::Why;
 use crate::leaks::{self, Leak};
 use crate::reader::Reader;
 use crate::resident::Resident;
 use crate::steady::{self, Program, Reading};
-use crate::types::{TypeId, Types};
-use crate::usage::{Block, Problem, ProblemKind, Sizes, Tally};
-use crate::{Error, allocators, swift};
+use crate::types::{Languages, Type, TypeId, Types};
+use crate::usage::{Problem, ProblemKind, Tally};
+use crate::{Error, holes, python};
 
 /// How many problems are printed as warnings. JSON has them all.
 const WARNINGS: usize = 20;
@@ -27,6 +31,20 @@ pub enum View {
     List,
     /// The blocks that nothing reaches.
     Leaks,
+    /// The roots and the types that keep the most memory alive.
+    Retained,
+    /// A shortest path from a root to the block that contains this address.
+    Why(u64),
+}
+
+/// What was found out, for each [`View`].
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Summary(Resident),
+    List,
+    Leaks(Vec<Leak>),
+    Retained(Retained),
+    Why(Why),
 }
 
 /// What a process held at one moment.
@@ -34,132 +52,124 @@ pub enum View {
 pub struct Snapshot {
     /// How long a live process was held still.
     pub held: Option<Duration>,
-    pub(crate) view: View,
     pub(crate) pid: u32,
     pub(crate) command_line: String,
     pub(crate) heap: Heap,
-    pub(crate) resident: Resident,
-    /// In order of address. A summary has none.
-    pub(crate) blocks: Vec<Block>,
-    pub(crate) leaks: Vec<Leak>,
-    type_names: Vec<String>,
+    pub(crate) problems: Vec<Problem>,
+    pub(crate) answer: Answer,
     /// By [`TypeId`].
-    by_type: Vec<Tally>,
-    /// The blocks of no known type, by the power of two that their size rounds up to.
-    pub(crate) untyped: Sizes,
+    types: Vec<Type>,
 }
 
-/// What is gathered from the blocks in use.
-#[derive(Default)]
-struct Found {
-    blocks: Vec<Block>,
-    by_type: Vec<Tally>,
-    untyped: Sizes,
+/// What is read while the process holds still.
+struct Still {
+    heap: Heap,
+    types: Vec<Type>,
+    resident: Resident,
+    capture: Option<Capture>,
 }
 
 impl Snapshot {
     /// Holds `target` still and walks its heap. Warns of whatever makes the result inexact.
     pub fn take(target: &mut Target, view: View) -> Result<Self, Error> {
         let program = Program::of(target);
-        let has_swift = swift::is_present(target);
-        let reading = locate(target).and_then(|malloc| {
-            steady::read(target, |target, problems| {
-                let mut snapshot = Self::read(target, &malloc, view, has_swift);
-                // A process that is killed meanwhile must not pass for one with a corrupt heap.
-                program.check(target)?;
-                problems.append(&mut snapshot.heap.problems);
-                problems.extend(other_allocator(target, &snapshot.heap)?);
-                problems.extend(glibc::threads_inside(target, &malloc));
-                Ok(snapshot)
-            })
+        let (allocators, languages) = (Allocators::find(target), Languages::of(target));
+        let reading = steady::read(target, |target, problems| {
+            let still = Still::read(target, &allocators, languages, view, problems)?;
+            // A process that is killed meanwhile must not pass for one with a corrupt heap.
+            program.check(target).map(|()| still)
         });
-        let Reading { value: mut snapshot, problems, held } =
+        let Reading { value: Still { heap, types, resident, capture }, mut problems, held } =
             reading.map_err(|error| program.check(target).err().unwrap_or(error))?;
-        (snapshot.held, snapshot.heap.problems) = (held, problems);
-        let heap = &mut snapshot.heap;
-        if view == View::Leaks {
-            heap.problems.extend(leaks::blind_spot(heap));
-            heap.problems.extend(unseen_registers(target));
+        if capture.is_some() {
+            problems.extend(unseen_registers(target));
         }
-        warn(&heap.problems);
-        Ok(snapshot)
-    }
-
-    /// Reads a process that holds still.
-    fn read(target: &Target, malloc: &Malloc, view: View, has_swift: bool) -> Self {
-        let reader = Reader::new(target);
-        let mut types = Types::new(&reader, has_swift);
-        let (heap, found) = malloc.walk(target, |found: &mut Found, address, size, head| {
-            let Found { blocks, by_type, untyped } = found;
-            let type_id = types.of(size, head);
-            match type_id {
-                Some(TypeId(id)) => {
-                    by_type.resize(by_type.len().max(id as usize + 1), Tally::default());
-                    by_type[id as usize].add(size);
-                }
-                None => untyped.of(size).in_use.add(size),
+        warn(&problems);
+        let blocks = &heap.found.blocks;
+        let answer = match (view, capture) {
+            (View::Summary, _) => Answer::Summary(resident),
+            (View::List, _) | (_, None) => Answer::List,
+            (View::Leaks, Some(mut capture)) => {
+                Answer::Leaks(leaks::group(blocks, &graph::mark::mark(&mut capture.graph)))
             }
-            if view != View::Summary {
-                blocks.push(Block { address, size, type_id });
+            (View::Retained, Some(capture)) => {
+                Answer::Retained(Retained::find(target, capture, blocks, types.len()))
             }
-        });
-        let Found { mut blocks, by_type, untyped } = found;
-        blocks.sort_by_key(|block| block.address);
-        let leaks = if view == View::Leaks { leaks::find(target, &heap, &blocks) } else { vec![] };
-        let resident =
-            if view == View::Summary { Resident::of(target, &heap) } else { Resident::default() };
+            (View::Why(address), Some(capture)) => {
+                let goal = Index::new(blocks).find(address).ok_or(Error::NoBlock(address))?;
+                Answer::Why(Why::find(target, capture, blocks, goal))
+            }
+        };
         let (pid, command_line) = (target.pid, target.command_line.clone());
-        let type_names = types.into_names();
-        Self {
-            held: None,
-            view,
-            pid,
-            command_line,
-            heap,
-            resident,
-            blocks,
-            leaks,
-            type_names,
-            by_type,
-            untyped,
-        }
+        Ok(Self { held, pid, command_line, heap, problems, answer, types })
     }
 
     pub(crate) fn type_name(&self, id: Option<TypeId>) -> Option<&str> {
-        Some(&self.type_names[id?.0 as usize])
+        Some(&self.types[id?.0 as usize].name)
     }
 
-    /// The types that have blocks, the largest first.
-    pub(crate) fn types(&self) -> Vec<(&str, Tally)> {
-        let all = self.type_names.iter().map(String::as_str).zip(self.by_type.iter().copied());
-        let mut types: Vec<_> = all.filter(|(_, tally)| tally.blocks > 0).collect();
-        types.sort_by_key(|&(name, tally)| (Reverse(tally.bytes), name));
+    /// The types whose `tallies` are not empty, the largest first.
+    pub(crate) fn ranked(&self, tallies: &[Tally]) -> Vec<(TypeId, &str, Tally)> {
+        let all = (0..).zip(&self.types).zip(tallies).filter(|(_, tally)| tally.blocks > 0);
+        let mut types: Vec<_> =
+            all.map(|((id, own), &tally)| (TypeId(id), own.name.as_str(), tally)).collect();
+        types.sort_by_key(|&(_, name, tally)| (Reverse(tally.bytes), name));
         types
     }
 
-    pub(crate) fn leaked(&self) -> Tally {
-        let tally =
-            |leak: &Leak| Tally { blocks: leak.addresses.len() as u64, bytes: leak.bytes() };
-        self.leaks.iter().map(tally).sum()
+    pub(crate) fn in_use(&self) -> Tally {
+        self.heap.usages.iter().map(|usage| usage.in_use).sum()
     }
 }
 
-/// glibc's malloc, or the reason why the process has none.
-pub(crate) fn locate(target: &Target) -> Result<Malloc, Error> {
-    Malloc::locate(target)
-        .ok_or_else(|| allocators::instead(target).map_or(Error::NoArena, Error::OtherAllocator))
+impl Still {
+    fn read(
+        target: &Target,
+        allocators: &Allocators,
+        languages: Languages,
+        view: View,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Self, Error> {
+        let reader = Reader::new(target);
+        let types = Types::new(&reader, languages);
+        let mut census = Census { types, keeps_blocks: view != View::Summary };
+        let mut heap = allocators.walk(&reader, &mut census, problems)?;
+        let (types, mut resident, mut capture) = (census.types.all, Resident::default(), None);
+        match view {
+            View::Summary => resident = Resident::of(target, &heap.usages),
+            View::List => graph::padded::resolve(&reader, &mut heap),
+            View::Leaks | View::Retained | View::Why(_) => {
+                // The hints tell who holds a block, and not whether anyone does.
+                let (python, blocks) =
+                    (languages.python.filter(|_| view != View::Leaks), &heap.found.blocks);
+                let hints = python.map_or_else(Hints::default, |runtime| Hints {
+                    globals: python::globals(&reader, runtime, blocks, &types),
+                    used: python::used_items(&reader, runtime, blocks, &types),
+                });
+                let keeps_places = matches!(view, View::Why(_));
+                capture = Some(graph::capture(&reader, &heap, &types, hints, keeps_places)?);
+                problems.extend(blind_spot(target, &heap));
+            }
+        }
+        Ok(Self { heap, types, resident, capture })
+    }
 }
 
-/// A library can bring an allocator for its own use, and leave the rest to glibc.
-pub(crate) fn other_allocator(target: &Target, heap: &Heap) -> Result<Option<Problem>, Error> {
-    if heap.is_empty() {
-        return Err(allocators::instead(target).map_or(Error::NoArena, Error::OtherAllocator));
-    }
-    Ok(allocators::beside(target).map(|name| {
-        let message =
-            format!("it seems to have {name} too, which is not supported: its blocks are left out");
-        ProblemKind::OtherAllocator.anywhere(message)
-    }))
+/// A warning if pointers may lie in a part of the heap that the core lacks.
+fn blind_spot(target: &Target, heap: &Heap) -> Option<Problem> {
+    let blocks = &heap.found.blocks;
+    let hole = heap.usages.iter().find_map(|usage| usage.hole.clone()).or_else(|| {
+        holes::find(target).spans().find(|hole| {
+            let last = blocks[..blocks.partition_point(|block| block.address < hole.end)].last();
+            last.is_some_and(|block| block.span().end > hole.start)
+        })
+    })?;
+    let message = format!(
+        "the core lacks the heap from {:#x} to {:#x}; blocks that only such memory points to count \
+         as leaked",
+        hole.start, hole.end
+    );
+    Some(ProblemKind::Unreadable.at(hole.start, message))
 }
 
 /// A sleeper that was not stopped can have the only pointer to a block in a register.

@@ -2,20 +2,9 @@
 
 use std::fmt;
 use std::iter::Sum;
+use std::ops::{Add, AddAssign};
 
 use serde::Serialize;
-
-use crate::types::TypeId;
-
-/// A block that the program holds.
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    /// What `malloc` returned.
-    pub address: u64,
-    /// What `malloc_usable_size` would return.
-    pub size: u64,
-    pub type_id: Option<TypeId>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Tally {
@@ -25,18 +14,37 @@ pub struct Tally {
 
 impl Tally {
     #[inline]
-    pub fn add(&mut self, bytes: u64) {
-        self.blocks += 1;
-        self.bytes += bytes;
+    pub fn count(&mut self, bytes: u64) {
+        self.count_many(1, bytes);
+    }
+
+    /// Counts `blocks` of `size` bytes each.
+    #[inline]
+    pub fn count_many(&mut self, blocks: u64, size: u64) {
+        *self += Self { blocks, bytes: blocks.saturating_mul(size) };
+    }
+}
+
+/// A corrupt heap can claim any size, so the sum of bytes stops at the largest number.
+impl Add for Tally {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self { blocks: self.blocks + other.blocks, bytes: self.bytes.saturating_add(other.bytes) }
+    }
+}
+
+impl AddAssign for Tally {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 
 impl Sum for Tally {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |a, b| Self {
-            blocks: a.blocks + b.blocks,
-            bytes: a.bytes + b.bytes,
-        })
+        all.fold(Self::default(), Add::add)
     }
 }
 
@@ -53,37 +61,6 @@ impl fmt::Display for Hex {
 impl Serialize for Hex {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
-    }
-}
-
-/// Where the memory of one arena has gone. Blocks in use count without their headers.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct ArenaUsage {
-    pub address: Hex,
-    /// What it has taken from the kernel, by its own count.
-    pub system: u64,
-    pub in_use: Tally,
-    /// Free chunks below the top.
-    pub free: Tally,
-    pub tcache: Tally,
-    pub fastbins: Tally,
-    /// The free space at its end.
-    pub top: u64,
-    /// The whole pages inside `free`.
-    pub trimmable: u64,
-    /// What lies behind a corrupt chunk.
-    pub unwalked: u64,
-}
-
-impl ArenaUsage {
-    pub fn cached(&self) -> Tally {
-        [self.tcache, self.fastbins].into_iter().sum()
-    }
-
-    /// Headers, and the arena's own records.
-    pub fn overhead(&self) -> u64 {
-        let blocks = self.in_use.bytes + self.free.bytes + self.cached().bytes;
-        self.system.saturating_sub(blocks + self.top + self.unwalked)
     }
 }
 
@@ -108,6 +85,14 @@ impl Sizes {
     #[inline]
     pub fn of(&mut self, size: u64) -> &mut SizeClass {
         &mut self.0[(size.max(2) - 1).ilog2().min(62) as usize + 1]
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (own, other) in self.0.iter_mut().zip(other.0.iter()) {
+            own.in_use += other.in_use;
+            own.free += other.free;
+            own.cached += other.cached;
+        }
     }
 
     /// Each class that has blocks, with its upper bound.

@@ -13,15 +13,17 @@ use crate::target::TargetArgs;
 
 const EXAMPLES: &str = "\
 Examples:
-  unspool heap 4242                  totals, arenas, sizes and the largest types
-  unspool heap --leaks core          the blocks that nothing reaches
-  unspool heap 4242 -o before.pb.gz  a snapshot to compare with `unspool diff`";
+  unspool heap 4242                          totals, sizes and the largest types
+  unspool heap --retained 4242 -o held.html  who holds the memory, as a table and a flame graph
+  unspool heap --why 0x55d0c6a3c6f0 core     how one block is reached
+  unspool heap --leaks core                  the blocks that nothing reaches
+  unspool heap 4242 -o before.pb.gz          a snapshot to compare with `unspool diff`";
 
 /// How often a process that calls `exec` is opened, and how long it is left alone in between.
 const EXEC_ATTEMPTS: u32 = 20;
 const EXEC_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Show what glibc's malloc holds, in a live process or a core file
+/// Show what the heap holds and who holds it, in a live process or a core file
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct HeapArgs {
@@ -29,12 +31,20 @@ pub struct HeapArgs {
     target: TargetArgs,
 
     /// Print each block in use: its address, its usable size, and its type where that is known
-    #[arg(long, conflicts_with = "leaks")]
+    #[arg(long, group = "view")]
     list: bool,
 
     /// Print the blocks that nothing reaches, by type and size
-    #[arg(long)]
+    #[arg(long, group = "view")]
     leaks: bool,
+
+    /// Print the roots and the types that keep the most memory alive
+    #[arg(long, group = "view")]
+    retained: bool,
+
+    /// Print a shortest path from a root to the block that contains this hexadecimal address
+    #[arg(long, group = "view", value_name = "ADDRESS", value_parser = address)]
+    why: Option<u64>,
 
     /// Print JSON
     #[arg(long)]
@@ -46,13 +56,17 @@ pub struct HeapArgs {
 
 impl HeapArgs {
     pub fn run(self) -> Result<()> {
-        let printing = self.json.then_some("--json").or(self.list.then_some("--list"));
+        let printing =
+            [(self.json, "--json"), (self.list, "--list"), (self.why.is_some(), "--why")];
+        let printing = printing.into_iter().find_map(|(is_given, flag)| is_given.then_some(flag));
         let outputs =
             self.output.open_beside_report(&self.target.files(), &Snapshot::metrics(), printing)?;
-        let view = match (self.list, self.leaks) {
-            (true, _) => View::List,
-            (_, true) => View::Leaks,
-            _ => View::Summary,
+        let view = match self.why {
+            Some(address) => View::Why(address),
+            None if self.list => View::List,
+            None if self.leaks => View::Leaks,
+            None if self.retained => View::Retained,
+            None => View::Summary,
         };
         let (snapshot, pid) = self.snapshot(view)?;
         report_hold(snapshot.held);
@@ -73,7 +87,7 @@ impl HeapArgs {
             match Snapshot::take(&mut target, view) {
                 Err(Error::Replaced) if attempt < EXEC_ATTEMPTS => {}
                 // The new program may not have come to its first `malloc` yet.
-                Err(Error::NoArena) if (2..EXEC_ATTEMPTS).contains(&attempt) => {}
+                Err(Error::NoHeap) if (2..EXEC_ATTEMPTS).contains(&attempt) => {}
                 result => {
                     let context = || format!("cannot read the heap of process {pid}");
                     return Ok((result.with_context(context)?, pid));
@@ -82,6 +96,11 @@ impl HeapArgs {
             std::thread::sleep(EXEC_INTERVAL);
         }
     }
+}
+
+fn address(text: &str) -> Result<u64, &'static str> {
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+    u64::from_str_radix(digits, 16).map_err(|_| "an address is hexadecimal, as in 0x55d0c6a3c6f0")
 }
 
 /// Says how long a live process was stopped.

@@ -1,6 +1,7 @@
-//! `unspool heap` against each layout of glibc's malloc. Each library runs through its own loader.
+//! `unspool heap` against each layout of each allocator, and against Redis's own count.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -28,12 +29,54 @@ const LIBRARIES: &[(&str, Library)] = &[
     ("sid", Library::Debian("sid")),
 ];
 
+/// Other allocators: a name, conda-forge's package with its version, and the library in it.
+const ALLOCATORS: &[(&str, &str, &str)] = &[
+    ("jemalloc-5.2", "libjemalloc=5.2.1", "libjemalloc.so.2"),
+    ("jemalloc-5.3.1", "libjemalloc=5.3.1", "libjemalloc.so.2"),
+    ("tcmalloc-2.7", "gperftools=2.7", "libtcmalloc_minimal.so"),
+    ("tcmalloc-2.18", "gperftools=2.18", "libtcmalloc_minimal.so"),
+    ("mimalloc-3.1", "mimalloc=3.1", "libmimalloc.so"),
+    ("mimalloc-3.2", "mimalloc=3.2", "libmimalloc.so"),
+    ("mimalloc-3.3", "mimalloc=3.3", "libmimalloc.so"),
+    ("mimalloc-3.4", "mimalloc=3.4", "libmimalloc.so"),
+];
+
 /// A step for each library. They run on the host, so there are none on arm64.
 pub fn steps() -> Vec<Step> {
-    let step = |&(name, library): &(&str, Library)| {
+    let glibc = LIBRARIES.iter().map(|&(name, library)| {
         Step::new(format!("heap-glibc-{name}"), move |folder| run(library, folder))
-    };
-    LIBRARIES.iter().filter(|_| Arch::HOST == Arch::Amd64).map(step).collect()
+    });
+    let others = ALLOCATORS.iter().map(|&(name, package, library)| {
+        Step::new(format!("heap-{name}"), move |folder| {
+            preloaded(&install::conda(name, &[package])?.join("lib").join(library), folder)
+        })
+    });
+    let all = glibc.chain(others).chain([Step::new("heap-redis", redis)]);
+    all.filter(|_| Arch::HOST == Arch::Amd64).collect()
+}
+
+/// One of the lab's scripts, which is given unspool and runs in `folder`.
+fn script(name: &str, folder: &Path) -> Result<Command> {
+    let mut bash = command("bash");
+    bash.arg(checkout().join("xtask/lab").join(name)).arg(release::unspool()?).current_dir(folder);
+    Ok(bash)
+}
+
+fn preloaded(library: &Path, folder: &Path) -> Result<String> {
+    let mut gcc = command("gcc");
+    gcc.args(["-O2", "-pthread", "crates/testkit/workloads/heap/census.c", "-o"]);
+    gcc.arg(folder.join("census")).run()?;
+    let preload = format!("LD_PRELOAD={}", library.display());
+    Ok(script("heap.sh", folder)?
+        .args(["env", &preload, "./census", "60000"])
+        .read()?
+        .trim()
+        .to_owned())
+}
+
+fn redis(folder: &Path) -> Result<String> {
+    let programs = install::conda("redis", &["redis-server=8"])?.join("bin");
+    Ok(script("heap-redis.sh", folder)?.arg(programs).read()?.trim().to_owned())
 }
 
 fn sysroot(version: &str) -> Result<PathBuf> {
@@ -42,6 +85,7 @@ fn sysroot(version: &str) -> Result<PathBuf> {
     Ok(environment.join("x86_64-conda-linux-gnu/sysroot"))
 }
 
+/// Each glibc runs through its own loader.
 fn run(library: Library, folder: &Path) -> Result<String> {
     let libraries = match library {
         Library::Conda(version) => sysroot(version)?.join("lib64"),
@@ -64,10 +108,9 @@ fn run(library: Library, folder: &Path) -> Result<String> {
 
     let mut found = String::new();
     for mode in ["sbrk", "nobrk", "plain"] {
-        let mut check = command("bash");
-        check.arg(checkout().join("xtask/lab/heap.sh")).arg(release::unspool()?);
+        let mut check = script("heap.sh", folder)?;
         check.arg(libraries.join("ld-linux-x86-64.so.2")).arg("--library-path").arg(&libraries);
-        found = check.args(["./census", "60000", mode]).current_dir(folder).read()?;
+        found = check.args(["./census", "60000", mode]).read()?;
     }
     Ok(found.trim().to_owned())
 }

@@ -62,8 +62,11 @@ const RUNTIMES: &[Runtime] = &[
             ("3.14t", "python-freethreading=3.14"),
             ("3.15t", "python-freethreading=3.15"),
         ],
-        tests: &["python::the_newest_release"],
-        finding: "samples, a snapshot and a core have the frames of its own tracebacks",
+        tests: &[
+            "python::the_newest_release",
+            "heap::python::objects_are_counted_by_type_and_held_by_globals",
+        ],
+        finding: "samples, a snapshot and a core have the frames of its tracebacks, and heap has its objects",
     },
 ];
 

@@ -2,7 +2,36 @@
 
 use std::io::{self, Write};
 
-use unspool_profile::text::printable;
+use unspool_profile::text::{self, grouped, printable};
+
+/// A table that is made before it is written.
+#[derive(Debug)]
+pub struct Table {
+    pub headings: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
+pub fn bytes(size: u64) -> String {
+    text::bytes(size as f64)
+}
+
+pub fn power_of_two(size: u64) -> String {
+    bytes(size).replace(".00", "")
+}
+
+pub fn count(number: u64) -> String {
+    grouped(&number.to_string())
+}
+
+/// Like [`write()`], after an empty line.
+pub fn write_next(
+    out: &mut dyn Write,
+    headings: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> io::Result<()> {
+    writeln!(out)?;
+    write(out, headings, rows)
+}
 
 /// Writes `rows` under `headings`. A heading that starts with `>` has its column set to the right.
 pub fn write(

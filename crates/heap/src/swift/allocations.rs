@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::code::Code;
 use super::{Error, Names, Spelling, mangled, runtime};
+use crate::code::Code;
 use crate::reader::Reader;
 use crate::usage::Hex;
 

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::code::Code;
 use super::names::kind;
 use super::runtime::{self, concurrency_variable};
 use super::{Error, Names, Object};
-use crate::glibc::Malloc;
+use crate::code::Code;
 use crate::reader::Reader;
+use crate::tls::StaticArea;
 use crate::usage::Hex;
 
 /// Offsets in `AsyncTask`, which starts as a `Job`.
@@ -93,7 +93,8 @@ struct Runtime<'a> {
     waiters: [Option<u64>; 2],
 }
 
-pub fn read(reader: &Reader, malloc: &Malloc, objects: &[Object]) -> Result<Concurrency, Error> {
+pub fn read(reader: &Reader, objects: &[Object]) -> Result<Concurrency, Error> {
+    let variables = StaticArea::of(reader.target);
     let value = |name| reader.word(concurrency_variable(reader, name)?);
     let version = concurrency_variable(reader, "internal_layout_version");
     if let Some(version @ 2..) = version.and_then(|at| reader.u32(at)) {
@@ -123,7 +124,7 @@ pub fn read(reader: &Reader, malloc: &Malloc, objects: &[Object]) -> Result<Conc
     // A thread keeps its current task in a thread-local variable.
     for thread in reader.target.threads() {
         let Some(registers) = &thread.registers else { continue };
-        for slot in malloc.thread_storage(reader, registers.thread_pointer.0).step_by(8) {
+        for slot in variables.around(reader, registers.thread_pointer.0).step_by(8) {
             let task = reader.pointer(slot).and_then(|address| tasks.get_mut(&address));
             if let Some(task) = task.filter(|task| task.flags.contains(&"running")) {
                 task.thread = Some(thread.tid);
@@ -179,8 +180,8 @@ impl Runtime<'_> {
             thread: None,
             parent: parent.filter(|&parent| self.is_task(parent)).map(Hex),
             children: children.map(Hex).collect(),
-            resume_function: Code::entry(self.resume_function(at, is_complete)?),
-            async_backtrace: contexts.map_while(|c| reader.word(c + 8)).map(Code::entry).collect(),
+            resume_function: Code::at(self.resume_function(at, is_complete)?),
+            async_backtrace: contexts.map_while(|c| reader.word(c + 8)).map(Code::at).collect(),
             allocator_bytes: slabs.iter().map(|&size| u64::from(size) + SLAB_HEADER).sum(),
             allocator_slabs: slabs.len(),
             flags,

@@ -5,7 +5,6 @@
 
 mod allocations;
 mod arrays;
-mod code;
 mod concurrency;
 mod conformances;
 mod context;

@@ -10,15 +10,16 @@ use unspool_target::Target;
 
 use super::allocations::{self, Allocation, CacheNode, Generic};
 use super::arrays::{self, Array};
-use super::code::{self, Code};
 use super::concurrency::{self, Concurrency};
 use super::conformances::{self, Conformance};
 use super::{Error, Object, runtime};
-use crate::glibc::Malloc;
+use crate::allocators::Allocators;
+use crate::census::{Block, Census};
+use crate::code::{self, Code};
 use crate::reader::Reader;
 use crate::snapshot;
 use crate::steady::{self, Reading};
-use crate::types::Types;
+use crate::types::{Languages, Types};
 use crate::usage::Problem;
 
 /// Whether to show where each piece of metadata was allocated, and how.
@@ -120,8 +121,8 @@ impl Report {
 }
 
 impl Body {
-    fn read(
-        reader: &Reader,
+    fn read<'a>(
+        reader: &'a Reader<'a>,
         request: Request,
         with_backtraces: bool,
         problems: &mut Vec<Problem>,
@@ -139,10 +140,9 @@ impl Body {
                 generics(spelling)?.into_iter().filter_map(|g| Some((g.name, g.allocation?.size))),
             ),
             Request::CacheNodes => Self::Nodes(allocations::cache_nodes(reader, all()?)),
-            Request::Arrays => Self::Arrays(arrays::read(reader, &objects(reader, problems)?.1)),
+            Request::Arrays => Self::Arrays(arrays::read(reader, &objects(reader, problems)?)),
             Request::Concurrency => {
-                let (malloc, objects) = objects(reader, problems)?;
-                Self::Concurrency(concurrency::read(reader, &malloc, &objects)?)
+                Self::Concurrency(concurrency::read(reader, &objects(reader, problems)?)?)
             }
         })
     }
@@ -179,22 +179,16 @@ impl Body {
 }
 
 /// The blocks of a known type, in order of address.
-fn objects(
-    reader: &Reader,
+fn objects<'a>(
+    reader: &'a Reader<'a>,
     problems: &mut Vec<Problem>,
-) -> Result<(Malloc, Vec<Object>), crate::Error> {
-    let malloc = snapshot::locate(reader.target)?;
-    let mut types = Types::new(reader, true);
-    let (mut heap, mut objects) =
-        malloc.walk(reader.target, |objects: &mut Vec<_>, address, size, head| {
-            objects.extend(types.of(size, head).map(|_| Object {
-                address,
-                size,
-                metadata: head[0],
-            }));
-        });
-    heap.problems.extend(snapshot::other_allocator(reader.target, &heap)?);
-    problems.append(&mut heap.problems);
-    objects.sort_by_key(|object| object.address);
-    Ok((malloc, objects))
+) -> Result<Vec<Object>, crate::Error> {
+    let types = Types::new(reader, Languages { swift: true, python: None });
+    let mut census = Census { types, keeps_blocks: true };
+    let heap = Allocators::find(reader.target).walk(reader, &mut census, problems)?;
+    let object = |block: &Block| {
+        let metadata = block.type_id().and_then(|_| reader.word(block.address))?;
+        Some(Object { address: block.address, size: block.size(), metadata })
+    };
+    Ok(heap.found.blocks.iter().filter_map(object).collect())
 }

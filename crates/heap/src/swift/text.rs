@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use unspool_profile::text::printable;
 
 use super::allocations::{Allocation, Generic};
-use super::code::Code;
 use super::concurrency::{Actor, Concurrency, Task};
 use super::report::{Backtraces, Body, Report};
+use crate::code::Code;
 
 /// Deeper tasks are indented no further.
 const MAX_INDENT: usize = 32;

@@ -27,8 +27,22 @@ impl Vtables {
         // A leading star marks a type that is private to its file.
         let symbol = format!("_ZTS{}", mangled.trim_start_matches('*'));
         let name = demangle(&symbol);
-        Some(name.strip_prefix("typeinfo name for ").unwrap_or(&mangled).to_owned())
+        let name = name.strip_prefix("typeinfo name for ").unwrap_or(&mangled);
+        Some(made_shared(name).unwrap_or(name).to_owned())
     }
+}
+
+/// `std::make_shared` puts an object behind its counts, in one block whose class is the library's.
+/// Given the name of that class, this returns the object's, which is its first argument.
+fn made_shared(name: &str) -> Option<&str> {
+    let wrappers = ["std::_Sp_counted_ptr_inplace<", "std::__1::__shared_ptr_emplace<"];
+    let arguments = wrappers.iter().find_map(|wrapper| name.strip_prefix(wrapper))?;
+    let mut depth = 0;
+    let end = arguments.find(|character| {
+        depth += i32::from("<(".contains(character)) - i32::from(">)".contains(character));
+        character == ',' && depth == 0
+    })?;
+    Some(&arguments[..end])
 }
 
 /// A `type_info` is itself an object, of one of the ABI's own classes.

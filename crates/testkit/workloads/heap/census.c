@@ -2,6 +2,7 @@
 // Usage: census BLOCKS [sbrk|nobrk]. With `sbrk` it moves the break itself now and then, and with
 // `nobrk` it keeps the break from growing.
 // `live` and `freed` get a line for each block, and `totals` gets glibc's own figures.
+// `allocated` gets the bytes that jemalloc or tcmalloc counts as allocated.
 #define _GNU_SOURCE
 #include <malloc.h>
 #include <pthread.h>
@@ -75,6 +76,19 @@ static void *thread_main(void *id) {
   for (;;) pause();
 }
 
+__attribute__((weak)) int mallctl(const char *, void *, size_t *, void *, size_t);
+__attribute__((weak)) int MallocExtension_GetNumericProperty(const char *, size_t *);
+
+static size_t allocated(void) {
+  size_t bytes = 0, size = sizeof bytes;
+  uint64_t epoch = 1;
+  if (mallctl) mallctl("epoch", NULL, NULL, &epoch, sizeof epoch);
+  if (mallctl) mallctl("stats.allocated", &bytes, &size, NULL, 0);
+  if (MallocExtension_GetNumericProperty)
+    MallocExtension_GetNumericProperty("generic.current_allocated_bytes", &bytes);
+  return bytes;
+}
+
 static FILE *create(const char *name, char buffer[BUFSIZ]) {
   FILE *file = fopen(name, "w");
   setvbuf(file, buffer, _IOFBF, BUFSIZ);
@@ -86,9 +100,9 @@ int main(int argc, char **argv) {
   if (argc > 2) mode = argv[2];
   blocks = mmap(NULL, THREADS * per_thread * sizeof *blocks, PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  static char buffers[3][BUFSIZ];
+  static char buffers[4][BUFSIZ];
   FILE *live = create("live", buffers[0]), *freed = create("freed", buffers[1]);
-  FILE *totals = create("totals", buffers[2]);
+  FILE *totals = create("totals", buffers[2]), *statistics = create("allocated", buffers[3]);
   pthread_barrier_init(&step, NULL, THREADS);
   pthread_t thread;
   for (uintptr_t id = 1; id < THREADS; id++) pthread_create(&thread, NULL, thread_main, (void *)id);
@@ -105,6 +119,7 @@ int main(int argc, char **argv) {
           (size_t)own.smblks, (size_t)own.fsmblks, (size_t)own.fordblks, (size_t)own.hblks,
           (size_t)own.hblkhd);
 #endif
+  fprintf(statistics, "%zu\n", allocated());
   fflush(NULL);
   if (write(1, "ready\n", 6) != 6) return 1;
   for (;;) pause();

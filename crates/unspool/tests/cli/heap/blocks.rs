@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use super::*;
 
-fn census(compiler: &str) -> Scratch {
+pub fn census(compiler: &str) -> Scratch {
     built(&format!("{compiler} -O2 -pthread $W/heap/census.c -o census"))
 }
 
+/// Checks the list of blocks, and returns the summary.
 #[track_caller]
-fn assert_exact(scratch: &Scratch, target: impl std::fmt::Display) {
+pub fn assert_listed(scratch: &Scratch, target: impl std::fmt::Display) -> Value {
     let listing = scratch.run(&format!("./unspool heap --list {target}"));
     let listed: HashSet<&str> = listing.lines().collect();
     let addresses: HashSet<&str> = listed.iter().filter_map(|row| row.split(' ').next()).collect();
@@ -23,6 +24,12 @@ fn assert_exact(scratch: &Scratch, target: impl std::fmt::Display) {
     let heap = json(scratch, &format!("heap {target}"));
     assert_eq!(list(&heap["problems"]), [] as [Value; 0]);
     assert_eq!(number(&heap["in_use"]["blocks"]), listed.len() as u64);
+    heap
+}
+
+#[track_caller]
+fn assert_exact(scratch: &Scratch, target: impl std::fmt::Display) {
+    let heap = assert_listed(scratch, target);
     let of = |part: &str, figure: &str| number(&heap[part][figure]);
     // glibc counts each arena's top as a free chunk.
     let ours = [
@@ -87,24 +94,5 @@ fn the_summary_accounts_for_the_resident_size() {
     let text = scratch.run(&format!("./unspool heap {pid} 2>&1"));
     for part in ["held the process still for", "free, pinned", "Resident", "(main)", "Size up to"] {
         assert!(text.contains(part), "{part} is not in {text}");
-    }
-}
-
-#[test]
-fn other_allocators_are_named_and_refused() {
-    let scratch = built(
-        "gcc -O2 $W/states.c -pthread -o states && musl-gcc $W/heap/census.c -o musl && \
-         musl-gcc -static -s $W/heap/census.c -o static",
-    );
-    for (program, name) in [
-        ("env LD_PRELOAD=libjemalloc.so.2 ./states crowd 1 0", "jemalloc"),
-        ("env LD_PRELOAD=libtcmalloc_minimal.so.4 ./states crowd 1 0", "tcmalloc"),
-        ("env LD_PRELOAD=libmimalloc.so.2 ./states crowd 1 0", "mimalloc"),
-        ("./musl 100", "musl's malloc"),
-        ("./static 100", "musl's malloc"),
-    ] {
-        let running = scratch.start(program);
-        let cause = format!("it uses {name}, which is not supported");
-        refused(&scratch, &format!("heap {}", running.pid()), &cause);
     }
 }

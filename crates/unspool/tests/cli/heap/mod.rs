@@ -1,8 +1,11 @@
 //! `unspool heap`.
 
+mod allocators;
 mod blocks;
 pub mod damage;
+mod holders;
 mod objects;
+mod python;
 mod restless;
 mod traps;
 
@@ -10,6 +13,13 @@ use serde_json::Value;
 use unspool_testkit::{Running, Scratch};
 
 use crate::list;
+
+/// Each allocator that is a library, and how a program is started with it.
+const PRELOADED: [(&str, &str); 3] = [
+    ("jemalloc", "env LD_PRELOAD=libjemalloc.so.2"),
+    ("tcmalloc", "env LD_PRELOAD=libtcmalloc_minimal.so.4"),
+    ("mimalloc", "env LD_PRELOAD=libmimalloc.so.2"),
+];
 
 /// A folder in which `script` has built something, with `unspool` for its scripts.
 pub fn built(script: &str) -> Scratch {
