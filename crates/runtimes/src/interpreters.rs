@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use unspool_binary::ProcessAddress;
 use unspool_target::Memory;
-use unspool_unwind::slots::{Descriptor, Descriptors};
+use unspool_unwind::slots::{Descriptor, Descriptors, IS_STARTING};
 use unspool_unwind::{AddressSpace, Frame, ModuleId, Reading, Reason, Stack};
 use zerocopy::FromZeros;
 
@@ -33,6 +33,10 @@ impl Interpreters {
     /// Follows the code that is mapped. Cheap if that has not changed.
     pub fn update(&mut self, space: &AddressSpace, memory: &dyn Memory) {
         if std::mem::replace(&mut self.revision, space.revision()) == space.revision() {
+            let mut slots = self.descriptors.iter().flat_map(|it| &it.slots);
+            if slots.any(|slot| slot.flags & IS_STARTING != 0) {
+                self.describe(space, memory);
+            }
             return;
         }
         let mut old = std::mem::take(&mut self.instances);

@@ -155,6 +155,13 @@ impl AddressSpace {
         if range.is_empty() || pieces.iter().all(is_known) {
             return;
         }
+        // The kernel announces a JIT's memory whole each time that it grows. If nothing else has been
+        // at those addresses, no walk can have been wrong about them.
+        let overlapped = self.regions[self.overlapped(&range)].iter();
+        let only_grows = matches!(pieces[..], [(_, Code::Generated)])
+            && overlapped.clone().all(|old| old.code == Code::Generated);
+        let earlier = overlapped.map(|old| old.since).max().filter(|_| only_grows);
+        let since = earlier.map_or(since, |earlier| earlier.min(since));
         static NEXT: AtomicU64 = AtomicU64::new(1);
         self.revision = NEXT.fetch_add(1, Ordering::Relaxed);
         self.replace(&range, None);
@@ -163,9 +170,14 @@ impl AddressSpace {
         }
     }
 
-    fn replace(&mut self, range: &Range<ProcessAddress>, new: Option<Region>) {
+    /// The indices of the regions that overlap `range`.
+    fn overlapped(&self, range: &Range<ProcessAddress>) -> Range<usize> {
         let first = self.regions.partition_point(|region| region.range.end <= range.start);
-        let last = self.regions.partition_point(|region| region.range.start < range.end);
+        first..self.regions.partition_point(|region| region.range.start < range.end)
+    }
+
+    fn replace(&mut self, range: &Range<ProcessAddress>, new: Option<Region>) {
+        let Range { start: first, end: last } = self.overlapped(range);
         let overlapped = &self.regions[first..last];
         let remnant = |old: &Region, range: Range<ProcessAddress>| {
             (!range.is_empty()).then(|| Region { range, ..old.clone() })

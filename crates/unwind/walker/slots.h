@@ -15,6 +15,9 @@ enum descriptor_flag {
     VISITS_END = 4,
     // It needs only the stack and its own metadata, so user space can do its work after a miss.
     CAN_RESUME = 8,
+    // It is starting up, and has no words yet. With CAN_RESUME, the kernel leaves its frames to
+    // user space, which asks for its descriptor again before each sample.
+    IS_STARTING = 16,
 } BYTES;
 
 // One runtime in one process. An empty slot is all zeros.

@@ -23,7 +23,7 @@ OUTLINED int find_claimants(struct walker *w, u64 is_generated) {
         const struct descriptor *d = &w->descriptors.slots[slot];
         if (pc - d->code_start >= d->code_size && !(is_generated && d->flags & CLAIMS_GENERATED))
             continue;
-        if (w->reading.present >> slot & 1) {
+        if (w->reading.present >> slot & 1 && !(d->flags & IS_STARTING)) {
             w->reading.met |= 1 << slot;
             w->machine.waiting |= (d->flags / VISITS_FRAMES & 1) << slot;
         } else if (d->flags & CAN_RESUME && host_defer(w, MISS_NO_RUNTIME)) {

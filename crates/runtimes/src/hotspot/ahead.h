@@ -38,6 +38,11 @@ OUTLINED int hotspot_apply(struct walker *w) {
         set_register(w, i->to, value && i->effect != HS_LOSE_SP ? EQUALS : LOST,
                      i->effect == HS_ADD ? value + i->amount : value & -16ULL);
         return 0;
+    case HS_LEAVE:
+        sp = hotspot_frame_pointer(w) + i->amount;
+        if (i->moves_sp)
+            set_register(w, host_arch(w)->fp, SAVED_AT, sp);
+        break;
     case HS_STORE:
         if (i->from != HS_NO_REGISTER || slot == s->stored_at) {
             s->stored_at = slot;
@@ -86,8 +91,8 @@ OUTLINED int hotspot_advance(struct walker *w) {
     return HOTSPOT_RUN_AHEAD;
 }
 
-// Whether the next instruction is a jump to follow. A stub can leave with its frame in place, to
-// report an exception. So its jump out becomes one to the other side of the last branch.
+// Whether the next instruction is a jump to follow. Code can also jump away with its frame in
+// place, as to report an exception. So the other side of the last branch is tried first.
 OUTLINED int hotspot_stays_in_blob(struct walker *w) {
     if (CANNOT_RUN(w))
         return 0;
@@ -95,8 +100,7 @@ OUTLINED int hotspot_stays_in_blob(struct walker *w) {
     struct hotspot_instruction *i = &s->next;
     if (i->effect == HS_JUMP && s->at + i->amount - s->blob < s->blob_size)
         return 1;
-    int is_far_jump = hotspot_is_arm64(w) && i->effect == HS_JUMP_REGISTER && i->from == HS_X8;
-    if (s->kind != HOTSPOT_STUB || (i->effect != HS_JUMP && !is_far_jump) || !hotspot_has_exit(w))
+    if ((i->effect != HS_JUMP && i->effect != HS_JUMP_REGISTER) || !hotspot_has_exit(w))
         return 0;
     i->effect = HS_JUMP;
     i->amount = s->exit - s->at;

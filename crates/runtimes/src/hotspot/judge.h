@@ -14,10 +14,12 @@ OUTLINED int hotspot_return_frameless(struct walker *w, u64 above, u64 sp) {
     if (CANNOT_RUN(w))
         return 0;
     u64 address = HS_STATE->stored;
-    if (hotspot_is_arm64(w)
-            ? !get_register(w, HS_LR, &address)
-            : above - 8 != HS_STATE->stored_at && !read_word(w, above - 8, &address))
+    if (hotspot_is_arm64(w) && !get_register(w, HS_LR, &address))
         return 0;
+    // SP may have come from a register that only the real run would have set.
+    if (!hotspot_is_arm64(w) && above - 8 != HS_STATE->stored_at &&
+        !host_read(w, above - 8, &address))
+        return finish(w, HS_STATE->has_other_stack ? END_BAD_SCRIPT_FRAME : END_UNREADABLE_MEMORY);
     return hotspot_return(w, address, sp);
 }
 
@@ -156,8 +158,12 @@ OUTLINED int hotspot_judge_stub(struct walker *w) {
         if (!sp || s->has_called)
             break;
         return hotspot_return_frameless(w, record + 16, record + 16);
-    case HS_USES_FP:
     case HS_LEAVE:
+        // A stub can have pushed something before its frame record, so the rest is run too.
+        if (hotspot_frame_pointer(w))
+            return HOTSPOT_RUN_AHEAD;
+        break;
+    case HS_USES_FP:
         record = sp = hotspot_frame_pointer(w);
         __attribute__((fallthrough));
     case HS_POINTS_FP_AT_RECORD:

@@ -25,6 +25,10 @@ pub fn is_ready(tables: &Tables<'_>, release: u32, memory: &dyn Memory) -> Optio
     Some(queue != 0 && (release < 10 || is_trimmed()))
 }
 
+pub fn has_code_cache(tables: &Tables<'_>, memory: &dyn Memory) -> bool {
+    heaps(tables, memory).is_some_and(|heaps| heaps.iter().any(|(heap, _)| heap.size != 0))
+}
+
 /// Each code heap, with the logarithm of its segments' size.
 fn heaps(tables: &Tables<'_>, memory: &dyn Memory) -> Option<Vec<(HotspotHeap, u64)>> {
     let addresses = match tables.any(&["CodeCache::_heaps", "CodeCache::_heap"])?.value(memory)? {

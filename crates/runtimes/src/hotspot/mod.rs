@@ -16,7 +16,7 @@ use std::sync::{Arc, Once};
 
 use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, PageCache};
-use unspool_unwind::slots::Descriptor;
+use unspool_unwind::slots::{CAN_RESUME, CLAIMS_GENERATED, Descriptor, IS_STARTING};
 use unspool_unwind::{AddressSpace, Code, Frame, Module, Reason};
 
 use self::frames::Frames;
@@ -47,54 +47,60 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 
 impl Build for Arc<JvmBuild> {
     fn interpreter(&self, module: &Arc<Module>, bias: u64) -> Option<Box<dyn Interpreter>> {
-        let (build, module, frames) = (self.clone(), module.clone(), Err(Reason::ScriptNotRead));
-        Some(Box::new(Jvm { build, module, bias, frames, threads: None, generated: Vec::new() }))
+        let (build, module, stage) = (self.clone(), module.clone(), Stage::Loaded);
+        Some(Box::new(Jvm { build, module, bias, stage, threads: None, generated: Vec::new() }))
     }
+}
+
+enum Stage {
+    /// It has no code cache.
+    Loaded,
+    /// It is generating its interpreter.
+    Starting,
+    Running(Box<Frames>),
+    Unsupported,
 }
 
 struct Jvm {
     build: Arc<JvmBuild>,
     module: Arc<Module>,
     bias: u64,
-    /// `ScriptNotRead` until the JVM has started.
-    frames: Result<Box<Frames>, Reason>,
+    stage: Stage,
     /// Present once Java's own classes have been loaded.
     threads: Option<Threads>,
-    /// The process's generated code, for as long as there are no `frames` to say which is Java's.
+    /// The process's generated code, until the JVM can say which is its own.
     generated: Vec<Range<ProcessAddress>>,
 }
 
 impl Jvm {
-    fn start(&self, memory: &dyn Memory) -> Result<Box<Frames>, Reason> {
+    /// None if the JVM has not begun, or its process has ended.
+    fn find_stage(&self, memory: &dyn Memory) -> Option<Stage> {
         if !self.build.is_hotspot {
-            return Err(self.refuse("a JVM other than HotSpot"));
+            return Some(self.refuse("a JVM other than HotSpot"));
         }
-        if self.generated.is_empty() {
-            return Err(Reason::ScriptNotRead);
-        }
-        let tables = Tables::read(&self.module, self.bias, &PageCache::new(memory));
-        let tables = tables.ok_or(Reason::ScriptNotRead)?;
-        let release = layout::release(&tables, memory).ok_or(Reason::ScriptNotRead)?;
+        // Until then, the library may not have filled in its tables.
+        self.generated.first()?;
+        let tables = Tables::read(&self.module, self.bias, &PageCache::new(memory))?;
+        let release = layout::release(&tables, memory)?;
         if release != 0 && !RELEASES.contains(&release) {
-            return Err(self.refuse(&format!("JDK {release}")));
+            return Some(self.refuse(&format!("JDK {release}")));
         }
         if release == 0 || layout::is_ready(&tables, release, memory) == Some(false) {
-            return Err(Reason::ScriptNotRead);
+            return layout::has_code_cache(&tables, memory).then_some(Stage::Starting);
         }
         match Frames::new(&tables, release, self.module.elf().arch(), memory) {
-            Some(frames) => Ok(Box::new(frames)),
-            // The process has just ended.
-            None if layout::release(&tables, memory).is_none() => Err(Reason::ScriptNotRead),
-            None => Err(self.refuse(&format!("this build of JDK {release}"))),
+            Some(frames) => Some(Stage::Running(Box::new(frames))),
+            None => layout::release(&tables, memory)
+                .map(|_| self.refuse(&format!("this build of JDK {release}"))),
         }
     }
 
-    fn refuse(&self, what: &str) -> Reason {
+    fn refuse(&self, what: &str) -> Stage {
         let path = self.module.binary().path.display();
         self.build.warning.call_once(|| {
             tracing::warn!("{path}: {what} is not supported, so only its native frames are shown");
         });
-        Reason::UnsupportedRuntime
+        Stage::Unsupported
     }
 }
 
@@ -104,18 +110,25 @@ impl Interpreter for Jvm {
         space: &AddressSpace,
         memory: &dyn Memory,
     ) -> Result<Descriptor, Reason> {
-        if let Err(reason) = self.frames {
+        if !matches!(self.stage, Stage::Running(_)) {
             let generated = space.regions().iter().filter(|region| region.code == Code::Generated);
             self.generated = generated.map(|region| region.range.clone()).collect();
-            if reason == Reason::ScriptNotRead {
-                self.frames = self.start(memory);
-            }
         }
-        self.frames.as_ref().map(|frames| frames.descriptor).map_err(|reason| *reason)
+        if matches!(self.stage, Stage::Loaded | Stage::Starting) {
+            self.stage = self.find_stage(memory).unwrap_or(Stage::Loaded);
+        }
+        match &self.stage {
+            Stage::Loaded => Err(Reason::ScriptNotRead),
+            Stage::Starting => {
+                Ok(Descriptor::new(0..0, CLAIMS_GENERATED | CAN_RESUME | IS_STARTING, &()))
+            }
+            Stage::Running(frames) => Ok(frames.descriptor),
+            Stage::Unsupported => Err(Reason::UnsupportedRuntime),
+        }
     }
 
     fn thread_name(&mut self, sp: ProcessAddress, memory: &dyn Memory) -> Option<String> {
-        if self.threads.is_none() && self.frames.is_ok() {
+        if self.threads.is_none() && matches!(self.stage, Stage::Running(_)) {
             let memory = PageCache::new(memory);
             let tables = Tables::read(&self.module, self.bias, &memory)?;
             let (release, arch) = (layout::release(&tables, &memory)?, self.module.elf().arch());
@@ -125,11 +138,11 @@ impl Interpreter for Jvm {
     }
 
     fn is_running(&self, native: &[Frame]) -> bool {
-        native.iter().any(|frame| match &self.frames {
-            Ok(frames) => frames.claims(frame),
+        native.iter().any(|frame| match &self.stage {
+            Stage::Running(frames) => frames.claims(frame),
             // Another JVM's interpreter can be any of its code.
-            Err(_) if !self.build.is_hotspot => true,
-            Err(_) => self.generated.iter().any(|code| code.contains(&frame.address().lookup())),
+            _ if !self.build.is_hotspot => true,
+            _ => self.generated.iter().any(|code| code.contains(&frame.address().lookup())),
         })
     }
 
@@ -139,6 +152,9 @@ impl Interpreter for Jvm {
         memory: &dyn Memory,
         out: &mut Placement<'_>,
     ) -> Result<(), Reason> {
-        self.frames.as_mut().map_err(|reason| *reason)?.resolve(walk, memory, out)
+        if let Stage::Running(frames) = &mut self.stage {
+            return frames.resolve(walk, memory, out);
+        }
+        if self.is_running(walk.native) { Err(Reason::ScriptNotRead) } else { Ok(()) }
     }
 }

@@ -37,7 +37,7 @@ enum hotspot_effect {
     HS_LOAD,
     // Reaches memory through FP.
     HS_USES_FP,
-    // SP becomes FP.
+    // SP becomes FP plus `amount`. If SP then moves by `moves_sp`, that pops FP.
     HS_LEAVE,
     // These concern the frame record, the caller's FP and the return address, at SP plus `amount`.
     HS_SAVES_RECORD,

@@ -50,7 +50,7 @@ OUTLINED int hotspot_open_stub(struct walker *w) {
         return 0;
     struct hotspot_state *s = HS_STATE;
     s->kind = HOTSPOT_STUB;
-    if (w->cursor.pc_is_return && hotspot_is_return_barrier(w)) {
+    if (w->cursor.origin == FROM_RUNTIME && hotspot_is_return_barrier(w)) {
         s->at = (s->sp + 15) & -16ULL;
         return hotspot_emit(w, HOTSPOT_FROZEN, 0, 0, 0) ? HOTSPOT_FIND_CARRIER : 0;
     }

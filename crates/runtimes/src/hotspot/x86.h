@@ -168,6 +168,7 @@ OUTLINED int hotspot_x86_flow(struct walker *w) {
     // ret n; int3; a prefix of APX, which has pushes of its own; hlt.
     if (opcode == 0xc2 || opcode == 0xcc || opcode == 0xd5 || opcode == 0xf4)
         return HS_DEAD_END;
+    i->moves_sp = opcode == 0xc9 ? 8 : 0;
     return opcode == 0xc3   ? HS_RETURN
            : opcode == 0xc9 ? HS_LEAVE
            : opcode == 0x90 ? HS_PADDING

@@ -1,5 +1,7 @@
-// Spins for a second under calls of many kinds, and writes its own stack trace to `truth`.
+// Spins under calls of many kinds, and writes its own stack trace to `truth`.
 import java.io.PrintWriter;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 import java.util.Collections;
 import java.util.function.IntConsumer;
 
@@ -13,7 +15,9 @@ public class Calls {
     try (PrintWriter truth = new PrintWriter("truth")) {
       for (int at = trace.length - 1; at > 1; at--) {
         String name = trace[at].getClassName().replaceAll("/.*|(?<=\\$\\$Lambda)\\$.*", "");
-        truth.println(name + "." + trace[at].getMethodName() + " " + trace[at].getLineNumber());
+        // JDK 8 makes up lines from a million for the frames that it hides.
+        int line = trace[at].getLineNumber() < 1_000_000 ? trace[at].getLineNumber() : -1;
+        truth.println(name + "." + trace[at].getMethodName() + " " + line);
       }
     } catch (java.io.IOException error) {
       throw new IllegalStateException(error);
@@ -43,7 +47,7 @@ public class Calls {
 
   public static void main(String[] arguments) throws Exception {
     System.load(new java.io.File("libcalls.so").getAbsolutePath());
-    java.lang.management.ThreadMXBean clock = java.lang.management.ManagementFactory.getThreadMXBean();
+    ThreadMXBean clock = ManagementFactory.getThreadMXBean();
     long end = clock.getCurrentThreadCpuTime() + 700_000_000;
     while (clock.getCurrentThreadCpuTime() < end) throughC();
   }

@@ -1,5 +1,7 @@
 // Loads and unloads classes that differ only in their names, so that they take each other's memory.
 // `even` runs only those with an even number, and `odd` the others.
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Paths;
@@ -14,7 +16,9 @@ public class Reloads extends ClassLoader {
     }
 
     public void run() {
-      for (long end = System.nanoTime() + 10_000_000; System.nanoTime() < end; ) spin();
+      ThreadMXBean clock = ManagementFactory.getThreadMXBean();
+      long end = clock.getCurrentThreadCpuTime() + 8_000_000;
+      while (clock.getCurrentThreadCpuTime() < end) spin();
     }
   }
 

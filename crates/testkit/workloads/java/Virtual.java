@@ -3,8 +3,8 @@ public class Virtual {
   static long sum;
 
   static void spin() {
-    for (long end = System.nanoTime() + 400_000_000; System.nanoTime() < end; )
-      for (int i = 0; i < 10_000; i++) sum = sum * 31 + i;
+    for (int round = 0; round < 30_000; round++)
+      for (int i = 0; i < 10_000; i++) sum = sum * 31 + (sum >>> 7) + i;
   }
 
   static void fresh() { spin(); }

@@ -15,3 +15,18 @@ fn a_mapping_that_is_announced_again_keeps_its_earliest_time() {
         assert_eq!(space.region(start).unwrap().since, since);
     }
 }
+
+#[test]
+fn generated_code_that_grows_keeps_its_time_unless_it_replaces_a_file() {
+    let mut space = AddressSpace::new(Arch::HOST);
+    let mut map = |start, end, contents, time| {
+        let (range, backing) = (ProcessAddress(start)..ProcessAddress(end), Backing::Anonymous);
+        let mapping = Mapping { range, readable: true, writable: true, executable: true, backing };
+        space.map(&mapping, contents, time);
+        space.region(ProcessAddress(start)).unwrap().since
+    };
+    map(0x1000, 0x2000, Contents::Generated, 10);
+    map(0x3000, 0x4000, Contents::Missing, 20);
+    assert_eq!(map(0x1000, 0x3000, Contents::Generated, 30), 10);
+    assert_eq!(map(0x1000, 0x4000, Contents::Generated, 40), 40);
+}
