@@ -76,8 +76,8 @@ fn configure(root: &Path) -> Result<()> {
     // Under emulation, Python would take a minute to compile what a script imports.
     let library = root.join(format!("usr/lib/python{PYTHON}"));
     if library.exists() {
-        let python = install::environment(&format!("python-{PYTHON}"))?.join("bin/python3");
-        command(python)
+        let python = install::conda(&format!("python-{PYTHON}"), &[&format!("python={PYTHON}")])?;
+        command(python.join("bin/python3"))
             .args(["-m", "compileall", "-q", "-s"])
             .arg(root)
             .args(["-p", "/"])
