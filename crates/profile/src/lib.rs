@@ -31,7 +31,7 @@ mod read;
 pub mod text;
 mod transform;
 
-pub use analysis::{Completeness, Estimates, FunctionCost, Top, Tree, TreeRow};
+pub use analysis::{Completeness, Estimates, FunctionCost, Interpreters, Top, Tree, TreeRow};
 pub use diff::{Basis, Change, Diff, DiffError, FunctionChange};
 pub use format::Format;
 pub use input::ReadError;

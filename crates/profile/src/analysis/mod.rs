@@ -3,6 +3,7 @@
 mod completeness;
 mod estimates;
 mod functions;
+mod interpreters;
 pub(crate) mod namesakes;
 mod sites;
 mod top;
@@ -11,5 +12,6 @@ mod tree;
 pub use completeness::Completeness;
 pub use estimates::Estimates;
 pub(crate) use functions::Functions;
+pub use interpreters::Interpreters;
 pub use top::{FunctionCost, Top};
 pub use tree::{Tree, TreeRow};

@@ -1,6 +1,6 @@
 //! One entry of a stack, and the file that its code came from.
 
-use super::{Kind, ModuleId, StackId, StringId};
+use super::{FrameId, Kind, ModuleId, Profile, StackId, StringId};
 
 /// One entry of a stack. Set what is known, and take the rest from `Frame::default()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +57,14 @@ pub(super) struct StoredFrame {
     pub module: Option<ModuleId>,
     pub address: Option<u64>,
     pub stands_for: Option<StackId>,
+}
+
+impl Profile {
+    /// Adds a frame like `id` that is not inlined, and stands for nothing but itself.
+    pub(crate) fn add_plain_copy(&mut self, id: FrameId) -> FrameId {
+        let plain = StoredFrame { inlined: false, stands_for: None, ..self.frames[id.index()] };
+        FrameId(self.frames.insert_full(plain).0 as u32)
+    }
 }
 
 /// An executable or a library.

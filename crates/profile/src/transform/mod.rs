@@ -1,6 +1,7 @@
 //! Profiles made from other profiles.
 
 mod filter;
+pub(crate) mod frames;
 mod merge;
 mod pattern;
 mod rewrite;

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use unspool_gpu::Unjoined;
 use unspool_profile::text::{grouped, percent, printable};
-use unspool_profile::{Metric, Profile, Unit, label};
+use unspool_profile::{Interpreters, Metric, Profile, Unit, label};
 use unspool_unwind::Reason;
+
+use crate::report::FOLDED;
 
 const HOTTEST: usize = 10;
 const SITES: usize = 8;
@@ -94,7 +96,7 @@ fn text(profile: &Profile) -> String {
         rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col.into());
     let columns = columns.filter(|&columns| columns > 0);
     if !is_memory && !is_of_events(&profile.metrics()[metric]) {
-        text += &format!("\n{}", profile.top(metric).table(HOTTEST, columns));
+        text += &format!("\n{}", hottest(profile, metric, columns));
     }
     for (metric, title) in site_tables(profile) {
         let total = profile.metrics()[metric].display(profile.total(metric));
@@ -105,6 +107,17 @@ fn text(profile: &Profile) -> String {
         );
     }
     text + "\n"
+}
+
+fn hottest(profile: &Profile, metric: usize, columns: Option<usize>) -> String {
+    let table = |profile: &Profile| profile.top(metric).table(HOTTEST, columns);
+    let interpreters = Interpreters::of(profile);
+    if !interpreters.dominate(profile, metric) {
+        return table(profile);
+    }
+    let mut folded = profile.clone();
+    interpreters.fold(&mut folded);
+    format!("{}{FOLDED}; `unspool report --show all` lists them.\n", table(&folded))
 }
 
 fn is_of_events(metric: &Metric) -> bool {

@@ -131,14 +131,15 @@ fn different_metrics(sides: [Side<'_>; 2]) -> Option<String> {
 
 fn nothing_left(sides: [Side<'_>; 2], choice: &Choice) -> Option<String> {
     let new = sides[1];
-    for (pattern, matches) in &choice.focus {
+    for (pattern, matches) in choice.sought() {
         let [had, has] = [0, 1].map(|side| {
             let matching = sides[side].profile.matching(matches.frames[side].iter().map(|it| it.0));
             sides[side].cost(|sample| matching[sample]) > 0.0
         });
         if had && !has {
             return Some(format!(
-                "--focus `{pattern}` matches nothing in {}\nWas the function renamed or inlined?",
+                "{} `{pattern}` matches nothing in {}\nWas the function renamed or inlined?",
+ choice.flags(),
                 new.name
             ));
         }
@@ -166,8 +167,9 @@ fn hidden_callers(sides: [Side<'_>; 2], choice: &Choice) -> Option<Doubt> {
     });
     let share = percent(costs[1].0 as i64, sides[1].cost(|_| true) as i64);
     let message = format!(
-        "{share} of {} is in incomplete stacks, which may lack what --focus looks for",
-        sides[1].name
+        "{share} of {} is in incomplete stacks, which may lack what {} looks for",
+        sides[1].name,
+        choice.flags()
     );
     Some(Doubt { shares: costs.map(|(hidden, kept)| hidden / kept.max(1.0)), message })
 }
@@ -176,7 +178,7 @@ fn hidden_callers(sides: [Side<'_>; 2], choice: &Choice) -> Option<Doubt> {
 fn renamed(sides: [Side<'_>; 2], choice: &Choice) -> Option<Vec<Doubt>> {
     /// So small a share can be in functions that no sample happened to hit this time.
     const CHANCE_SHARE: f64 = 0.01;
-    let found = |side: usize| choice.focus.iter().flat_map(move |(_, it)| &it.frames[side]);
+    let found = |side: usize| choice.sought().flat_map(move |(_, it)| &it.frames[side]);
     let names = [0, 1].map(|side| HashSet::<_>::from_iter(found(side).map(|(_, name)| name)));
     let [gone, new] = [0, 1].map(|index| {
         let in_both = found(index).filter(|(_, name)| names[1 - index].contains(name));
@@ -186,7 +188,8 @@ fn renamed(sides: [Side<'_>; 2], choice: &Choice) -> Option<Vec<Doubt>> {
     });
     let missing = names[0].difference(&names[1]).min()?;
     let message = format!(
-        "--focus matches `{missing}` in {} and not in {}\nWas it renamed or inlined?",
+        "{} matches `{missing}` in {} and not in {}\nWas it renamed or inlined?",
+ choice.flags(),
         sides[0].name, sides[1].name
     );
     // What is gone may still be there, unless it is what is new. Whatever has grown outside the

@@ -15,18 +15,22 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
 use serde_json::{Value, json};
-use unspool_profile::{Estimates, MergeError, Profile, ReadError, Top, Tree};
+use unspool_profile::{Estimates, Interpreters, MergeError, Profile, ReadError, Top, Tree};
 
 use crate::{log, stdout};
 use common::CommonArgs;
-use filter::TimeRange;
+use filter::{Choice, TimeRange};
 use print::number;
 use summary::Whole;
+
+/// What a table says if it leaves out the frames of an interpreter.
+pub const FOLDED: &str = "The interpreter's own frames count as their callers";
 
 const EXAMPLES: &str = "\
 Examples:
   unspool report                                        the hottest functions of unspool.pb.gz
   unspool report --tree --focus parse unspool.pb.gz     the call tree around one of them
+  unspool report --tree --show python unspool.pb.gz     only the script's own frames
   unspool report --time 2.5..3 unspool.pb.gz            half a second of the recording
   unspool report host-*.pb.gz -o fleet.html             merge, and write the viewer
   zcat stacks.folded.gz | unspool report - -o cpu.svg   convert another tool's profile";
@@ -83,12 +87,25 @@ impl ReportArgs {
 
         print::written(&outputs.write(&profile, std::process::id())?);
         if is_asked_for || outputs.files.is_empty() {
+            self.fold_interpreters(&mut profile, metric, &choice);
             let text = self.describe(&profile, metric, whole, estimates.as_ref());
             stdout::print(|out| out.write_all(text.as_bytes()))?;
         } else {
             choice.notes.iter().for_each(|note| log::say(note));
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// A table of a profile that is mostly script shows the script, unless the user has asked for more.
+    fn fold_interpreters(&self, profile: &mut Profile, metric: usize, choice: &Choice) {
+        let interpreters = Interpreters::of(profile);
+        let is_wanted = self.common.list.json
+            || !self.common.filter.show.is_empty()
+            || choice.wanted(0).any(|frame| interpreters.owns(profile, frame));
+        if !is_wanted && interpreters.dominate(profile, metric) {
+            interpreters.fold(profile);
+            profile.notes.push(format!("{FOLDED}; --show all brings them back."));
+        }
     }
 
     fn load(&self, files: &[PathBuf]) -> Result<Profile> {

@@ -1,6 +1,7 @@
 //! `report`, `diff`, `completions` and `man`.
 
 mod gate;
+mod own_code;
 mod surroundings;
 
 use std::io::{BufRead, BufReader, Write};
