@@ -87,6 +87,7 @@ pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     #[cfg(target_arch = "x86_64")]
     ("luajit-openresty", &["luajit-openresty"]),
     ("python", &["python=3.15"]),
+    ("py-spy", &["py-spy=0.4"]),
     ("python-3.9", &["python=3.9"]),
     ("python-3.10", &["python=3.10"]),
     ("python-3.12", &["python=3.12"]),

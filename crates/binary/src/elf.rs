@@ -20,6 +20,14 @@ pub type Parsed<'a> = ElfFile64<'a, LE>;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BuildId(pub Box<[u8]>);
 
+impl BuildId {
+    /// The reverse of its `Display`.
+    pub fn from_hex(hex: &str) -> Option<Self> {
+        let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+        (0..hex.len()).step_by(2).map(byte).collect::<Option<_>>().map(Self)
+    }
+}
+
 impl fmt::Display for BuildId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))

@@ -11,6 +11,7 @@ mod java;
 mod measure;
 mod node;
 mod overhead;
+mod perf;
 mod scale;
 mod usage;
 mod viewer;
@@ -43,6 +44,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("gpu", gpu::run),
     ("overhead", overhead::run),
     ("node", node::run),
+    ("perf", perf::run),
     ("walker", walker::run),
     ("scale", scale::run),
     ("waits", waits::run),

@@ -4,7 +4,9 @@ pub(crate) mod callgrind;
 pub(crate) mod firefox;
 pub(crate) mod folded;
 pub(crate) mod html;
+pub(crate) mod perf;
 pub(crate) mod pprof;
+pub(crate) mod speedscope;
 pub(crate) mod svg;
 
 use std::io::{self, Write};

@@ -4,8 +4,8 @@ use std::io;
 
 use crate::text::{bytes, printable, shortened};
 
-const FORMATS: &str =
-    "unspool reads pprof, folded stacks, Callgrind files and its own Firefox files.";
+const FORMATS: &str = "unspool reads pprof, folded stacks, perf.data, the text of `perf script`, and \
+     the files of Callgrind, speedscope and the Firefox Profiler.";
 
 /// Why an input is not a profile.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,9 @@ pub enum ReadError {
     /// It is something else.
     #[error("it is {0}\n{FORMATS}")]
     Foreign(&'static str),
+    /// It is in a version or a variant of a known format that is not read. This completes "it is".
+    #[error("it is {}", printable(.0))]
+    Unsupported(String),
     /// It is text of an unknown kind. The cause says why its first line is no folded stack.
     #[error("it is in no format that unspool knows; as folded stacks, {0}\n{FORMATS}")]
     Unknown(Box<Self>),
@@ -50,7 +53,8 @@ pub enum ReadError {
 }
 
 impl ReadError {
-    pub(crate) fn damaged(format: &'static str, cause: impl ToString) -> Self {
+    /// The error for a file that breaks the rules of `format`.
+    pub fn damaged(format: &'static str, cause: impl ToString) -> Self {
         Self::Damaged { format, cause: shortened(&printable(&cause.to_string()), 200).into_owned() }
     }
 }

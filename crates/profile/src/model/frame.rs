@@ -60,6 +60,19 @@ pub(super) struct StoredFrame {
 }
 
 impl Profile {
+    /// Turns addresses that count from each module's first segment into ELF addresses. `base_of`
+    /// gives the address of that segment.
+    pub fn rebase(&mut self, mut base_of: impl FnMut(&Module) -> u64) {
+        let based = |module: &Module| Module { base: base_of(module), ..module.clone() };
+        self.modules = self.modules.iter().map(based).collect();
+        let moved = |&frame: &StoredFrame| {
+            let base = frame.module.map_or(0, |id| self.module(id).base);
+            StoredFrame { address: frame.address.map(|it| it.wrapping_add(base)), ..frame }
+        };
+        self.frames = self.frames.iter().map(moved).collect();
+        self.awaits_names = false;
+    }
+
     /// Adds a frame like `id` that is not inlined, and stands for nothing but itself.
     pub(crate) fn add_plain_copy(&mut self, id: FrameId) -> FrameId {
         let plain = StoredFrame { inlined: false, stands_for: None, ..self.frames[id.index()] };

@@ -108,6 +108,9 @@ pub struct Profile {
     /// The names of the functions whose costs a call graph leaves open. Only the viewer's page
     /// stores them, since a reader of the other formats finds them again.
     pub estimated: BTreeSet<String>,
+    /// Whether its file has left naming to the reader, as samply's do. Addresses then count from
+    /// the first segment of their module, until [`Profile::rebase`].
+    pub awaits_names: bool,
     metrics: Vec<Metric>,
     strings: IndexSet<Box<str>>,
     modules: IndexSet<Module>,
@@ -135,6 +138,7 @@ impl Profile {
             sampling: None,
             timeline: None,
             estimated: BTreeSet::new(),
+            awaits_names: false,
             metrics,
             strings: IndexSet::default(),
             modules: IndexSet::default(),
@@ -162,7 +166,8 @@ impl Profile {
         self.insert_module(Module { path: path.to_owned(), build_id, by_file_offset: false, base })
     }
 
-    pub(crate) fn insert_module(&mut self, module: Module) -> ModuleId {
+    /// Adds a module, however its frames give their addresses.
+    pub fn insert_module(&mut self, module: Module) -> ModuleId {
         ModuleId(self.modules.insert_full(module).0 as u32)
     }
 

@@ -10,7 +10,6 @@ const LEGACY_PPROF: &str = "in a legacy format of pprof, which `go tool pprof -p
 /// What a file is, by the bytes that it starts with.
 pub fn by_magic(start: &[u8]) -> Option<&'static str> {
     const MAGIC: &[(&[u8], &str)] = &[
-        (b"PERFILE2", "perf's own data, which `perf script` and a stack collapser can fold"),
         (b"\x7fELF", "an executable or a core file"),
         (b"<!doctype", "a web page"),
         (b"<html", "a web page"),
@@ -71,11 +70,11 @@ pub fn by_look(start: &str) -> Option<&'static str> {
         ),
         (
             r"(?m)^# (Samples: .* of event|Overhead |Children )",
-            "the output of `perf report`; fold that of `perf script`",
+            "the output of `perf report`; name the perf.data itself",
         ),
         (
-            r"(?m)^ *\S.* \d+(/\d+)? +(\[\d+\] +)?\d+\.\d+: ",
-            "the output of `perf script`, which a stack collapser can fold",
+            r"\A[^;\n]+\n\s+[0-9a-f]+ .*\(.+\)\n",
+            "the output of `perf script` without times; add `time` to its -F",
         ),
         (
             r"(?m)^ +- +\S.* \(\d+\)\n+ +\d+$",
@@ -91,7 +90,6 @@ pub fn by_look(start: &str) -> Option<&'static str> {
         (r"\Av8-version,", "a log of V8's profiler"),
         (r"\Av [0-9a-f]+ \d+\n", "heaptrack's data, which `heaptrack_print -F` can fold"),
         (r#"\A\{[^}]*"dhatFileVersion""#, "DHAT's data"),
-        (r#"(?s)\A\{.*speedscope\.app/file-format"#, "a speedscope file"),
         (r#"\A\{\s*"nodes"\s*:"#, "a CPU profile of Chrome or Node.js"),
         (r#"\A\{\s*"snapshot"\s*:"#, "a heap snapshot of Chrome or Node.js"),
         (r#"(?s)\A[\[{].*"(traceEvents|ph)"\s*:"#, "a trace in Chrome's format"),

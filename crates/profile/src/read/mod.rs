@@ -1,16 +1,18 @@
 //! Reading a profile in any format, which its content tells.
 //!
-//! Folded stacks and Callgrind files are read line by line, so that memory follows what is distinct
-//! in them. The other formats refer back and forth, and are read whole.
+//! Folded stacks, Callgrind files and the text of `perf script` are read line by line, so that memory
+//! follows what is distinct in them. The other formats refer back and forth, and are read whole.
 
 mod foreign;
 mod unpack;
 
 use std::io::Read;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use unpack::Content;
 
-use crate::format::{callgrind, firefox, folded, pprof};
+use crate::format::{callgrind, firefox, folded, perf, pprof, speedscope};
 use crate::input::{Lines, utf8};
 use crate::{Profile, ReadError};
 
@@ -19,7 +21,24 @@ pub const DEFAULT_INPUT_LIMIT: u64 = 512 << 20;
 
 /// Reads a profile, gzipped or not, that unpacks to at most `limit` bytes.
 pub fn read(input: impl Read, limit: u64) -> Result<Profile, ReadError> {
+    read_with(input, limit, |_| Err(ReadError::Foreign("perf's own data")))
+}
+
+/// Like [`read`], and gives the bytes of a `perf.data` to `read_perf_data`.
+pub fn read_with(
+    input: impl Read,
+    limit: u64,
+    read_perf_data: impl FnOnce(&[u8]) -> Result<Profile, ReadError>,
+) -> Result<Profile, ReadError> {
     let content = Content::of(input, limit)?;
+    let is_binary = content.start.iter().take(16).any(is_control) || content.start.len() <= 8;
+    if is_binary
+        && [&b"PERFILE"[..], b"PERFFILE", b"2ELIFREP"]
+            .iter()
+            .any(|it| content.start.starts_with(it))
+    {
+        return read_perf_data(&content.into_bytes()?);
+    }
     if let Some(what) = foreign::by_magic(&content.start) {
         return Err(ReadError::Foreign(what));
     }
@@ -65,9 +84,11 @@ fn read_text(mut content: Content<'_>, limit: u64) -> Result<Profile, ReadError>
         text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']))
     };
     let result = if is_object(start) {
-        firefox::read(utf8(&content.into_bytes()?).trim_start_matches('\u{feff}'), limit)
+        read_json(utf8(&content.into_bytes()?).trim_start_matches('\u{feff}'), limit)
     } else if let Some(what) = foreign::by_first_line(start) {
         Err(ReadError::Foreign(what))
+    } else if perf::script::recognizes(start) {
+        return perf::script::read(Lines::new(&mut content.all, &content.start), limit);
     } else if callgrind::recognizes(start) {
         return callgrind::read(Lines::new(&mut content.all, &content.start), limit);
     } else {
@@ -75,6 +96,19 @@ fn read_text(mut content: Content<'_>, limit: u64) -> Result<Profile, ReadError>
     };
     result.map_err(|error| match error {
         ReadError::Io(_) | ReadError::TooLarge(_) | ReadError::TooNew(_) => error,
+        ReadError::Unsupported(_) => error,
         _ => foreign::by_look(start).map_or(error, ReadError::Foreign),
     })
+}
+
+fn read_json(text: &str, limit: u64) -> Result<Profile, ReadError> {
+    #[derive(Deserialize)]
+    struct Keys {
+        profiles: Option<IgnoredAny>,
+    }
+    let Keys { profiles } = serde_json::from_str(text).map_err(|error| match error.is_eof() {
+        true => ReadError::damaged("JSON", "it is cut short"),
+        false => ReadError::damaged("JSON", error),
+    })?;
+    if profiles.is_some() { speedscope::read(text, limit) } else { firefox::read(text, limit) }
 }

@@ -152,7 +152,7 @@ fn bad_input_gets_its_place_and_cause() {
         (&pprof[..pprof.len() / 2], "cut short"),
         (&plain_pprof(&recording())[..40], "not a valid pprof file"),
         (b"PERFILE2\0\0", "perf's own data"),
-        (br#"{"meta": {}}"#, "another tool wrote"),
+        (br#"{"meta": {}}"#, "Gecko's format"),
         (newer.as_bytes(), "a later release"),
     ] {
         let error = try_read(input).map(drop).unwrap_err().to_string();

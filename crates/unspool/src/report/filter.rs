@@ -226,7 +226,7 @@ impl TimeRange {
     pub fn apply(&self, profile: &mut Profile) -> Result<()> {
         let end = profile.end().context(
             "--time needs a timeline, and this profile has none\n\
-             Only the pprof and Firefox files of an unspool recording keep one.",
+             The pprof files of an unspool recording keep one, as do Firefox files and perf's.",
         )?;
         let Some(Range { start, end }) = profile.keep_time(self.0.clone()) else {
             bail!(

@@ -1,11 +1,14 @@
 //! Opening the profiles that a command was given.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
+use unspool_binary::DebugSearch;
 use unspool_profile::{DEFAULT_INPUT_LIMIT, Profile, ReadError};
 
 use super::names::Names;
@@ -30,33 +33,42 @@ pub struct InputArgs {
 
 impl InputArgs {
     pub fn reader(&self) -> Result<Reader> {
-        Ok(Reader {
-            limit: self.max_input << 20,
-            names: Names::if_asked(self.nvidia.extend(self.debug.search()?)),
-        })
+        let search = Arc::new(self.nvidia.extend(self.debug.search()?));
+        Ok(Reader { limit: self.max_input << 20, names: Names::new(search.clone()), search })
     }
 }
 
 pub struct Reader {
     limit: u64,
-    names: Option<Names>,
+    names: Names,
+    pub search: Arc<DebugSearch>,
 }
 
 impl Reader {
     /// Reads one profile, and names what frames it can.
     pub fn read(&mut self, path: &Path) -> Result<Profile> {
         let profile = if path == Path::new(STANDARD_INPUT) {
-            unspool_profile::read(io::stdin().lock(), self.limit)
+            self.parse(io::stdin().lock(), None)
         } else {
-            File::open(path)
-                .map_err(ReadError::Io)
-                .and_then(|file| unspool_profile::read(file, self.limit))
+            File::open(path).map_err(ReadError::Io).and_then(|file| self.parse_file(file))
         };
         let mut profile = profile.with_context(|| format!("cannot read {}", name(path)))?;
-        if let Some(names) = &mut self.names {
-            names.fill_in(&mut profile);
-        }
+        self.names.fill_in(&mut profile);
         Ok(profile)
+    }
+
+    fn parse_file(&self, file: File) -> Result<Profile, ReadError> {
+        let found = file.metadata()?;
+        if found.len() > self.limit {
+            return Err(ReadError::TooLarge(self.limit));
+        }
+        self.parse(file, found.modified().ok().filter(|_| found.is_file()))
+    }
+
+    fn parse(&self, input: impl Read, written: Option<SystemTime>) -> Result<Profile, ReadError> {
+        unspool_profile::read_with(input, self.limit, |bytes| {
+            unspool_perf_data::read(bytes, self.limit, written, &self.search)
+        })
     }
 }
 

@@ -32,6 +32,7 @@ Examples:
   unspool report --tree --focus parse unspool.pb.gz     the call tree around one of them
   unspool report --tree --show python unspool.pb.gz     only the script's own frames
   unspool report --time 2.5..3 unspool.pb.gz            half a second of the recording
+  unspool report perf.data -o perf.html                 unwind what perf has recorded
   unspool report host-*.pb.gz -o fleet.html             merge, and write the viewer
   zcat stacks.folded.gz | unspool report - -o cpu.svg   convert another tool's profile";
 
@@ -39,7 +40,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct ReportArgs {
-    /// Profiles to add up: pprof, folded, Callgrind, or unspool's Firefox files; `-` is standard input
+    /// Profiles to add up: pprof, folded, perf's, Callgrind, speedscope or Firefox files; `-` is standard input
     ///
     /// The default is standard input or, if that is a terminal, ./unspool.pb.gz.
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]

@@ -14,15 +14,23 @@ pub struct Names {
 }
 
 impl Names {
-    /// Unless a place to look was given, a profile reads the same on every machine.
-    pub fn if_asked(search: DebugSearch) -> Option<Self> {
-        let asked = search.debuginfod.has_servers()
-            || search.sysroot.is_some()
-            || !search.debug_dirs.is_empty();
-        asked.then(|| Self { search: Arc::new(search), files: HashMap::new() })
+    pub fn new(search: Arc<DebugSearch>) -> Self {
+        Self { search, files: HashMap::new() }
     }
 
+    /// Unless a place to look was given, a profile that has names reads the same on every machine.
     pub fn fill_in(&mut self, profile: &mut Profile) {
+        let DebugSearch { debuginfod, sysroot, debug_dirs } = &*self.search;
+        let is_asked = debuginfod.has_servers() || sysroot.is_some() || !debug_dirs.is_empty();
+        if profile.awaits_names {
+            let base_of = |module: &Module| {
+                let id = BuildId::from_hex(module.build_id.as_deref()?)?;
+                Some(self.search.same_build(Path::new(&module.path), &id)?.elf.base().0)
+            };
+            profile.rebase(|module| base_of(module).unwrap_or(0));
+        } else if !is_asked {
+            return;
+        }
         profile.name_frames(|module, address| self.lookup(module, address).unwrap_or_default());
     }
 
@@ -53,7 +61,7 @@ impl Names {
 
 fn open(module: &Module, search: &Arc<DebugSearch>) -> Option<FileSymbols> {
     let path = &module.path;
-    let id = module.build_id.as_deref().and_then(build_id);
+    let id = module.build_id.as_deref().and_then(BuildId::from_hex);
     let found = id.as_ref().and_then(|id| search.same_build(Path::new(path), id));
     match (&found, id) {
         // Such as `[vdso]`, for which nobody keeps a file.
@@ -65,9 +73,4 @@ fn open(module: &Module, search: &Arc<DebugSearch>) -> Option<FileSymbols> {
         (Some(_), _) => {}
     }
     Some(FileSymbols::new(found?, search.clone()))
-}
-
-fn build_id(hex: &str) -> Option<BuildId> {
-    let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
-    (0..hex.len()).step_by(2).map(byte).collect::<Option<_>>().map(BuildId)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::schema::{EXTENSION_VERSION, Extension, Lib, PROCESSED_VERSION, Tables};
+use super::schema::{EXTENSION_VERSION, Extension, Lib, PROCESSED_VERSION, Stacks, Tables};
 use crate::input::Budget;
 use crate::model::placeholder;
 use crate::{
@@ -38,11 +38,11 @@ struct Body {
     threads: Vec<Tables>,
 }
 
-fn damaged(cause: impl ToString) -> ReadError {
+pub(super) fn damaged(cause: impl ToString) -> ReadError {
     ReadError::damaged("Firefox Profiler", cause)
 }
 
-fn row<T>(column: &[T], index: usize) -> Result<&T, ReadError> {
+pub(super) fn row<T>(column: &[T], index: usize) -> Result<&T, ReadError> {
     column.get(index).ok_or_else(|| damaged(format!("a table lacks row {index}")))
 }
 
@@ -56,7 +56,7 @@ pub fn read(text: &str, limit: u64) -> Result<Profile, ReadError> {
         Some(extension) if meta.preprocessed_profile_version == Some(PROCESSED_VERSION) => {
             extension
         }
-        _ => return Err(ReadError::Foreign("a Firefox Profiler file that another tool wrote")),
+        _ => return super::samply::read(text, meta.preprocessed_profile_version, limit),
     };
     let Body { libs, threads } = serde_json::from_str(text).map_err(damaged)?;
 
@@ -168,15 +168,27 @@ impl Reader {
         frames: &[FrameId],
         leaf: usize,
     ) -> Result<StackId, ReadError> {
-        let (mut stack, mut next) = (Vec::new(), Some(leaf));
-        while let Some(index) = next {
-            stack.push(*row(frames, *row(&tables.stack_table.frame, index)?)?);
-            next = *row(&tables.stack_table.prefix, index)?;
-            if next >= Some(index) {
-                return Err(damaged("a stack comes before its caller"));
-            }
-        }
+        let Stacks { prefix, frame, .. } = &tables.stack_table;
+        let stack = stack_at(Some(leaf), (prefix, frame), frames)?;
         self.budget.spend::<FrameId>(stack.len())?;
-        Ok(self.profile.add_stack(stack.into_iter().rev(), None))
+        Ok(self.profile.add_stack(stack, None))
     }
+}
+
+/// The frames of the stack at row `leaf` of a table with these two columns, root first.
+pub(super) fn stack_at(
+    leaf: Option<usize>,
+    (prefix, frame): (&[Option<usize>], &[usize]),
+    frames: &[FrameId],
+) -> Result<Vec<FrameId>, ReadError> {
+    let (mut stack, mut next) = (Vec::new(), leaf);
+    while let Some(index) = next {
+        stack.push(*row(frames, *row(frame, index)?)?);
+        next = *row(prefix, index)?;
+        if next >= Some(index) {
+            return Err(damaged("a stack comes before its caller"));
+        }
+    }
+    stack.reverse();
+    Ok(stack)
 }

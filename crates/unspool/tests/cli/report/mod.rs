@@ -1,7 +1,9 @@
 //! `report`, `diff`, `completions` and `man`.
 
 mod gate;
+mod other_tools;
 mod own_code;
+mod perf;
 mod surroundings;
 
 use std::io::{BufRead, BufReader, Write};
