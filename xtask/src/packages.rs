@@ -16,6 +16,7 @@ pub const TEST: &[&str] = &[
     "default-jdk-headless",
     "dwz",
     "elfutils",
+    "firefox-esr",
     "fonts-dejavu-core",
     "gcc",
     "gdb",

@@ -31,14 +31,17 @@ mod read;
 pub mod text;
 mod transform;
 
-pub use analysis::{Completeness, Estimates, FunctionCost, Interpreters, Top, Tree, TreeRow};
+pub use analysis::{
+    Breakdown, Completeness, Cost, Estimates, FunctionCost, Interpreters, LineCost, Top, Tree,
+    TreeRow,
+};
 pub use diff::{Basis, Change, Diff, DiffError, FunctionChange};
 pub use format::Format;
 pub use format::perf::{EventProfile, EventSample};
 pub use input::ReadError;
 pub use model::{
-    Definition, Ending, Frame, FrameId, Kind, LabelsId, Levels, Metric, Module, ModuleId, Profile,
-    Sample, Sampling, StackId, Thread, Timeline, Unit, label,
+    Definition, Ending, Excerpt, Frame, FrameId, Instruction, Kind, LabelsId, Levels, Listing,
+    Metric, Module, ModuleId, Profile, Sample, Sampling, StackId, Thread, Timeline, Unit, label,
 };
 pub use output::{Destination, Output, OutputError};
 pub use read::{DEFAULT_INPUT_LIMIT, read, read_with};

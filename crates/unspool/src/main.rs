@@ -18,6 +18,7 @@ mod record;
 mod report;
 mod scope;
 mod size_arg;
+mod source;
 mod stdout;
 mod swift;
 mod target;

@@ -32,7 +32,8 @@ impl Interpreters {
     /// Whether scripts run in most of `metric`, so that the profile reads better without these frames.
     pub fn dominate(&self, profile: &Profile, metric: usize) -> bool {
         let in_scripts = || -> i64 {
-            let samples = profile.samples().filter(|it| runs_script(profile, profile.stack(it.stack)));
+            let samples =
+                profile.samples().filter(|it| runs_script(profile, profile.stack(it.stack)));
             samples.map(|sample| sample.values[metric].abs()).sum()
         };
         !self.modules.is_empty() && in_scripts() > profile.size(metric) / 2

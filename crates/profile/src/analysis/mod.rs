@@ -1,5 +1,6 @@
 //! Questions asked of a profile.
 
+mod breakdown;
 mod completeness;
 mod estimates;
 mod functions;
@@ -9,6 +10,7 @@ mod sites;
 mod top;
 mod tree;
 
+pub use breakdown::{Breakdown, Cost, LineCost};
 pub use completeness::Completeness;
 pub use estimates::Estimates;
 pub(crate) use functions::Functions;

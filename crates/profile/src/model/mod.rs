@@ -6,11 +6,12 @@ mod frame;
 mod kind;
 pub mod label;
 mod levels;
+mod listing;
 mod metric;
 mod timeline;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxBuildHasher;
@@ -22,6 +23,7 @@ pub use frame::{Definition, Frame, Module};
 pub use kind::Kind;
 pub use label::Thread;
 pub use levels::Levels;
+pub use listing::{Excerpt, Instruction, Listing};
 pub use metric::{Metric, Unit};
 pub use timeline::Timeline;
 
@@ -108,6 +110,8 @@ pub struct Profile {
     /// The names of the functions whose costs a call graph leaves open. Only the viewer's page
     /// stores them, since a reader of the other formats finds them again.
     pub estimated: BTreeSet<String>,
+    /// The code of its functions by their names, if that was asked for.
+    pub listings: Option<BTreeMap<String, Listing>>,
     /// Whether its file has left naming to the reader, as samply's do. Addresses then count from
     /// the first segment of their module, until [`Profile::rebase`].
     pub awaits_names: bool,
@@ -138,6 +142,7 @@ impl Profile {
             sampling: None,
             timeline: None,
             estimated: BTreeSet::new(),
+            listings: None,
             awaits_names: false,
             metrics,
             strings: IndexSet::default(),

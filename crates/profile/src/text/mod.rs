@@ -62,7 +62,7 @@ pub fn shortened(text: &str, width: usize) -> Cow<'_, str> {
 }
 
 /// A function's name for a terminal, in at most `width` characters. Arguments are the first to go.
-pub(crate) fn fitted(name: &str, width: usize) -> String {
+pub fn fitted(name: &str, width: usize) -> String {
     let name = printable(name);
     if name.chars().count() <= width {
         name.into()

@@ -11,6 +11,17 @@ import { inflate, Numbers } from "./numbers.js";
  */
 
 /**
+ * @typedef {object} Listing
+ * @property {[file: string, first: number, lines: string[]][]} excerpts
+ * @property {Instruction[]} instructions
+ * @property {string[]} remarks
+ */
+
+/**
+ * @typedef {[address: string, text: string, line: [excerpt: number, line: number] | null, inlined: string | null, followsGap: boolean]} Instruction
+ */
+
+/**
  * Times are in seconds. `names`, `outlines`, `kinds` and `moduleOf` have an entry for each function.
  * @typedef {object} Described
  * @property {string} title
@@ -33,15 +44,23 @@ import { inflate, Numbers } from "./numbers.js";
  * @property {(number | null)[]} moduleOf
  * @property {string[]} modules
  * @property {string[]} files
- * @property {[fn: number, file: number, line: number][]} places
+ * @property {[fn: number, file: number, line: number, isInlined: number, instruction: number][]} places
+ *   The instruction is one in the function's listing, or -1.
+ * @property {number[]} scripts The functions of scripts.
+ * @property {number[]} interpreter The functions of the interpreters that run those.
+ * @property {boolean} isMostlyScript
+ * @property {number[]} gaps The marks of incomplete stacks that can lack frames anywhere.
+ * @property {string} hidden The name for a stack of which no frame is shown.
+ * @property {Record<number, Listing> | null} listings By function, if the page holds source.
  * @property {[key: string, value: string][][]} labelSets
  * @property {string} packed
  */
 
 /**
- * The frames of sample `s` lie from `starts[s]` to `starts[s + 1]`, root first. Samples are in order
- * of their functions.
+ * The frames of sample `s` lie from `starts[s]` to `starts[s + 1]`, root first.
  * @typedef {object} Unpacked
+ * @property {boolean} isSorted Whether the samples are in order of their functions.
+ * @property {Uint8Array | null} isDropped For each sample, whether its stack lacks the chosen root.
  * @property {Uint32Array} starts
  * @property {Uint16Array | Uint32Array} framePlaces
  * @property {Uint16Array | Uint32Array} frameFunctions
@@ -67,7 +86,7 @@ export async function loadProfile(json) {
   const values = described.metrics.map(() => new Float64Array(sampleCount));
   readValues(numbers, labels, values);
   const cells = readCells(numbers, cellCount, sampleCount);
-  return { ...described, ...stacks, labels, values, cells };
+  return { ...described, ...stacks, labels, values, cells, isSorted: true, isDropped: null };
 }
 
 /**

@@ -5,25 +5,26 @@ import { byId, element, refill } from "./dom.js";
 import { describeCost } from "./selection.js";
 import { changeCells, costCells, nameCell } from "./table.js";
 
-/** @import { Costs } from "./costs.js" */
+/** @import { Breakdown, Costs } from "./costs.js" */
 /** @import { Profile } from "./data.js" */
 /** @import { Selected } from "./selection.js" */
 /** @import { Update } from "./state.js" */
 
 const MAX_DETAIL_ROWS = 50;
+const HOW_TO_GET_SOURCE =
+  "This page holds no source. `unspool report PROFILE --with-source -o PAGE.html` makes one that does.";
 
 /**
  * @param {Profile} profile
  * @param {Selected} selected
  * @param {Costs[]} costs From `tableCosts`.
- * @param {number} fn
+ * @param {{fn: number, chosen: Breakdown, lineSort: string}} subject
  * @param {Update} update
  */
-export function showDetails(profile, selected, costs, fn, update) {
+export function showDetails(profile, selected, costs, { fn, chosen, lineSort }, update) {
   const panel = byId("details", HTMLElement);
   if (fn < 0) return refill(panel);
-  const all = [selected.weights, ...(selected.sides ?? [])];
-  const [chosen, before, after] = all.map((weights) => breakDown(profile, weights, fn));
+  const [before, after] = (selected.sides ?? []).map((side) => breakDown(profile, side, fn));
   /** @param {"callers" | "callees"} title */
   const neighbours = (title) => {
     /** @param {number} other */
@@ -41,14 +42,17 @@ export function showDetails(profile, selected, costs, fn, update) {
     });
   };
   const module = profile.modules[profile.moduleOf[fn] ?? -1] ?? "";
+  const lines = hotLines(profile, selected, chosen, lineSort, update);
+  const lacksSource = !profile.listings && !profile.diff && !lines.hidden;
   refill(
     panel,
     element("h2", {}, profile.names[fn]),
     element("p", { className: "faint", hidden: !module }, module),
     summary(profile, selected, costs, fn),
+    lines,
+    element("p", { id: "no-source", className: "faint", hidden: !lacksSource }, HOW_TO_GET_SOURCE),
     neighbours("callers"),
     neighbours("callees"),
-    hotLines(profile, selected, chosen.lines),
   );
 }
 
@@ -69,21 +73,41 @@ function summary(profile, selected, [chosen, ...sides], fn) {
 }
 
 /**
+ * The function's lines, by their own cost unless `sort` says otherwise.
  * @param {Profile} profile
  * @param {Selected} selected
- * @param {Costs} lines
+ * @param {Breakdown} breakdown
+ * @param {string} sort
+ * @param {Update} update
  */
-function hotLines({ places, files }, selected, { own, total }) {
-  const known = ranked(total).filter((place) => files[places[place][1]]);
-  return detailTable("lines", ["own", "total"], known, (place) => {
-    const [, file, line] = places[place];
+function hotLines({ files }, selected, { lines, lineCosts: { own, total } }, sort, update) {
+  const [column, reversed] = [sort.replace(/^-/, "") || "own", sort.startsWith("-")];
+  // The sort is stable, so the total decides between equals.
+  const known = ranked(total).filter((index) => files[lines[index].file]);
+  if (column === "own") known.sort((a, b) => Math.abs(own[b]) - Math.abs(own[a]));
+  if (column === "lines")
+    known.sort((a, b) => lines[a].file - lines[b].file || lines[a].line - lines[b].line);
+  if (reversed) known.reverse();
+  const table = detailTable("lines", ["own", "total"], known, (index) => {
+    const { file, line } = lines[index];
     const path = files[file];
     const folderEnd = path.lastIndexOf("/") + 1;
     const name = `${path.slice(folderEnd)}${line ? `:${line}` : ""} `;
     const folder = element("span", { className: "faint" }, path.slice(0, folderEnd));
     const cell = element("td", { className: "name", title: path }, name, folder);
-    return [...costCells(own[place], selected), ...costCells(total[place], selected), cell];
+    return [...costCells(own[index], selected), ...costCells(total[index], selected), cell];
   });
+  table.querySelectorAll("th").forEach((heading, index) => {
+    const name = ["own", "total", "lines"][index];
+    const onclick = () => update({ lineSort: name === column && !reversed ? `-${name}` : name });
+    const properties = { name: `lines by ${name}`, onclick };
+    heading.replaceChildren(
+      element("button", { type: "button", ...properties }, ...heading.childNodes),
+    );
+    const direction = (name === "lines") === reversed ? "descending" : "ascending";
+    heading.ariaSort = name === column ? direction : null;
+  });
+  return table;
 }
 
 /**

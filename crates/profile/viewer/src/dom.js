@@ -78,3 +78,36 @@ export function walkRowsWithArrows(parent) {
     event.preventDefault();
   });
 }
+
+/** A pointer that moves less than this many pixels has clicked. */
+const SHORTEST_DRAG = 3;
+
+/**
+ * Follows drags over a canvas. Each has its own `gesture`, and so makes one step in the history.
+ * @param {HTMLCanvasElement} canvas
+ * @param {(from: Point, to: Point, gesture: unknown) => void} dragged
+ * @param {(at: Point) => void} clicked
+ */
+export function followDrags(canvas, dragged, clicked) {
+  /** @type {Point | null} */
+  let start = null;
+  let hasMoved = false;
+  canvas.addEventListener("pointerdown", ({ pointerId, offsetX, offsetY }) => {
+    canvas.setPointerCapture(pointerId);
+    [start, hasMoved] = [{ x: offsetX, y: offsetY }, false];
+  });
+  canvas.addEventListener("pointermove", ({ offsetX: x, offsetY: y }) => {
+    if (!start || Math.hypot(x - start.x, y - start.y) < SHORTEST_DRAG) return;
+    hasMoved = true;
+    dragged(start, { x, y }, start);
+  });
+  canvas.addEventListener("pointerup", () => {
+    if (start && !hasMoved) clicked(start);
+    start = null;
+  });
+  canvas.addEventListener("pointercancel", () => {
+    start = null;
+  });
+}
+
+/** @typedef {{x: number, y: number}} Point */

@@ -1,38 +1,26 @@
 // Joins the parts: the state changes, and whatever depends on it is computed and drawn again.
 
+import { showCode } from "./code.js";
 import { isDark, setKinds } from "./colors.js";
+import { breakDown } from "./costs.js";
 import { loadProfile } from "./data.js";
 import { showDetails } from "./details.js";
 import { byId, element, walkRowsWithArrows } from "./dom.js";
 import { Flame } from "./flame.js";
+import { ALL_FRAMES, NO_INTERPRETER, shownFrames, withFrames } from "./frames.js";
 import { showFacts, showLegend, showMatched } from "./header.js";
-import { makeFilters } from "./menus.js";
+import { makeFilters, makeFrameMenu } from "./menus.js";
 import { findMatches } from "./search.js";
 import { select } from "./selection.js";
-import { INITIAL_STATE, readState, writeState } from "./state.js";
+import { INITIAL_STATE, makeMemory, readState, writeState } from "./state.js";
 import { markRow, revealRow, showTable, tableColumns, tableCosts, tableRows } from "./table.js";
-import { Timeline } from "./timeline.js";
+import { TimeViews } from "./time.js";
 import { CallTree } from "./tree.js";
 
 /** @import { Profile } from "./data.js" */
-/** @import { State, Update } from "./state.js" */
+/** @import { Update } from "./state.js" */
 
 const PREFERS_DARK = matchMedia("(prefers-color-scheme: dark)");
-
-/**
- * Returns a function that computes only when its inputs differ from the last time.
- * @returns {<T>(inputs: unknown[], compute: () => T, key: string) => T}
- */
-function makeMemory() {
-  const known = new Map();
-  return (inputs, compute, key) => {
-    const last = known.get(key);
-    if (!last || inputs.some((input, index) => input !== last.inputs[index])) {
-      known.set(key, { inputs, result: compute() });
-    }
-    return known.get(key).result;
-  };
-}
 
 /** @param {Profile} profile */
 function startViewer(profile) {
@@ -47,66 +35,103 @@ function startViewer(profile) {
   };
   const remember = makeMemory();
   const setFilters = makeFilters(profile, update);
+  const setFrameMenu = makeFrameMenu(profile, update);
   const { bucket, end } = profile;
-  const timeline = bucket && end ? new Timeline(profile, bucket, end, update) : null;
+  const time = bucket && end ? new TimeViews(profile, { bucket, end }, () => state, update) : null;
   /** @type {Flame | undefined} */
   let flame;
+  /** The function that the details show. */
+  let detailed = -1;
 
   function render() {
-    const { metric, labels, time, invert, search, sort } = state;
+    const { metric, labels, invert, search, sort, lineSort, root } = state;
     const theme = state.theme || (PREFERS_DARK.matches ? "dark" : "light");
     document.documentElement.dataset.theme = theme;
-    const selected = remember([metric, labels, time], () => select(profile, state), "selected");
-    const matches = remember([search], () => findMatches(profile, search), "matches");
+    const show = shownFrames(profile, state);
+    const view = remember([show, root], () => withFrames(profile, show, root), "view");
+    const selected = remember(
+      [view, metric, labels, state.time],
+      () => select(view, state),
+      "selected",
+    );
+    const matches = remember([view, search], () => findMatches(view, search), "matches");
     const tree = remember(
       [selected, invert],
-      () => new CallTree(profile, selected, Boolean(invert)),
+      () => new CallTree(view, selected, Boolean(invert)),
       "tree",
     );
-    const costs = remember([selected], () => tableCosts(profile, selected), "costs");
-    const columns = remember([costs], () => tableColumns(profile, selected, costs), "columns");
+    const costs = remember([selected], () => tableCosts(view, selected), "costs");
+    const columns = remember([costs], () => tableColumns(view, selected, costs), "columns");
     const rows = remember(
       [columns, matches, sort],
-      () => tableRows(profile, columns, matches, sort),
+      () => tableRows(view, columns, matches, sort),
       "rows",
     );
     const hottest = remember(
       [columns, matches],
-      () => (sort ? tableRows(profile, columns, matches, "") : rows)[0] ?? -1,
+      () => (sort ? tableRows(view, columns, matches, "") : rows)[0] ?? -1,
       "hottest",
     );
     // The choice stays in the state, and comes back with the samples that the filters have hidden.
-    const named = profile.names.indexOf(state.fn);
+    const named = view.names.indexOf(state.fn);
     const fn = costs.some(({ own, total }) => own[named] || total[named]) ? named : -1;
-    const detailed = fn < 0 ? hottest : fn;
+    detailed = fn < 0 ? hottest : fn;
+    const chosen = remember(
+      [selected, detailed],
+      () => breakDown(view, selected.weights, detailed),
+      "chosen",
+    );
+    const hasCode = Boolean(profile.listings) && state.code !== "0";
 
     setFilters(state, selected);
+    setFrameMenu(show, root);
     byId("search", HTMLInputElement).value = search;
     byId("invert", HTMLElement).ariaPressed = String(Boolean(invert));
-    byId("remark", HTMLElement).textContent = timeline?.remark(time) ?? "";
+    byId("show-code", HTMLElement).ariaPressed = String(hasCode);
+    byId("code", HTMLElement).hidden = !hasCode;
     remember([selected, matches], () => showMatched(selected, matches), "matched");
-    remember([selected], () => showFacts(profile, selected), "facts");
+    remember([selected], () => showFacts(view, selected), "facts");
     remember([selected.signed, theme], () => showLegend(profile, selected), "legend");
-    remember([rows, theme], () => showTable(profile, columns, rows, sort, update), "table");
+    time?.show(state, { view, selected, matches, theme }, remember);
+    remember([rows, theme], () => showTable(view, columns, rows, sort, update), "table");
     remember([rows], () => byId("functions", HTMLElement).scrollTo(0, 0), "table's top");
     markRow(fn);
     remember([fn], () => revealRow(fn), "row");
     remember(
-      [costs, detailed, theme],
-      () => showDetails(profile, selected, costs, detailed, update),
+      [chosen, lineSort, theme],
+      () => showDetails(view, selected, costs, { fn: detailed, chosen, lineSort }, update),
       "details",
     );
-    remember([costs, detailed], () => byId("details", HTMLElement).scrollTo(0, 0), "details' top");
+    remember([chosen], () => byId("details", HTMLElement).scrollTo(0, 0), "details' top");
     remember(
-      [selected, matches, theme, innerWidth],
-      () => timeline?.show(state, selected, matches),
-      "timeline",
+      [chosen, hasCode],
+      () => hasCode && showCode(view, selected, detailed, chosen),
+      "code",
     );
     flame ??= new Flame(tree, update);
     flame.show(tree, state.zoom, fn, matches);
   }
 
-  bindControls(() => state, update);
+  const toggleInterpreter = () => {
+    const isAll = shownFrames(profile, state) === ALL_FRAMES;
+    update({ show: isAll && profile.interpreter.length ? NO_INTERPRETER : ALL_FRAMES, zoom: "" });
+  };
+  const toggleRoot = () =>
+    update({ root: state.root ? "" : (profile.names[detailed] ?? ""), zoom: "" });
+  byId("show-code", HTMLElement).hidden = !profile.listings;
+  bindControls(update, [
+    ["i", "invert", () => update({ invert: state.invert ? "" : "1", zoom: "" })],
+    ["n", null, toggleInterpreter],
+    ["o", "root", toggleRoot],
+    ["p", "show-threads", () => update({ threads: time?.showsThreads(state) ? "0" : "1" })],
+    [
+      "h",
+      "show-heat",
+      () => update({ heat: state.heat ? "" : String(time?.heatMap.usualLength ?? "") }),
+    ],
+    ["s", "show-code", () => update({ code: state.code ? "" : "0" })],
+    ["r", "reset", () => update({ ...INITIAL_STATE, theme: state.theme })],
+  ]);
   addEventListener("popstate", () => {
     [state, lastGesture] = [readState(), undefined];
     render();
@@ -116,17 +141,18 @@ function startViewer(profile) {
   render();
 }
 
+/** @typedef {[key: string, button: string | null, action: () => void]} Command */
+
 /**
- * @param {() => State} current
  * @param {Update} update
+ * @param {Command[]} viewCommands
  */
-function bindControls(current, update) {
+function bindControls(update, viewCommands) {
   const search = byId("search", HTMLInputElement);
   const graph = byId("flame", HTMLElement);
-  /** @type {[key: string, button: string | null, action: () => void][]} */
+  /** @type {Command[]} */
   const commands = [
-    ["i", "invert", () => update({ invert: current().invert ? "" : "1", zoom: "" })],
-    ["r", "reset", () => update({ ...INITIAL_STATE, theme: current().theme })],
+    ...viewCommands,
     ["t", "theme", () => update({ theme: isDark() ? "light" : "dark" })],
     ["?", "keys", () => byId("help", HTMLDialogElement).showModal()],
     ["/", null, () => search.select()],

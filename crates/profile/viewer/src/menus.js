@@ -1,7 +1,8 @@
-// The menus that choose the metric, and filter by label.
+// The menus that choose the metric and the frames, and filter by label.
 
 import { byId, element } from "./dom.js";
 import { formatShare } from "./format.js";
+import { ALL_FRAMES, NO_INTERPRETER } from "./frames.js";
 import { sum } from "./selection.js";
 
 /** @import { Profile } from "./data.js" */
@@ -43,6 +44,36 @@ export function makeFilters(profile, update) {
       menu.value = new URLSearchParams(state.labels).get(menu.name) ?? "";
       menu.classList.toggle("active", Boolean(menu.value));
     }
+  };
+}
+
+/**
+ * Makes the menu that chooses which frames are shown.
+ * @param {Profile} profile
+ * @param {Update} update
+ * @returns {(show: string, root: string) => void} Sets it, and the button for the root.
+ */
+export function makeFrameMenu({ kinds, interpreter }, update) {
+  const menu = byId("show", HTMLSelectElement);
+  const present = [...new Set(kinds)].filter((kind) => kind !== "incomplete").sort();
+  const only = (/** @type {string} */ list) => new Option(`frames: only ${list}`, list);
+  menu.append(new Option("frames: all", ALL_FRAMES));
+  if (interpreter.length) menu.append(new Option("frames: not the interpreter's", NO_INTERPRETER));
+  menu.append(...present.map(only));
+  if (present.includes("kernel") && present.length > 2)
+    menu.append(
+      new Option("frames: not the kernel's", String(present.filter((it) => it !== "kernel"))),
+    );
+  menu.hidden = present.length < 2;
+  menu.onchange = () => update({ show: menu.value, zoom: "" });
+  return (show, root) => {
+    // A link can name any kinds.
+    if (![...menu.options].some(({ value }) => value === show)) menu.append(only(show));
+    menu.value = show;
+    menu.classList.toggle("active", show !== ALL_FRAMES);
+    const button = byId("root", HTMLElement);
+    button.ariaPressed = String(Boolean(root));
+    button.textContent = root ? `Root: ${root}` : "Root";
   };
 }
 

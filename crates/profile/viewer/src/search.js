@@ -36,7 +36,7 @@ export function findMatches(profile, typed) {
  * @param {Profile} profile
  * @param {string} query
  */
-function matchingFunctions({ names, outlines }, query) {
+export function matchingFunctions({ names, outlines }, query) {
   /** @param {{test: (name: string) => boolean}} pattern */
   const matching = (pattern) =>
     Uint8Array.from(names, (name, fn) => {

@@ -9,7 +9,7 @@ import { parseTime } from "./state.js";
 /**
  * @typedef {object} Selected
  * @property {Metric} metric
- * @property {Float64Array} allTime Each sample's cost, or zero if its labels are filtered out.
+ * @property {Float64Array} allTime Each sample's cost, or zero if it is filtered out.
  * @property {Float64Array} weights The same, within the chosen time.
  * @property {[Float64Array, Float64Array] | null} sides Those weights before and after, in a comparison.
  * @property {number} total The sum of `weights`.
@@ -29,10 +29,13 @@ export function select(profile, state) {
   const kept = profile.labelSets.map((set) =>
     wanted.every(([key, value]) => set.some((label) => label[0] === key && label[1] === value)),
   );
+  const { labels, isDropped } = profile;
   /** @param {number} metric */
   const filtered = (metric) =>
-    wanted.length
-      ? profile.values[metric].map((value, sample) => (kept[profile.labels[sample]] ? value : 0))
+    wanted.length || isDropped
+      ? profile.values[metric].map((value, sample) =>
+          kept[labels[sample]] && !isDropped?.[sample] ? value : 0,
+        )
       : profile.values[metric];
 
   const allTime = filtered(index);

@@ -6,6 +6,8 @@
  * @property {string} metric
  * @property {string} labels The chosen value of each label, as a query string.
  * @property {string} time `FROM..TO`, in seconds.
+ * @property {string} show Which frames are shown: see frames.js.
+ * @property {string} root The function at which stacks start.
  * @property {string} invert
  * @property {string} zoom The functions that lead to the zoomed frame, joined by dots. After
  *   them, `~N` leaves out its N widest children.
@@ -13,6 +15,10 @@
  * @property {string} fn The name of the chosen function.
  * @property {string} sort A column of the table, after a minus sign if reversed. By default
  *   the first column decides, by size.
+ * @property {string} lineSort The same for the table of lines.
+ * @property {string} threads `1` to show their tracks, or `0`.
+ * @property {string} heat The seconds in a column of the heat map, if that is shown.
+ * @property {string} code `0` to hide the source and the instructions.
  * @property {string} theme
  */
 
@@ -27,11 +33,17 @@ export const INITIAL_STATE = {
   metric: "",
   labels: "",
   time: "",
+  show: "",
+  root: "",
   invert: "",
   zoom: "",
   search: "",
   fn: "",
   sort: "",
+  lineSort: "",
+  threads: "",
+  heat: "",
+  code: "",
   theme: "",
 };
 
@@ -66,4 +78,21 @@ export function parseTime(time) {
   const [from, to] = time.split("..");
   const range = /** @type {[number, number]} */ ([Number(from), to ? Number(to) : Infinity]);
   return time && !range.some(Number.isNaN) ? range.sort((a, b) => a - b) : null;
+}
+
+/**
+ * Computes what is known by `key` only if its inputs differ from the last time.
+ * @typedef {<T>(inputs: unknown[], compute: () => T, key: string) => T} Remember
+ */
+
+/** @returns {Remember} */
+export function makeMemory() {
+  const known = new Map();
+  return (inputs, compute, key) => {
+    const last = known.get(key);
+    if (!last || inputs.some((input, index) => input !== last.inputs[index])) {
+      known.set(key, { inputs, result: compute() });
+    }
+    return known.get(key).result;
+  };
 }

@@ -1,7 +1,7 @@
 // Cost over time. Dragging over it chooses a stretch.
 
 import { KINDS, kindColor, matchColor } from "./colors.js";
-import { byId, freshContext, themeValue } from "./dom.js";
+import { byId, followDrags, freshContext, themeValue } from "./dom.js";
 import { formatCost } from "./format.js";
 import { chosenBuckets } from "./selection.js";
 import { parseTime } from "./state.js";
@@ -18,8 +18,6 @@ const BYTES = { name: "memory", unit: "bytes", scale: 1, nanoseconds: null };
 export class Timeline {
   canvas = byId("timeline", HTMLCanvasElement);
   inputs = [byId("from", HTMLInputElement), byId("to", HTMLInputElement)];
-  /** @type {number | null} */
-  dragStart = null;
 
   /**
    * @param {Profile} profile
@@ -39,48 +37,43 @@ export class Timeline {
         update({ time: from.value || to.value ? `${from.value}..${to.value}` : "" });
       });
     }
-    let dragged = false;
-    let drag = {};
-    this.canvas.addEventListener("pointerdown", (event) => {
-      this.canvas.setPointerCapture(event.pointerId);
-      [this.dragStart, dragged, drag] = [event.offsetX, false, event];
-    });
-    this.canvas.addEventListener("pointermove", ({ offsetX }) => {
-      if (this.dragStart === null || Math.abs(offsetX - this.dragStart) < NARROWEST_BAR) return;
-      const times = [this.dragStart, offsetX].sort((a, b) => a - b).map((x) => this.timeAt(x));
-      update({ time: times.join("..") }, drag);
-      dragged = true;
-    });
-    this.canvas.addEventListener("lostpointercapture", () => {
-      if (!dragged) update({ time: "" });
-      this.dragStart = null;
-    });
+    followDrags(
+      this.canvas,
+      (from, to, drag) => update({ time: this.between(from.x, to.x) }, drag),
+      () => update({ time: "" }),
+    );
   }
 
-  /** @param {number} x */
-  timeAt(x) {
-    const time = Math.min(1, Math.max(0, x / this.canvas.clientWidth)) * this.end;
-    return Number((Math.round(time / this.bucket) * this.bucket).toFixed(6));
+  /** The stretch between two places on the canvas, as the state holds it. @param {number[]} edges */
+  between(...edges) {
+    const timeAt = (/** @type {number} */ x) => {
+      const time = Math.min(1, Math.max(0, x / this.canvas.clientWidth)) * this.end;
+      return Number((Math.round(time / this.bucket) * this.bucket).toFixed(6));
+    };
+    return [Math.min(...edges), Math.max(...edges)].map(timeAt).join("..");
+  }
+
+  /** A bar spans several sampling periods, or the beat of the two clocks would show as stripes. */
+  barSize() {
+    const bucketWidth = (this.canvas.clientWidth * this.bucket) / this.end;
+    const steady = Math.min(4 * (this.profile.period ?? 0), this.end / 50) / this.bucket;
+    const bucketsPerBar = Math.ceil(Math.max(NARROWEST_BAR / bucketWidth, steady));
+    return { bucketWidth, bucketsPerBar };
   }
 
   /**
    * @param {State} state
+   * @param {Profile} view The profile with the frames that are shown.
    * @param {Selected} selected
    * @param {Matches | null} matches
    */
-  show(state, selected, matches) {
+  show(state, view, selected, matches) {
     const context = freshContext(this.canvas);
     const width = this.canvas.clientWidth;
     const height = this.canvas.clientHeight - AXIS_HEIGHT;
-    const bucketWidth = (width * this.bucket) / this.end;
-    // A bar spans several sampling periods, or the beat of the two clocks would show as stripes.
-    const steady = Math.min(
-      (4 * (this.profile.period ?? 0)) / this.bucket,
-      width / bucketWidth / 50,
-    );
-    const bucketsPerBar = Math.ceil(Math.max(NARROWEST_BAR / bucketWidth, steady));
+    const { bucketWidth, bucketsPerBar } = this.barSize();
     const colors = [matchColor(), ...Object.keys(KINDS).map((kind) => kindColor(kind))];
-    const bars = this.bars(selected, matches, bucketsPerBar);
+    const bars = this.bars(view, selected, matches, bucketsPerBar);
     const tallest = Math.max(...[...bars.values()].map((bar) => bar.reduce((a, b) => a + b)));
     const barWidth = bucketsPerBar * bucketWidth;
     for (const [index, bar] of bars) {
@@ -117,12 +110,12 @@ export class Timeline {
 
   /**
    * Each bar's cost in layers: what the search matches, then the rest by the kind of its leaf.
+   * @param {Profile} view
    * @param {Selected} selected
    * @param {Matches | null} matches
    * @param {number} bucketsPerBar
    */
-  bars({ allTime }, matches, bucketsPerBar) {
-    const { cells, kinds, starts, frameFunctions } = this.profile;
+  bars({ cells, kinds, starts, frameFunctions }, { allTime }, matches, bucketsPerBar) {
     const layers = ["match", ...Object.keys(KINDS)];
     const layerOf = kinds.map((kind) => layers.indexOf(kind));
     /** @type {Map<number, Float64Array>} */

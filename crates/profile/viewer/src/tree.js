@@ -39,7 +39,7 @@ export class CallTree {
     this.inverted = inverted;
     const { weights, sides } = selected;
     const order = new Uint32Array(weights.length);
-    /** The sum of the sizes before each place in the order, until an inverted tree changes that. */
+    /** The sum of the sizes before each place in the order, until sorting changes that. */
     const before = new Float64Array(weights.length + 1);
     let count = 0;
     for (let sample = 0; sample < weights.length; sample++) {
@@ -59,8 +59,9 @@ export class CallTree {
 
   /** @param {TreeNode} node */
   children(node) {
-    const { names } = this.profile;
-    node.children ??= (this.inverted ? this.sortByCaller(node) : this.findCallees(node))
+    const { names, isSorted } = this.profile;
+    const isInOrder = isSorted && !this.inverted;
+    node.children ??= (isInOrder ? this.findCallees(node) : this.sortByNext(node))
       .filter((child) => child.fn >= 0 && child.width)
       .sort((a, b) => b.width - a.width || (names[a.fn] < names[b.fn] ? -1 : 1));
     return node.children;
@@ -111,11 +112,11 @@ export class CallTree {
   }
 
   /**
-   * Sorts a node's samples by their next function from the leaf, and makes a child of each run.
+   * Sorts a node's samples by their next function, and makes a child of each run.
    * @param {TreeNode} parent
    */
-  sortByCaller(parent) {
-    const { order, unsorted, groupOf, groupOfFunction } = this;
+  sortByNext(parent) {
+    const { order, unsorted, groupOf, groupOfFunction, inverted } = this;
     const { starts, frameFunctions } = this.profile;
     const { weights } = this.selected;
     const { depth, start, count } = parent;
@@ -125,7 +126,8 @@ export class CallTree {
       const sample = order[at];
       let group = 0;
       if (depth < starts[sample + 1] - starts[sample]) {
-        const fn = frameFunctions[starts[sample + 1] - 1 - depth];
+        const fn =
+          frameFunctions[inverted ? starts[sample + 1] - 1 - depth : starts[sample] + depth];
         groupOfFunction[fn] ||= groups.push(emptyNode(fn, parent)) - 1;
         group = groupOfFunction[fn];
       }

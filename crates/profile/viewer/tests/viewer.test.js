@@ -1,54 +1,24 @@
 // Runs in the folder of pages that tests/formats/viewer.rs wrote.
 
 const assert = require("node:assert/strict");
-const { after, afterEach, before, test } = require("node:test");
-const { launch, open } = require("./browser.js");
+const { test } = require("node:test");
+const {
+  clickFrame,
+  colorAt,
+  facts,
+  framePosition,
+  open,
+  press,
+  rows,
+  text,
+  withPage,
+} = require("./page.js");
 
-const ROW_HEIGHT = 18;
-const problems = [];
-let browser;
 let page;
-
-before(async () => {
-  browser = await launch();
-  page = await browser.newPage({ viewport: { width: 1100, height: 700 }, offline: true });
-  page.setDefaultTimeout(120_000);
-  page.on("pageerror", (error) => problems.push(error.message));
-  page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
-  page.on("request", (request) => request.isNavigationRequest() || problems.push(request.url()));
+withPage((opened) => {
+  page = opened;
 });
-afterEach(() => assert.deepEqual(problems.splice(0), []));
-after(() => browser.close());
-
-const text = (selector) => page.locator(selector).textContent();
-const facts = () => page.locator("#facts li").allTextContents();
-
-function rows(selector) {
-  const join = (found) =>
-    found.map((row) => [...row.cells].map((cell) => cell.textContent.trim()).join(" "));
-  return page.locator(`${selector} tbody tr`).evaluateAll(join);
-}
-
-async function framePosition(share, row) {
-  const { width } = await page.locator("#flame").boundingBox();
-  return { x: width * share, y: (row + 0.5) * ROW_HEIGHT };
-}
-
-async function clickFrame(share, row) {
-  await page.click("#flame", { position: await framePosition(share, row) });
-}
-
-async function colorAt(share, row) {
-  const pixel = (canvas, { x, y }) => [...canvas.getContext("2d").getImageData(x, y, 1, 1).data];
-  const [red, green, blue] = await page
-    .locator("#flame")
-    .evaluate(pixel, await framePosition(share, row));
-  return { red, green, blue };
-}
-
-async function press(...keys) {
-  for (const key of keys) await page.keyboard.press(key);
-}
+require("./reading.test.js");
 
 test("complete and lost samples are in plain sight", async () => {
   await open(page, "recording.html");
@@ -110,7 +80,7 @@ test("the table sorts, and leads to callers, callees and lines", async () => {
   assert.equal(await text("#details h2"), "parse");
   assert.deepEqual(await rows("#callers"), ["60 60.0% main", "10 10.0% scan"]);
   assert.deepEqual(await rows("#callees"), ["60 60.0% scan"]);
-  assert.deepEqual(await rows("#lines"), ["0 0.0% 60 60.0% app.c:20"]);
+  assert.deepEqual(await rows("#lines"), ["60 60.0% 60 60.0% app.c:20"]);
 });
 
 test("threads and labels filter", async () => {
@@ -132,7 +102,8 @@ test("dragging over the timeline shows that stretch", async () => {
     "5 50.0% 5 50.0% scan",
     "5 50.0% 5 50.0% vfs_read_[k]",
   ]);
-  await page.fill("#to", "0.4");
+  await page.locator("#to").selectText();
+  await page.keyboard.type("0.4");
   await press("Enter");
   assert.equal((await facts())[0], "45 samples, 45.0% of all");
   await page.click("#timeline");

@@ -90,6 +90,22 @@ impl<'a> Dwarf<'a> {
         ))
     }
 
+    /// The MD5 that the unit around `address` has for its source file at `path`. Only DWARF 5 has
+    /// a place for one.
+    pub fn checksum(&self, address: ElfAddress, path: &Path) -> Option<[u8; 16]> {
+        let context = self.units.one_at(address.0).or_else(|| self.whole())?;
+        let unit = context.find_dwarf_and_unit(address.0).skip_all_loads()?;
+        let header =
+            unit.line_program.as_ref().map(|it| it.header()).filter(|it| it.file_has_md5())?;
+        let text = |value| unit.attr_string(value).ok().map(path_of);
+        let is_it = |file: &&gimli::FileEntry<_>| {
+            let folder = file.directory(header).and_then(text).unwrap_or(Path::new(""));
+            let base = unit.comp_dir.map_or(Path::new(""), path_of);
+            text(file.path_name()).is_some_and(|name| base.join(folder).join(name) == path)
+        };
+        header.file_names().iter().find(is_it).map(|file| *file.md5())
+    }
+
     fn whole(&self) -> Option<&Context<Reader<'a>>> {
         let whole = self.units.whole().as_ref();
         if let Err(error) = whole

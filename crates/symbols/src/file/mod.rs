@@ -12,6 +12,7 @@ mod units;
 mod variables;
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use unspool_binary::{Binary, DebugSearch, ElfAddress};
@@ -103,6 +104,11 @@ impl FileSymbols {
         let mut frames: Vec<_> = self.read(each);
         frames.resize(addresses.len(), Vec::new());
         frames
+    }
+
+    /// The MD5 of the source file at `path`, as it was when the code at `address` was compiled.
+    pub fn checksum(&mut self, address: ElfAddress, path: &Path) -> Option<[u8; 16]> {
+        self.read(|sources| sources.checksum(address, path))
     }
 
     /// Where the function around `address` starts, by its unwind entry. A stripped file has those.

@@ -74,6 +74,10 @@ impl<'a> Sources<'a> {
         if frames.is_empty() { self.go_frames(&function, address, Kind::Native) } else { frames }
     }
 
+    pub fn checksum(&self, address: ElfAddress, path: &std::path::Path) -> Option<[u8; 16]> {
+        self.dwarf.get_or_init(|| Dwarf::load(self.store)).as_ref()?.checksum(address, path)
+    }
+
     fn go_frames(
         &mut self,
         function: &GoFunction,

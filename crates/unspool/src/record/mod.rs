@@ -24,6 +24,7 @@ use crate::debug::{DebugArgs, NvidiaArgs};
 use crate::kinds::{EventArgs, KindArgs};
 use crate::output::{Fallback, OutputArgs};
 use crate::scope::{self, ScopeArgs};
+use crate::source::SourceArgs;
 use crate::time_arg;
 
 const USUAL_HERTZ: u32 = 499;
@@ -71,6 +72,9 @@ pub struct RecordArgs {
 
     #[command(flatten)]
     output: OutputArgs,
+
+    #[command(flatten)]
+    source: SourceArgs,
 
     #[command(flatten)]
     debug: DebugArgs,
@@ -131,6 +135,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     let mut collectors = args.collectors(scope.as_ref())?;
     let outputs = args.output.open(Fallback::Pair)?.irreplaceable();
     outputs.find_metric(&collectors.metrics())?;
+    args.source.check(&outputs)?;
     let search = Arc::new(args.nvidia.extend(args.debug.search()?));
     let schedule = Schedule { delay: args.delay.unwrap_or_default(), duration: args.duration };
 
@@ -163,7 +168,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     }
     line.say("naming frames");
     signals.also_set(search.debuginfod.canceller())?;
-    let mut profile = recording.finish(&mut Symbolizer::new(search));
+    let mut profile = recording.finish(&mut Symbolizer::new(search.clone()));
     drop(line);
 
     profile.title = scope
@@ -181,6 +186,8 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
         _ => child.as_ref().map_or_else(std::process::id, Supervised::pid),
     };
     summary::print(&profile);
+    let metric = outputs.metric(&profile).unwrap_or(profile.default_metric);
+    args.source.embed(&mut profile, metric, &search);
     let written = outputs.write(&profile, pid);
     written.iter().for_each(|files| summary::print_files(files));
     let status = child.map_or(Ok(ExitCode::SUCCESS), |child| child.wait(&mut signals));

@@ -136,8 +136,14 @@ impl DiffArgs {
     }
 
     fn subject(&self) -> String {
-        let patterns: Vec<_> =
-            self.common.filter.focus.iter().chain(&self.common.filter.root).map(|pattern| format!("`{pattern}`")).collect();
+        let patterns: Vec<_> = self
+            .common
+            .filter
+            .focus
+            .iter()
+            .chain(&self.common.filter.root)
+            .map(|pattern| format!("`{pattern}`"))
+            .collect();
         if patterns.is_empty() {
             "total".to_owned()
         } else {

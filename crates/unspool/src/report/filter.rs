@@ -63,10 +63,7 @@ impl FilterArgs {
                     found.push((pattern.clone(), matches));
                     continue;
                 }
-                let mut message = format!("{flag} `{pattern}` matches no function");
-                if let Reading::Invalid(error) = matches.reading {
-                    message += &format!(", and is no regular expression: {error}");
-                }
+                let message = unmatched(flag, pattern, &matches);
                 ensure!(flag == "--ignore" && !strict, message);
                 tracing::warn!("{message}");
             }
@@ -180,7 +177,15 @@ fn frames(found: &[(Pattern, Matches)], index: usize) -> impl Iterator<Item = Fr
     found.iter().flat_map(move |(_, matches)| &matches.frames[index]).map(|it| it.0)
 }
 
-fn describe(matches: &Matches) -> String {
+pub fn unmatched(flag: &str, pattern: &Pattern, matches: &Matches) -> String {
+    let message = format!("{flag} `{pattern}` matches no function");
+    match &matches.reading {
+        Reading::Invalid(error) => format!("{message}, and is no regular expression: {error}"),
+        _ => message,
+    }
+}
+
+pub fn describe(matches: &Matches) -> String {
     let how = match matches.reading {
         Reading::Literal => "literally",
         _ => "as a regular expression",

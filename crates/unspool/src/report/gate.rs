@@ -139,7 +139,7 @@ fn nothing_left(sides: [Side<'_>; 2], choice: &Choice) -> Option<String> {
         if had && !has {
             return Some(format!(
                 "{} `{pattern}` matches nothing in {}\nWas the function renamed or inlined?",
- choice.flags(),
+                choice.flags(),
                 new.name
             ));
         }
@@ -189,8 +189,9 @@ fn renamed(sides: [Side<'_>; 2], choice: &Choice) -> Option<Vec<Doubt>> {
     let missing = names[0].difference(&names[1]).min()?;
     let message = format!(
         "{} matches `{missing}` in {} and not in {}\nWas it renamed or inlined?",
- choice.flags(),
-        sides[0].name, sides[1].name
+        choice.flags(),
+        sides[0].name,
+        sides[1].name
     );
     // What is gone may still be there, unless it is what is new. Whatever has grown outside the
     // focus may be it too.

@@ -5,6 +5,7 @@ pub mod diff;
 mod filter;
 mod gate;
 mod input;
+mod listing;
 mod names;
 mod print;
 mod summary;
@@ -15,11 +16,16 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
 use serde_json::{Value, json};
-use unspool_profile::{Estimates, Interpreters, MergeError, Profile, ReadError, Top, Tree};
+use unspool_profile::{
+    Estimates, FrameId, Interpreters, MergeError, Profile, ReadError, Top, Tree,
+};
 
+use crate::source::SourceArgs;
 use crate::{log, stdout};
 use common::CommonArgs;
-use filter::{Choice, TimeRange};
+use filter::TimeRange;
+use input::Reader;
+use listing::ListingArgs;
 use print::number;
 use summary::Whole;
 
@@ -31,6 +37,7 @@ Examples:
   unspool report                                        the hottest functions of unspool.pb.gz
   unspool report --tree --focus parse unspool.pb.gz     the call tree around one of them
   unspool report --tree --show python unspool.pb.gz     only the script's own frames
+  unspool report --source parse unspool.pb.gz           the cost of each of a function's lines
   unspool report --time 2.5..3 unspool.pb.gz            half a second of the recording
   unspool report perf.data -o perf.html                 unwind what perf has recorded
   unspool report host-*.pb.gz -o fleet.html             merge, and write the viewer
@@ -63,16 +70,24 @@ pub struct ReportArgs {
     time: Option<TimeRange>,
 
     #[command(flatten)]
+    listing: ListingArgs,
+
+    #[command(flatten)]
+    source: SourceArgs,
+
+    #[command(flatten)]
     common: CommonArgs,
 }
 
 impl ReportArgs {
     pub fn run(self) -> Result<ExitCode> {
         let files = input::or_default(&self.files)?;
-        let is_asked_for = self.tree || self.common.list.is_given();
+        let is_asked_for = self.tree || self.listing.is_given() || self.common.list.is_given();
         let outputs = self.common.outputs(&files, is_asked_for)?;
+        self.source.check(&outputs)?;
 
-        let mut profile = self.load(&files)?;
+        let mut reader = self.common.input.reader()?;
+        let mut profile = load(&mut reader, &files)?;
         let metric = outputs.metric(&profile)?;
         if let Some(range) = &self.time {
             range.apply(&mut profile)?;
@@ -86,10 +101,24 @@ impl ReportArgs {
             profile.notes.push(print::ESTIMATED_TOTAL.to_owned());
         }
 
+        self.source.embed(&mut profile, metric, &reader.search);
         print::written(&outputs.write(&profile, std::process::id())?);
         if is_asked_for || outputs.files.is_empty() {
-            self.fold_interpreters(&mut profile, metric, &choice);
-            let text = self.describe(&profile, metric, whole, estimates.as_ref());
+            let listed = self.listing.find(&mut profile)?;
+            self.fold_interpreters(&mut profile, metric, choice.wanted(0).chain(listed.frames()));
+            let body = if self.listing.is_given() {
+                let annotator = self.source.annotator(&profile, &reader.search);
+                let (text, rows) = listed.describe(
+                    (&profile, metric),
+                    whole.size,
+                    &self.common.list,
+                    annotator,
+                )?;
+                (text, "listings", rows)
+            } else {
+                self.table(&profile, metric, whole, estimates.as_ref())
+            };
+            let text = self.describe(&profile, metric, whole, body);
             stdout::print(|out| out.write_all(text.as_bytes()))?;
         } else {
             choice.notes.iter().for_each(|note| log::say(note));
@@ -98,67 +127,34 @@ impl ReportArgs {
     }
 
     /// A table of a profile that is mostly script shows the script, unless the user has asked for more.
-    fn fold_interpreters(&self, profile: &mut Profile, metric: usize, choice: &Choice) {
+    fn fold_interpreters(
+        &self,
+        profile: &mut Profile,
+        metric: usize,
+        mut wanted: impl Iterator<Item = FrameId>,
+    ) {
         let interpreters = Interpreters::of(profile);
-        let is_wanted = self.common.list.json
+        let is_wanted = self.common.list.json && !self.listing.is_given()
             || !self.common.filter.show.is_empty()
-            || choice.wanted(0).any(|frame| interpreters.owns(profile, frame));
+            || wanted.any(|frame| interpreters.owns(profile, frame));
         if !is_wanted && interpreters.dominate(profile, metric) {
             interpreters.fold(profile);
             profile.notes.push(format!("{FOLDED}; --show all brings them back."));
         }
     }
 
-    fn load(&self, files: &[PathBuf]) -> Result<Profile> {
-        let mut reader = self.common.input.reader()?;
-        let (mut profiles, mut names) = (Vec::new(), Vec::new());
-        for file in files {
-            match reader.read(file) {
-                Ok(profile) => {
-                    profiles.push(profile);
-                    names.push(input::name(file));
-                }
-                // A process that got no samples leaves an empty folded file among the others.
-                Err(error)
-                    if files.len() > 1
-                        && matches!(error.downcast_ref(), Some(ReadError::Empty)) =>
-                {
-                    tracing::warn!("{} is empty", input::name(file));
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        let mut profile = match profiles.len() {
-            0 => bail!("all the files are empty"),
-            1 => profiles.remove(0),
-            _ => Profile::merge(&profiles).map_err(|error| {
-                let which = match error {
-                    MergeError::Units { index, .. } => &names[index],
-                    MergeError::Overflow => "the profiles",
-                };
-                anyhow::anyhow!("cannot merge {which}: {error}")
-            })?,
-        };
-        if profile.title.is_empty() {
-            profile.title = match &names[..] {
-                [name] => input::base_name(name).to_owned(),
-                _ => format!("{} profiles", names.len()),
-            };
-        }
-        Ok(profile)
-    }
-
-    fn describe(
+    /// A table as text, and the key and the rows that it has in JSON.
+    fn table(
         &self,
         profile: &Profile,
         metric: usize,
         whole: Whole,
         estimates: Option<&Estimates>,
-    ) -> String {
+    ) -> (String, &'static str, Value) {
         let unit = &profile.metrics()[metric];
         let mut top = Top { total: whole.size, ..profile.top(metric) };
         estimates.inspect(|it| it.mark_top(&mut top));
-        let (text, key, rows) = if self.tree {
+        if self.tree {
             let mut tree = Tree {
                 total: whole.size,
                 ..profile.tree(metric, self.invert, self.min_share / 100.0)
@@ -177,7 +173,16 @@ impl ReportArgs {
             let table =
                 top.table(count, print::columns()) + &print::more(top.functions.len(), count);
             (table, "functions", rows.collect())
-        };
+        }
+    }
+
+    fn describe(
+        &self,
+        profile: &Profile,
+        metric: usize,
+        whole: Whole,
+        (text, key, rows): (String, &str, Value),
+    ) -> String {
         if self.common.list.json {
             let mut document = summary::json(profile, metric, whole);
             document[key] = rows;
@@ -186,4 +191,41 @@ impl ReportArgs {
             format!("{}\n{text}", summary::text(profile, metric, whole))
         }
     }
+}
+
+fn load(reader: &mut Reader, files: &[PathBuf]) -> Result<Profile> {
+    let (mut profiles, mut names) = (Vec::new(), Vec::new());
+    for file in files {
+        match reader.read(file) {
+            Ok(profile) => {
+                profiles.push(profile);
+                names.push(input::name(file));
+            }
+            // A process that got no samples leaves an empty folded file among the others.
+            Err(error)
+                if files.len() > 1 && matches!(error.downcast_ref(), Some(ReadError::Empty)) =>
+            {
+                tracing::warn!("{} is empty", input::name(file));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let mut profile = match profiles.len() {
+        0 => bail!("all the files are empty"),
+        1 => profiles.remove(0),
+        _ => Profile::merge(&profiles).map_err(|error| {
+            let which = match error {
+                MergeError::Units { index, .. } => &names[index],
+                MergeError::Overflow => "the profiles",
+            };
+            anyhow::anyhow!("cannot merge {which}: {error}")
+        })?,
+    };
+    if profile.title.is_empty() {
+        profile.title = match &names[..] {
+            [name] => input::base_name(name).to_owned(),
+            _ => format!("{} profiles", names.len()),
+        };
+    }
+    Ok(profile)
 }

@@ -5,22 +5,27 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
+use super::code;
 use super::packed::packed;
 use crate::analysis::Functions;
 use crate::model::IndexSet;
 use crate::text::{outline, printable};
-use crate::{Diff, Kind, Metric, Profile, Timeline};
+use crate::transform::frames::{HIDDEN, leaves_gaps};
+use crate::{Diff, FrameId, Interpreters, Kind, Metric, Profile, Timeline};
 
-/// A function, a file and a line. Addresses are left out, so many frames share one.
-type Place<'a> = (usize, &'a str, u32);
+/// A function, a file, a line, whether it is inlined, and an instruction in the function's listing.
+/// Addresses are left out, so many frames share one.
+type Place<'a> = (usize, &'a str, u32, bool, Option<usize>);
 
 pub fn json(profile: &Profile, metric: usize, diff: Option<&Diff>) -> io::Result<String> {
     let functions = Functions::of(profile);
     let mut places = IndexSet::<Place<'_>>::default();
     let place_of = |id| {
         let frame = profile.frame(id);
-        let place = (functions.of_frame(id), frame.file.unwrap_or(""), frame.line.unwrap_or(0));
-        places.insert_full(place).0
+        let (function, line) = (functions.of_frame(id), frame.line.unwrap_or(0));
+        let listing = profile.listings.as_ref().and_then(|all| all.get(functions.name(function)));
+        let instruction = listing.and_then(|listing| listing.instruction_of(&frame));
+        places.insert_full((function, frame.file.unwrap_or(""), line, frame.inlined, instruction)).0
     };
     let place_of: Vec<_> = profile.frame_ids().map(place_of).collect();
     let function_of = Vec::from_iter(places.iter().map(|place| place.0));
@@ -32,6 +37,14 @@ pub fn json(profile: &Profile, metric: usize, diff: Option<&Diff>) -> io::Result
         .map(|f| if f.incomplete_reason().is_some() { "incomplete" } else { f.kind.name() });
     let labels =
         |&id| Vec::from_iter(profile.labels(id).map(|(k, v)| [printable(k), printable(v)]));
+    let interpreters = Interpreters::of(profile);
+    let those = |test: &dyn Fn(FrameId) -> bool| {
+        Vec::from_iter(functions.iter().enumerate().filter(|(_, it)| test(it.1)).map(|it| it.0))
+    };
+    let place = |&(function, file, line, inlined, instruction): &Place<'_>| {
+        let instruction = instruction.map_or(-1, |index| index as i64);
+        (function, files.get_index_of(file), line, u8::from(inlined), instruction)
+    };
     let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
     let data = json!({
         "title": printable(&profile.title),
@@ -55,7 +68,13 @@ pub fn json(profile: &Profile, metric: usize, diff: Option<&Diff>) -> io::Result
         "moduleOf": Vec::from_iter(frames().map(|frame| frame.module.map(|id| id.index()))),
         "modules": Vec::from_iter(profile.modules().map(|module| printable(&module.path))),
         "files": Vec::from_iter(files.iter().map(|file| printable(file))),
-        "places": Vec::from_iter(places.iter().map(|&(f, file, line)| (f, files.get_index_of(file), line))),
+        "places": Vec::from_iter(places.iter().map(place)),
+        "scripts": those(&|id| profile.frame(id).kind.is_script()),
+        "interpreter": those(&|id| interpreters.owns(profile, id)),
+        "isMostlyScript": interpreters.dominate(profile, metric),
+        "gaps": those(&|id| profile.frame(id).incomplete_reason().is_some_and(leaves_gaps)),
+        "hidden": HIDDEN,
+        "listings": code::json(profile, &functions),
         "labelSets": Vec::from_iter(label_sets.iter().map(labels)),
         "packed": packed(profile, &place_of, &function_of, &label_sets)?,
     });

@@ -1,5 +1,6 @@
 //! A page that needs nothing but itself: the viewer from `viewer/`, and a profile.
 
+mod code;
 mod data;
 mod packed;
 
@@ -12,9 +13,9 @@ macro_rules! sources {
 }
 
 const PAGE: &str = include_str!("../../../viewer/src/page.html");
-const STYLES: [&str; 2] = sources!["theme.css", "layout.css"];
+const STYLES: &[&str] = &sources!["theme.css", "layout.css", "time.css", "code.css"];
 /// Each module comes after those it imports.
-const MODULES: [&str; 19] = sources![
+const MODULES: &[&str] = &sources![
     "dom.js",
     "numbers.js",
     "data.js",
@@ -23,13 +24,18 @@ const MODULES: [&str; 19] = sources![
     "selection.js",
     "expression.js",
     "search.js",
+    "frames.js",
     "colors.js",
     "tree.js",
     "costs.js",
     "paint.js",
     "flame.js",
     "timeline.js",
+    "threads.js",
+    "heat.js",
+    "time.js",
     "table.js",
+    "code.js",
     "details.js",
     "header.js",
     "menus.js",

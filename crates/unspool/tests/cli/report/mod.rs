@@ -1,6 +1,7 @@
 //! `report`, `diff`, `completions` and `man`.
 
 mod gate;
+mod listings;
 mod other_tools;
 mod own_code;
 mod perf;

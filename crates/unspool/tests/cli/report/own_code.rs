@@ -46,10 +46,7 @@ fn a_hidden_frame_counts_as_its_nearest_shown_caller() {
 #[test]
 fn a_root_starts_each_stack_that_has_it() {
     let scratch = mixed();
-    let expected = [
-        "[incomplete: script-gone];work (a.py:8);work (a.py:9) 3",
-        "work (a.py:9) 77",
-    ];
+    let expected = ["[incomplete: script-gone];work (a.py:8);work (a.py:9) 3", "work (a.py:9) 77"];
     assert_eq!(stacks(&scratch, "--root work --show python"), expected);
     assert_eq!(stacks(&scratch, "--root work --focus deflate").len(), 1);
     assert_ends(&scratch, "report a.folded --root absent", 2, "--root `absent` matches no");
@@ -80,7 +77,10 @@ fn a_script_s_tables_leave_out_its_interpreter_and_its_files_do_not() {
         table.lines().skip_while(|line| !line.ends_with("function")).nth(1).unwrap().to_owned()
     };
     for table in [summary, run(&scratch, "report unspool.pb.gz")] {
-        assert!(first_row(&table).contains(" handler (") && table.contains("--show all"), "{table}");
+        assert!(
+            first_row(&table).contains(" handler (") && table.contains("--show all"),
+            "{table}"
+        );
     }
     let folded = run(&scratch, "report unspool.pb.gz --tree --min-share 10%");
     assert!(folded.contains("deflate") && !folded.contains("_PyEval"), "{folded}");
@@ -91,7 +91,8 @@ fn a_script_s_tables_leave_out_its_interpreter_and_its_files_do_not() {
     assert!(saved.with("_PyEval_EvalFrameDefault * handler*").total() > 50, "{saved}");
 
     // A stretch of time is still known after frames have gone.
-    let early = run_json(&scratch, "report unspool.pb.gz --time ..1h --show python")["total"].clone();
+    let early =
+        run_json(&scratch, "report unspool.pb.gz --time ..1h --show python")["total"].clone();
     run(&scratch, "report unspool.pb.gz --show python -o shown.pb.gz");
     assert_eq!(run_json(&scratch, "report shown.pb.gz --time ..1h")["total"], early);
 }

@@ -1,0 +1,60 @@
+//! `--with-source` and `--source-dir`, which `record` and `report` share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueHint};
+use unspool_annotate::Annotator;
+use unspool_binary::DebugSearch;
+use unspool_profile::{Format, Profile};
+
+use crate::output::Outputs;
+
+#[derive(Args)]
+pub struct SourceArgs {
+    /// Put the source text and the instructions of the functions into the viewer's page
+    #[arg(long)]
+    with_source: bool,
+
+    /// A folder with source files that have moved since the build; may be repeated
+    #[arg(long = "source-dir", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    source_dirs: Vec<PathBuf>,
+}
+
+impl SourceArgs {
+    /// Call it before doing any work.
+    pub fn check(&self, outputs: &Outputs) -> Result<()> {
+        let has_page = outputs.files.iter().any(|file| file.format() == Format::Html);
+        ensure!(
+            has_page || !self.with_source,
+            "--with-source needs a page to put it in\nAdd -o NAME.html."
+        );
+        for folder in &self.source_dirs {
+            ensure!(
+                folder.is_dir(),
+                "cannot use --source-dir {}: it is no folder",
+                folder.display()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn annotator<'a>(
+        &'a self,
+        profile: &'a Profile,
+        search: &'a Arc<DebugSearch>,
+    ) -> Annotator<'a> {
+        Annotator::new(profile, search, &self.source_dirs)
+    }
+
+    /// Gives `profile` what its page is to hold. A failure must not cost a recording, so it only warns.
+    pub fn embed(&self, profile: &mut Profile, metric: usize, search: &Arc<DebugSearch>) {
+        if self.with_source {
+            let listings = self.annotator(profile, search).page(metric);
+            profile.listings = listings
+                .inspect_err(|error| tracing::warn!("the page has no source: {error}"))
+                .ok();
+        }
+    }
+}
