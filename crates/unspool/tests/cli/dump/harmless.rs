@@ -38,6 +38,12 @@ fn is_held(pid: u32) -> bool {
     statuses.any(|status| String::from_utf8_lossy(&status).contains("tracing stop"))
 }
 
+/// The scheduler's account of each thread.
+fn cpu_times(pid: u32) -> Vec<Vec<u8>> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    threads.flat_map(|it| std::fs::read(it.path().join("schedstat"))).collect()
+}
+
 fn is_suspended(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|it| it.contains("State:\tT"))
 }
@@ -144,7 +150,8 @@ fn a_suspended_unspool_holds_nothing_and_carries_on_afterwards() {
                 (has_ended || (is_suspended(unspool.pid()) && !is_held(pid))).then_some(has_ended)
             });
             (!has_ended).then_some(())?;
-            running.await_work(std::time::Duration::from_millis(20));
+            let before = cpu_times(pid);
+            eventually("the target to run on", || (cpu_times(pid) != before).then_some(()));
             let status = eventually("unspool to end", || {
                 scratch.try_run(&format!("kill -CONT {}", unspool.pid()));
                 unspool.child.try_wait().unwrap()

@@ -123,7 +123,7 @@ fn no_children_leaves_a_command_its_threads() {
 fn unspool_leaves_itself_out_of_its_parents_family() {
     let scratch = built("gcc", "lives");
     let rest = "--backend bpf --wall -d 0.3 -o out.folded -p $$";
-    scratch.run(&format!("sleep 1 & {RECORD} {rest}; true"));
+    scratch.run(&format!("sleep 600 & {RECORD} {rest}; kill $!"));
     let waits = Folded::parse(&scratch.read("out.folded"));
     assert!(waits.with("clock_nanosleep").total() > 0, "{waits}");
     assert_eq!(waits.with("unspool*").total(), 0, "{waits}");
