@@ -23,6 +23,6 @@ pub use folded::Folded;
 pub use receiver::Receiver;
 pub use running::Running;
 pub use scratch::{Scratch, workloads};
-pub use tools::{PROTECT_BRANCHES, environment, is_emulated, java};
+pub use tools::{PROTECT_BRANCHES, environment, is_emulated, java, node};
 pub use tracee::Tracee;
 pub use wait::eventually;

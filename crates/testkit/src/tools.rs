@@ -29,6 +29,11 @@ pub fn java() -> String {
     std::env::var("UNSPOOL_JAVA").unwrap_or_else(|_| "java".into())
 }
 
+/// Node's executable. A guest has Debian's.
+pub fn node() -> PathBuf {
+    if is_emulated() { "/usr/bin/node".into() } else { environment("node").join("bin/node") }
+}
+
 /// The lab names other releases to take an environment's place.
 fn folder_of(name: &str) -> PathBuf {
     let other = std::env::var_os(format!("UNSPOOL_TEST_{}", name.to_uppercase()));

@@ -9,6 +9,7 @@ const TESTS: &[(&str, &str)] = &[
     ("cli", "node::chain::samples_in_sparkplugs_code"),
     ("cli", "node::chain::samples_with_every_compiler"),
     ("cli", "node::samples::regular_expressions"),
+    ("v8_steps", "each_instruction"),
 ];
 
 /// The one step.

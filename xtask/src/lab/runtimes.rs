@@ -37,6 +37,7 @@ const RUNTIMES: &[Runtime] = &[
         name: "node",
         releases: &[("20", "nodejs=20"), ("22", "nodejs=22"), ("26", "nodejs=26")],
         tests: &[
+            "each_instruction_between_the_tiers",
             "node::chain::a_parked_process_its_waits_and_its_core",
             "node::chain::samples_from_copies_of_the_stack",
             "node::chain::samples_in_maglevs_code",
@@ -85,9 +86,13 @@ fn run(runtime: &Runtime, name: &str, package: &str) -> Result<String> {
     install::conda(name, &[package])?;
     let mut tests = test::native_tests();
     tests.env(format!("UNSPOOL_TEST_{}", runtime.name.to_uppercase()), name);
-    tests.args(["--quiet", "--test", "cli", "--", "--exact"]).args(runtime.tests);
+    tests
+        .args(["--quiet", "--test", "cli", "--test", "v8_steps", "--", "--exact"])
+        .args(runtime.tests);
     let output = tests.stderr(Stdio::inherit()).output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
-    ensure!(printed.contains(&format!("ok. {} passed", runtime.tests.len())), "{printed}");
+    let counts =
+        printed.split("ok. ").flat_map(|rest| rest.split(' ').next()?.parse::<usize>().ok());
+    ensure!(output.status.success() && counts.sum::<usize>() == runtime.tests.len(), "{printed}");
     Ok(runtime.finding.to_owned())
 }

@@ -229,11 +229,11 @@ impl<T: Copy + Into<u16>> Scanner<'_, T> {
         match self.open.pop()? {
             Bracket::Substitution => Some(self.template()),
             Bracket::Curly(_) => {
-                let outer = self.open.last().and_then(|bracket| match bracket {
-                    Bracket::Curly(class) => *class,
+                let outer = self.open.iter().rev().find_map(|bracket| match bracket {
+                    Bracket::Curly(class) => Some(*class),
                     _ => None,
                 });
-                self.set_owner(outer);
+                self.set_owner(outer.flatten());
                 Some(Token::Operator)
             }
             _ => None,
@@ -305,6 +305,7 @@ mod tests {
     fn a_method_has_the_innermost_class() {
         let nested = "class A extends f({ m@() {} }) { a@() { class B { b@() {} } } c@() {} } d@()";
         assert_eq!(owners(nested), "- A B A -");
+        assert_eq!(owners("class A { field = f({ a@() {} }); b@() {} }"), "- A");
         assert_eq!(owners("x.P = class extends Q { a@() {} }; f(class { b@() {} })"), "P -");
         assert_eq!(
             owners("class A { class() {} b@() { x.class; return { class: 1, c@() {} } } }"),

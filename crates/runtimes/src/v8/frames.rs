@@ -154,7 +154,15 @@ impl Namer<'_> {
             wasm.map_or_else(|| self.framed_in(code, address, &no_frame), |it| Shown::of(vec![it])),
         );
         let why = if is_readable { Reason::BadScriptFrame } else { Reason::ScriptGone };
-        let caller = place.and_then(|place| self.caller(place, kept)).ok_or(why)?;
+        let caller = match place.ok_or(why)? {
+            // A bytecode handler is dropping a large frame. Any address in a built-in will do.
+            ReturnAddress::OnStack(depth)
+                if depth >= size_of_val(&kept.words) as u64 && raw.position != 0 =>
+            {
+                at.0
+            }
+            place => self.caller(place, kept).ok_or(why)?,
+        };
         // A bytecode handler stores its offset in the frame only before a call.
         let is_live = raw.flags == V8_CALL && raw.position != 0;
         let function = is_live.then(|| self.function(raw)).flatten();
@@ -211,6 +219,8 @@ impl Namer<'_> {
                 let is_same = function.is_some_and(|function| function.stamp == raw.stamp);
                 let was_seen = body.is_borne_out.fetch_or(is_same, Relaxed) && raw.flags != V8_CALL;
                 match function {
+                    // As in the interpreter, a call begins once a built-in has made its frame.
+                    _ if raw.flags == V8_STUB && body.prologue != 0 => Shown::default(),
                     Some(function) if is_same || was_seen => {
                         Shown::of(body.calls(function, &code, address))
                     }

@@ -97,6 +97,7 @@ struct Objects {
 /// Values of V8's `FunctionKind`.
 const CLASS_CONSTRUCTORS: std::ops::RangeInclusive<u32> = 3..=6;
 const MEMBERS: [std::ops::RangeInclusive<u32>; 3] = [7..=10, 14..=17, 20..=23];
+const FIRST_INITIALIZER: u32 = 24;
 
 impl Objects {
     fn read(shared: u64, heap: Heap<'_>) -> Option<Self> {
@@ -161,6 +162,10 @@ impl Objects {
         let class = || source.class_around(start, &self.script, heap);
         if CLASS_CONSTRUCTORS.contains(&kind) {
             return format!("new {}", class().unwrap_or(name));
+        }
+        // From V8 13, what sets a class's fields has the name of the class.
+        if kind >= FIRST_INITIALIZER && !name.starts_with('<') {
+            return format!("{name}.<initializer>");
         }
         let name = source.original_name(&name, start).unwrap_or(name);
         match MEMBERS.iter().any(|kinds| kinds.contains(&kind)).then(class).flatten() {

@@ -10,6 +10,8 @@ use super::machine::{Effect, Flow, Instruction};
 
 const RBP: u8 = 6;
 const RSP: u8 = 7;
+/// No general register has this number. It holds a word on its way from memory to memory.
+const SPARE: u8 = 31;
 
 pub(super) fn decode(code: &[u8], address: ElfAddress) -> Option<Instruction> {
     let decoded = Decoder::with_ip(64, code, address.0, DecoderOptions::NONE).decode();
@@ -54,6 +56,11 @@ fn exact_effects(decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
     Some(match (decoded.mnemonic(), register(0), register(1)) {
         (Mnemonic::Push, Some(from), _) => {
             vec![Effect::Store { from, base: RSP, offset: -8 }, add(RSP, RSP, -8)]
+        }
+        (Mnemonic::Push, None, _) if decoded.code() == Code::Push_rm64 && memory().is_some() => {
+            let (base, offset) = memory()?;
+            let push = Effect::Store { from: SPARE, base: RSP, offset: -8 };
+            vec![Effect::Load { to: SPARE, base, offset }, push, add(RSP, RSP, -8)]
         }
         (Mnemonic::Pop, Some(to), _) if to != RSP => pop(to).into(),
         (Mnemonic::Push | Mnemonic::Pushfq | Mnemonic::Pop | Mnemonic::Popfq, None, _) => {

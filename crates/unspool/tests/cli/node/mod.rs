@@ -4,14 +4,7 @@ mod chain;
 mod maps;
 mod samples;
 
-use std::path::PathBuf;
-
-use unspool_testkit::{Folded, Scratch, environment, is_emulated};
-
-/// A guest has Debian's.
-fn node() -> PathBuf {
-    if is_emulated() { "/usr/bin/node".into() } else { environment("node").join("bin/node") }
-}
+use unspool_testkit::{Folded, Scratch, is_emulated, node};
 
 /// A folder with `./unspool` and `./node`.
 fn prepared() -> Scratch {
