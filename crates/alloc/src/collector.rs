@@ -9,6 +9,7 @@ use unspool_record::{Collector, Error, Sheet, StackIndex, Stacks};
 use unspool_sample::{
     EventId, LiveBlocks, Losses, Options, Release, Report, Sampler, Scope, Trigger,
 };
+use unspool_target::Process;
 
 use crate::frames::trim_allocator;
 use crate::holdings::{Block, Cut, Holdings};
@@ -194,7 +195,12 @@ impl Collector for Allocations {
         false
     }
 
-    fn carry_over(&mut self, _time: u64, _losses: &Losses, stacks: &Stacks, next: &mut Stacks) {
+    fn carry_over(&mut self, time: u64, _losses: &Losses, stacks: &Stacks, next: &mut Stacks) {
+        // The end of a process goes unseen if it has left its cgroup, or if records were lost.
+        let is_gone = |pid: &u32| Process::new(*pid).live_thread().is_err();
+        for pid in self.by_process.keys().copied().filter(is_gone).collect::<Vec<_>>() {
+            self.end_program(pid, time);
+        }
         for block in self.by_process.values_mut().flat_map(Holdings::all) {
             self.carried.entry(block.stack).or_insert_with(|| next.copy(stacks, block.stack));
         }

@@ -6,7 +6,6 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 
-use rustc_hash::FxHashSet;
 use unspool_record::{Error, Newcomers, PrivateCopy};
 use unspool_sample::{self as sample, EventId, Marker, Probe, Sampler, Scope, Site};
 use unspool_target::Process;
@@ -21,8 +20,6 @@ pub struct Reach {
     /// Processes that the command starts after the recording has ended still look for it.
     copy: Option<PrivateCopy>,
     newcomers: Newcomers,
-    /// The running processes that have probes of their own. Those outlast an `exec`.
-    probed: FxHashSet<u32>,
 }
 
 impl Reach {
@@ -83,8 +80,6 @@ impl Reach {
         if self.copy.is_some() || self.listeners.is_empty() {
             return;
         }
-        let known: FxHashSet<_> = sampler.programs().iter().map(|program| program.pid).collect();
-        self.probed.retain(|pid| known.contains(pid));
         for pid in self.newcomers.settled(sampler).iter().map(|program| program.pid) {
             if let Ok(Some(file)) = shim::find(Process::new(pid)) {
                 // It can have exited by now.
@@ -93,15 +88,7 @@ impl Reach {
         }
     }
 
-    fn probe(
-        &mut self,
-        sampler: &mut dyn Sampler,
-        file: &File,
-        pid: u32,
-    ) -> Result<(), sample::Error> {
-        if !self.probed.insert(pid) {
-            return Ok(());
-        }
+    fn probe(&self, sampler: &mut dyn Sampler, file: &File, pid: u32) -> Result<(), sample::Error> {
         self.add_probes(sampler, format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), Some(pid))
     }
 

@@ -131,7 +131,7 @@ impl<'a> Recording<'a> {
             elapsed: self.elapsed(),
             samples,
             complete,
-            lost: self.sampler.losses().records(),
+            lost: self.sampler.losses().samples(self.collectors.options()),
         }
     }
 

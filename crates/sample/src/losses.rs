@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{EventId, MAX_EVENTS};
+use crate::{EventId, MAX_EVENTS, Options, Trigger};
 
 /// The reports of one event that were due and could not be delivered.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,9 +27,15 @@ impl Losses {
         self.by_event[event.index()]
     }
 
-    /// How many reports all events have lost.
-    pub fn records(&self) -> u64 {
-        self.by_event.iter().map(|loss| loss.records).sum()
+    /// How many samples the events of `options` have lost. A probe's messages and releases are none.
+    pub fn samples(&self, options: &Options) -> u64 {
+        let has_samples =
+            |trigger: &Trigger| !matches!(trigger, Trigger::Probes { .. } | Trigger::Releases);
+        options
+            .numbered()
+            .filter(|event| has_samples(event.1))
+            .map(|event| self.of(event.0).records)
+            .sum()
     }
 
     /// What has been lost since these were `earlier`.

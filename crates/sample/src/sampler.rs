@@ -49,7 +49,7 @@ pub trait Sampler {
     /// Follows what is running already.
     fn attach(&mut self, scope: &Scope) -> Result<(), Error>;
 
-    /// Reports each time that a probe fires, until [`Self::stop`].
+    /// Reports each time that a probe fires, until [`Self::stop`]. Adding one again changes nothing.
     fn add_probe(&mut self, _probe: Probe<'_>) -> Result<(), Error> {
         Err(Error::NeedsBpf("use probes"))
     }

@@ -35,6 +35,10 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     let min_wait = waits.map_or(Duration::ZERO, |waits| waits.1);
     let is_measured = |event| matches!(event, &Trigger::Timer { is_measured: true, .. });
     let megabytes = match (options.frugal, has_waits || has_probes) {
+        // A burst of events before the tables are ready brings a copy of the stack for each.
+        (false, _) if options.events.iter().any(|it| matches!(it, Trigger::Count { .. })) => {
+            64..=64
+        }
         (false, _) => 32..=64,
         (true, true) => 8..=32,
         (true, false) => 4..=16,

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use libbpf_rs::{Link, Object, PerfEventOpts, UsdtOpts};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_binary::FileOffset;
 
 use super::program;
@@ -41,6 +41,8 @@ pub struct Probes {
     allocations: Cookie,
     /// By the process that they are attached to.
     links: FxHashMap<Option<u32>, Vec<Link>>,
+    /// The process, event and name of each USDT probe, so that none is attached twice.
+    markers: FxHashSet<(Option<u32>, usize, String)>,
     counters: Vec<Counters>,
     /// When CPUs were last listed.
     checked: Instant,
@@ -56,7 +58,14 @@ impl Probes {
             ..Cookie::new(EventId(0), options.allocation_interval().unwrap_or(0))
         };
         let (links, uprobes, checked) = (FxHashMap::default(), Uprobes::default(), Instant::now());
-        let mut probes = Self { allocations, links, counters: Vec::new(), checked, uprobes };
+        let mut probes = Self {
+            allocations,
+            links,
+            markers: FxHashSet::default(),
+            counters: Vec::new(),
+            checked,
+            uprobes,
+        };
         for (event, trigger) in options.numbered() {
             if let Trigger::Count { what, period } = trigger {
                 probes.count(object, event, what, *period).map_err(|error| what.explain(&error))?;
@@ -108,6 +117,9 @@ impl Probes {
                     .map_err(|error| Error::Probe("on the allocator".into(), error.to_string()));
             }
         };
+        if !self.markers.insert((process, event.index(), name.into())) {
+            return Ok(());
+        }
         let handler = match marker {
             Marker::Stack => "probes_stack",
             Marker::Message => "probes_message",
@@ -183,6 +195,7 @@ impl Probes {
     /// Lets go of a process that has exited.
     pub fn forget(&mut self, pid: u32) {
         self.uprobes.forget(pid);
+        self.markers.retain(|marker| marker.0 != Some(pid));
         // The kernel waits for every CPU to pass by, which takes many milliseconds for each probe.
         if let Some(links) = self.links.remove(&Some(pid)) {
             let _ = std::thread::Builder::new().spawn(|| drop(links));

@@ -1,6 +1,6 @@
 //! `record -e`, against known counts, `strace -c` and `perf stat`.
 
-use unspool_testkit::{Cgroup, Folded, Scratch};
+use unspool_testkit::{Cgroup, Folded, Scratch, is_emulated};
 
 use super::{GO, RECORD, built, during, is_probed, metric, record, save, start};
 use crate::{AS_NOBODY, UNSPOOL};
@@ -17,10 +17,14 @@ fn by_caller(stacks: &Folded) -> [u64; 4] {
 #[test]
 fn with_a_period_of_one_each_kind_is_exact_in_threads_and_children() {
     let (scratch, step) = (built("gcc", "events"), "usdt:./events:unspool:step");
+    // The guest's kernel is from before Linux 6.12, where a new process needs a moment for its anchor.
+    let pause = if is_emulated() { "(sleep 5; exec" } else { "(exec" };
     let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap().matches("tracefs").count();
     let said = save(
         &scratch,
-        &format!("-e {WRITE},page-faults -e {TARGET} -e {step} -c 1 sh -c './events family; true'"),
+        &format!(
+            "-e {WRITE},page-faults -e {TARGET} -e {step} -c 1 sh -c '{pause} ./events family); true'"
+        ),
     );
     assert_eq!(by_caller(&metric(&scratch, WRITE)), [300, 100, 20, 10], "{said}");
     assert_eq!(by_caller(&metric(&scratch, TARGET)), CALLS, "{said}");
