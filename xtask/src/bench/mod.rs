@@ -14,6 +14,7 @@ mod overhead;
 mod perf;
 mod scale;
 mod usage;
+mod tasks;
 mod viewer;
 mod waits;
 mod walker;
@@ -50,6 +51,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("waits", waits::run),
     ("alloc", alloc::run),
     ("events", events::run),
+    ("tasks", tasks::run),
     ("agent", agent::run),
     ("java", java::run),
     ("viewer", viewer::run),

@@ -52,9 +52,13 @@ const RUNTIMES: &[Runtime] = &[
     },
     Runtime {
         name: "python",
+        releases: &[("3.9", "python=3.9"), ("3.10", "python=3.10")],
+        tests: &["python::the_newest_release"],
+        finding: "samples, a snapshot and a core have the frames of its own tracebacks",
+    },
+    Runtime {
+        name: "python",
         releases: &[
-            ("3.9", "python=3.9"),
-            ("3.10", "python=3.10"),
             ("3.11", "python=3.11"),
             ("3.12", "python=3.12"),
             ("3.13", "python=3.13"),
@@ -65,9 +69,10 @@ const RUNTIMES: &[Runtime] = &[
         ],
         tests: &[
             "python::the_newest_release",
+            "dump::tasks::asyncio_in_the_newest_release",
             "heap::python::objects_are_counted_by_type_and_held_by_globals",
         ],
-        finding: "samples, a snapshot and a core have the frames of its tracebacks, and heap has its objects",
+        finding: "threads and tasks have the frames that Python reports, and heap has its objects",
     },
 ];
 
