@@ -107,18 +107,23 @@ impl Captured {
     /// Keeps only the stacks that held still by themselves while they were read.
     fn drop_the_rest(&mut self, target: &mut Target, process: Process) -> Result<(), Error> {
         let all = target.threads().iter().map(|thread| thread.tid).collect();
-        self.examine(target);
         let mut restless = moved(target, process, &all);
         for _ in 1..GLANCES {
             if !restless.is_empty() {
                 target.refresh(|tid| restless.contains(&tid))?;
                 self.walk(target);
                 self.examine_sleepers(target);
-                self.examine(target);
                 restless = moved(target, process, &restless);
             }
         }
         self.stacks.retain(|tid, _| !restless.contains(tid));
+        // The threads were seen at different times. Their locks and values must be of one moment.
+        self.examine(target);
+        for tid in moved(target, process, &all) {
+            self.details
+                .entry(tid)
+                .and_modify(|it| *it = Details { name: it.name.take(), ..Details::default() });
+        }
         Ok(())
     }
 

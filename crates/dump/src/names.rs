@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use unspool_binary::{ElfAddress, ProcessAddress};
+use unspool_binary::{ElfAddress, ProcessAddress, Segment};
 use unspool_profile::Kind;
 use unspool_profile::text::Variable;
 use unspool_runtimes::Locals;
@@ -12,7 +12,7 @@ use unspool_target::{Target, TargetFile, open_mapped_file};
 use unspool_unwind::{AddressSpace, Code, CodeAddress, MixedFrame, Rule, Script, Stack};
 
 use crate::examine::NativeVariables;
-use crate::{Frame, Modules};
+use crate::{Frame, Modules, Wait, WaitKind};
 
 pub struct Names<'a> {
     target: &'a Target,
@@ -24,6 +24,8 @@ pub struct Names<'a> {
     generated: Option<GeneratedNames>,
     known: HashMap<Place, Vec<Arc<Frame>>>,
     scripts: HashMap<Script, Arc<Frame>>,
+    /// See [`FileSymbols::variable_at`].
+    variables: HashMap<ProcessAddress, Option<(String, u64, u64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,8 +36,8 @@ struct Place {
 
 impl<'a> Names<'a> {
     pub fn new(target: &'a Target, space: &'a AddressSpace, modules: &'a Modules) -> Self {
-        let (symbols, warned, generated, known, scripts) = Default::default();
-        Self { target, space, modules, symbols, warned, generated, known, scripts }
+        let (symbols, warned, generated, known, scripts, variables) = Default::default();
+        Self { target, space, modules, symbols, warned, generated, known, scripts, variables }
     }
 
     /// The frames of `stack`, and as many of their variables as were read.
@@ -85,23 +87,40 @@ impl<'a> Names<'a> {
         self.named(Place { address, interrupted: false }).last()?.source.function.clone()
     }
 
-    /// The name of the global or static variable that `address` is in, with the offset into it.
-    pub fn variable(&mut self, address: ProcessAddress) -> Option<String> {
+    /// `wait`, with the name of the global or static variable that it is for.
+    pub fn with_name(&mut self, wait: Wait) -> Wait {
+        /// The largest of the C library's locks.
+        const LOCK_BYTES: u64 = 56;
+        if !self.variables.contains_key(&wait.address) {
+            let variable = self.variable(wait.address);
+            self.variables.insert(wait.address, variable);
+        }
+        let Some((name, offset, size)) = self.variables[&wait.address].clone() else { return wait };
+        let offset = match wait.kind {
+            WaitKind::Join | WaitKind::Gil => return wait,
+            // The futex is some way into it.
+            WaitKind::Condition | WaitKind::Barrier if size <= LOCK_BYTES => {
+                return Wait {
+                    name: Some(name),
+                    address: wait.address.plus(offset.wrapping_neg()),
+                    ..wait
+                };
+            }
+            _ if offset == 0 => String::new(),
+            _ => format!("+{offset}"),
+        };
+        Wait { name: Some(name + &offset), ..wait }
+    }
+
+    fn variable(&mut self, address: ProcessAddress) -> Option<(String, u64, u64)> {
         let target = self.target;
         let (file, inside) = target.programs().find_map(|file| {
             let inside = ElfAddress(address.0.wrapping_sub(target.load_bias(file)?));
-            let mut segments = target.binary(file).ok()?.elf.segments().iter();
-            segments
-                .any(|it| {
-                    it.writable
-                        && inside.offset_from(it.address).is_some_and(|at| at < it.memory_size)
-                })
-                .then_some((file, inside))
+            let holds =
+                |it: &Segment| inside.offset_from(it.address).is_some_and(|at| at < it.memory_size);
+            target.binary(file).ok()?.elf.segments().iter().any(holds).then_some((file, inside))
         })?;
-        Some(match self.symbols(file)?.variable_at(inside)? {
-            (name, 0) => name,
-            (name, offset) => format!("{name}+{offset}"),
-        })
+        self.symbols(file)?.variable_at(inside)
     }
 
     fn named(&mut self, place: Place) -> &[Arc<Frame>] {

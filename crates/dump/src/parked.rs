@@ -80,7 +80,9 @@ impl Schedulers {
             glimpses.sort_by_key(|it| it.parked.id);
             let mut waiters = HashMap::<_, Vec<_>>::new();
             for Glimpse { handle, parked, .. } in glimpses.iter().filter(|it| it.stack.is_some()) {
-                for id in scheduler.awaited(*handle, memory) {
+                for id in
+                    scheduler.awaited(*handle, memory).into_iter().filter(|&id| id != parked.id)
+                {
                     waiters.entry(id).or_default().push((parked.id, parked.name.clone()));
                 }
             }

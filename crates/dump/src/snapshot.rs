@@ -145,11 +145,9 @@ impl Snapshot {
             }
         });
 
-        let held = |(&tid, it): (&u32, &Details)| {
-            Some((tid, it.inspection.lock.clone().filter(|it| it.is_held)?))
-        };
-        let parties =
-            Parties { threads: target.threads(), locks: details.iter().filter_map(held).collect() };
+        let locks =
+            details.iter().filter_map(|(&tid, it)| Some((tid, it.inspection.lock.as_ref()?)));
+        let parties = Parties::new(target, locks);
         let name_thread = |thread: &Thread| {
             let Details { name, futex, inspection, variables } =
                 details.remove(&thread.tid).unwrap_or_default();
@@ -163,16 +161,11 @@ impl Snapshot {
             };
             let mut thread = thread.clone();
             thread.name = name.or(thread.name);
-            let holds_gil = inspection.lock.as_ref().is_some_and(|lock| lock.is_held);
+            let holds_gil = parties.holds_gil(thread.tid);
             let mut stack =
                 ThreadStack { thread, frames, incomplete, waits_for: None, holds_gil, variables };
-            stack.waits_for = futex.map(|futex| {
-                let wait = parties.wait(&stack, &futex, inspection.lock.as_ref());
-                Wait {
-                    name: wait.kind.has_name().then(|| names.variable(wait.address)).flatten(),
-                    ..wait
-                }
-            });
+            stack.waits_for =
+                futex.and_then(|it| parties.wait(&stack, &it)).map(|it| names.with_name(it));
             stack
         };
         let threads: Vec<_> = target.threads().iter().map(name_thread).collect();

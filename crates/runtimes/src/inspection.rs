@@ -28,6 +28,8 @@ pub struct GlobalLock {
     pub addresses: Range<u64>,
     /// Whether this thread holds it.
     pub is_held: bool,
+    /// The ID of the thread that does, in the process's own namespace, if the runtime keeps that.
+    pub holder: Option<u32>,
 }
 
 /// An exception or a panic.

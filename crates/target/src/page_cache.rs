@@ -7,7 +7,7 @@ use unspool_binary::ProcessAddress;
 use crate::Memory;
 
 const PAGE: usize = 4096;
-const SLOTS: usize = 64;
+const SLOTS: usize = 256;
 
 /// Memory that is read a page at a time. Make a new one whenever the process may have run.
 pub struct PageCache<'a> {

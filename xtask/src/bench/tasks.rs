@@ -17,7 +17,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         );
         bench.script(&start).run()?;
         let scripts = match count {
-            100_000 => [("dump", "$UNSPOOL dump $(<pid)"), ("dump --json", "$UNSPOOL dump --json $(<pid)")],
+            100_000 => {
+                [("dump", "$UNSPOOL dump $(<pid)"), ("dump --json", "$UNSPOOL dump --json $(<pid)")]
+            }
             _ => [
                 ("10 s of --wall", "$UNSPOOL record --wall -d 10 -o out.pb.gz -p $(<pid)"),
                 ("with --tasks", "$UNSPOOL record --wall --tasks -d 10 -o out.pb.gz -p $(<pid)"),

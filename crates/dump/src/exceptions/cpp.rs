@@ -15,8 +15,8 @@ use super::MAX_MESSAGE;
 const STATIC_REACH: u64 = 64 << 10;
 const BLOCK_REACH: u64 = 256;
 const MAX_BLOCKS: u64 = 256;
-/// Bases that nest deeper are damage.
-const MAX_BASES: u32 = 8;
+/// More bases than this are damage.
+const MAX_BASES: u32 = 256;
 
 /// From the `_Unwind_Exception` back to the pointer to the type, and on to the object.
 const TYPE_BEFORE: u64 = 80;
@@ -34,7 +34,7 @@ pub fn exception(target: &Target, thread_pointer: ProcessAddress) -> Option<Exce
     let message = match &*mangled {
         "PKc" | "Pc" => reader.text(object),
         name if name.starts_with("NSt7__cxx1112basic_stringIc") => reader.text(object),
-        _ => reader.message(class, object, MAX_BASES),
+        _ => reader.message(class, object, &mut { MAX_BASES }),
     };
     let symbol = format!("_ZTS{mangled}");
     Some(Exception {
@@ -92,16 +92,16 @@ impl Reader<'_> {
     }
 
     /// What `what()` gives for the standard exception in `object`, if there is one.
-    fn message(&self, class: u64, object: u64, depth: u32) -> Option<String> {
+    fn message(&self, class: u64, object: u64, left: &mut u32) -> Option<String> {
         if WITH_MESSAGE.contains(&&*self.name(class)?) {
             return self.text(object.wrapping_add(8));
         }
         // The type of the `type_info` itself says how it lists its bases.
-        let (kind, depth) =
-            (self.name(self.word(self.word(class)?.wrapping_sub(8))?)?, depth.checked_sub(1)?);
+        let kind = self.name(self.word(self.word(class)?.wrapping_sub(8))?)?;
+        *left = left.checked_sub(1)?;
         let field = |offset: u64| self.word(class.wrapping_add(offset));
         if kind.contains("__si_class_type_info") {
-            return self.message(field(16)?, object, depth);
+            return self.message(field(16)?, object, left);
         }
         let count = kind.contains("__vmi_class_type_info").then(|| field(16))?? >> 32;
         (0..count.min(MAX_BASES.into())).find_map(|index| {
@@ -111,7 +111,7 @@ impl Reader<'_> {
             if flags & 1 == 1 {
                 offset = self.word(self.word(object)?.wrapping_add_signed(offset))?.cast_signed();
             }
-            self.message(base, object.wrapping_add_signed(offset), depth)
+            self.message(base, object.wrapping_add_signed(offset), left)
         })
     }
 

@@ -12,9 +12,11 @@ use crate::ParkedStack;
 pub fn write(page: &mut Page<'_>, stacks: &[ParkedStack]) -> io::Result<()> {
     let mut groups: IndexMap<_, Vec<&ParkedStack>> = IndexMap::new();
     for stack in stacks {
-        // A script's frames differ by their names and lines alone.
-        let places =
-            stack.frames.iter().map(|it| (it.address, &it.source.function, it.source.line));
+        // A script's frames differ by their names, files and lines alone.
+        let places = stack
+            .frames
+            .iter()
+            .map(|it| (it.address, &it.source.function, &it.source.file, it.source.line));
         let places: Vec<_> = places.collect();
         let key =
             (stack.parked.kind, &stack.parked.state, stack.incomplete, places, &stack.variables);

@@ -54,7 +54,13 @@ impl<'a> Threads<'a> {
         let holder = match (wait.holder, wait.kind) {
             (Holder::Thread(tid), _) => format!(", held by {}", self.name(tid)),
             (Holder::Absent(id), _) => {
-                format!(", held by thread {id}, which has ended or is in another process")
+                format!(
+                    ", held by thread {id}, which has ended, or is in another process or namespace"
+                )
+            }
+            (Holder::Refused, _) => {
+                return "waits for ever, since the kernel has found its mutex to be in a deadlock"
+                    .into();
             }
             (Holder::NotRecorded, WaitKind::Condition | WaitKind::Barrier) => String::new(),
             (Holder::NotRecorded, _) => ", whose owner is not recorded".into(),

@@ -3,16 +3,20 @@
 mod futex;
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use unspool_binary::ProcessAddress;
 use unspool_runtimes::GlobalLock;
-use unspool_target::Thread;
+use unspool_target::Target;
 
 pub(crate) use self::futex::Futex;
 use crate::ThreadStack;
 
 /// How many of a thread's innermost frames can be the C library's own.
 const LIBRARY_FRAMES: usize = 8;
+/// How the names of those start.
+const LIBRARY_NAMES: [&str; 9] =
+    ["_", "pthread_", "futex", "lll_", "sem_", "do_futex", "mtx_", "cnd_", "thrd_"];
 
 /// What a thread waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,11 +64,6 @@ impl WaitKind {
             Self::Futex => "futex",
         }
     }
-
-    /// Whether it can be one of the program's variables.
-    pub(crate) fn has_name(self) -> bool {
-        !matches!(self, Self::Join | Self::Gil)
-    }
 }
 
 /// Who holds a lock.
@@ -74,6 +73,8 @@ pub enum Holder {
     Thread(u32),
     /// A thread that has ended, or one of another process. The ID is as the process knows it.
     Absent(u32),
+    /// The kernel has refused the thread a priority-inheriting mutex, since that would be a deadlock.
+    Refused,
     /// The lock does not say.
     NotRecorded,
 }
@@ -87,49 +88,62 @@ impl Wait {
 
 /// The threads of one process, as far as their waits need them.
 pub(crate) struct Parties<'a> {
-    pub threads: &'a [Thread],
-    /// Each GIL that a thread holds, with that thread's ID.
-    pub locks: Vec<(u32, GlobalLock)>,
+    target: &'a Target,
+    /// The addresses of each GIL, and its holder.
+    locks: HashMap<Range<u64>, Option<u32>>,
 }
 
-impl Parties<'_> {
-    /// What the thread with this `stack` waits for. `own_lock` is the GIL of its interpreter.
-    pub fn wait(&self, stack: &ThreadStack, futex: &Futex, own_lock: Option<&GlobalLock>) -> Wait {
-        let mut locks = own_lock.into_iter().chain(self.locks.iter().map(|(_, lock)| lock));
-        if let Some(GlobalLock { addresses, .. }) =
-            locks.find(|it| it.addresses.contains(&futex.address))
-        {
-            let holder = self.locks.iter().find(|(_, lock)| lock.addresses == *addresses);
-            let holder = holder.map(|(tid, _)| *tid).filter(|&tid| tid != stack.thread.tid);
-            let holder = holder.map_or(Holder::NotRecorded, Holder::Thread);
-            // Each time that its timeout passes, the thread waits again.
-            let address = ProcessAddress(addresses.start);
-            return Wait { kind: WaitKind::Gil, address, name: None, holder, has_timeout: false };
+impl<'a> Parties<'a> {
+    /// `locks` has each thread's ID, and the GIL of its interpreter.
+    pub fn new<'l>(target: &'a Target, locks: impl Iterator<Item = (u32, &'l GlobalLock)>) -> Self {
+        let mut parties = Self { target, locks: HashMap::new() };
+        for (tid, GlobalLock { addresses, is_held, holder }) in locks {
+            let by_id = || {
+                target.threads().iter().find(|it| Some(it.inner_tid) == *holder).map(|it| it.tid)
+            };
+            let known = parties.locks.entry(addresses.clone()).or_insert_with(by_id);
+            *known = is_held.then_some(tid).or(*known);
         }
-        // Its callers are left out, since their names can be anything.
-        let native =
-            stack.frames.iter().take(LIBRARY_FRAMES).map(|frame| frame.source.function.as_deref());
-        let is_library = |name: &&str| {
-            [
-                "_", "pthread_", "futex", "lll_", "sem_", "do_futex", "mtx_", "cnd_", "thrd_",
-                "syscall",
-            ]
-            .iter()
-            .any(|it| name.starts_with(it))
-        };
-        let functions: Vec<_> = native.flatten().take_while(is_library).collect();
-        let (kind, address, inner) = futex.object(&functions, self.threads);
-        let holder = inner.map_or(Holder::NotRecorded, |inner| {
-            let thread = self.threads.iter().find(|thread| thread.inner_tid == inner);
-            thread.map_or(Holder::Absent(inner), |thread| Holder::Thread(thread.tid))
-        });
-        Wait {
+        parties
+    }
+
+    pub fn holds_gil(&self, tid: u32) -> bool {
+        self.locks.values().any(|holder| *holder == Some(tid))
+    }
+
+    /// What the thread with this `stack` waits for.
+    pub fn wait(&self, stack: &ThreadStack, futex: &Futex) -> Option<Wait> {
+        let wait = |(kind, address, holder), has_timeout| Wait {
             kind,
             address: ProcessAddress(address),
             name: None,
             holder,
-            has_timeout: futex.has_timeout,
+            has_timeout,
+        };
+        if let Some((addresses, holder)) =
+            self.locks.iter().find(|it| it.0.contains(&futex.address))
+        {
+            let holder = holder
+                .filter(|&tid| tid != stack.thread.tid)
+                .map_or(Holder::NotRecorded, Holder::Thread);
+            // Each time that its timeout passes, the thread waits again.
+            return Some(wait((WaitKind::Gil, addresses.start, holder), false));
         }
+        let names =
+            stack.frames.iter().take(LIBRARY_FRAMES).map(|frame| frame.source.function.as_deref());
+        let is_library = |name: &&str| LIBRARY_NAMES.iter().any(|start| name.starts_with(start));
+        // Any other code gives the words around its futex meanings of its own.
+        let object = match names.clone().next().flatten() {
+            Some(innermost) if !is_library(&innermost) => {
+                (WaitKind::Futex, futex.address, Holder::NotRecorded)
+            }
+            _ => futex.object(
+                &stack.thread,
+                &Vec::from_iter(names.flatten().take_while(is_library)),
+                self.target,
+            )?,
+        };
+        Some(wait(object, futex.has_timeout))
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::iter::successors;
 
+use rustc_hash::FxHashSet;
 use unspool_target::Memory;
 use unspool_unwind::slots::ScriptFrame;
 use unspool_unwind::{End, Reason, Stack};
@@ -88,7 +89,8 @@ impl Scheduler for Coroutines {
         let offsets = (0..ROOT_REACH).step_by(heap.layout.reference_size as usize);
         let mut lists = offsets.map(|offset| {
             let all = successors(object(self.global, offset), |&(last, _)| object(last, 0));
-            all.take(MAX_OBJECTS).filter(is_own).map(|(thread, _)| thread).collect::<Vec<_>>()
+            let (threads, mut seen) = (all.take(MAX_OBJECTS).filter(is_own), FxHashSet::default());
+            threads.map(|(thread, _)| thread).take_while(|&it| seen.insert(it)).collect::<Vec<_>>()
         });
         lists.find(|threads| !threads.is_empty()).unwrap_or_default()
     }

@@ -1,8 +1,9 @@
 //! The suspended tasks of `asyncio`, from 3.11. uvloop's are the same objects.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_profile::Kind;
 use unspool_target::{Memory, PageCache};
-use unspool_unwind::{AddressSpace, End, FunctionCache, Reason, Stack};
+use unspool_unwind::{AddressSpace, FunctionCache, Script, Stack};
 use zerocopy::FromBytes;
 
 use super::code::Code;
@@ -15,6 +16,9 @@ const MAX_TASKS: u64 = 1 << 22;
 /// Set in a handle that is a weak reference to a task.
 const IS_WEAK: u64 = 1;
 
+/// The functions of `asyncio` that wait for the tasks in one of their variables.
+const GATHERERS: [&str; 4] = ["wait_for", "_wait", "TaskGroup.__aexit__", "TaskGroup._aexit"];
+
 pub struct Tasks {
     layout: Layout,
     lists: Option<Lists>,
@@ -23,6 +27,9 @@ pub struct Tasks {
     /// For each type of task, where it has its context. None for one that is written in Python.
     contexts: FxHashMap<u64, Option<u64>>,
     codes: FunctionCache<Code>,
+    /// For each task that has been read since they were listed: the future that it waits for, and
+    /// its innermost frame if that is one of [`GATHERERS`].
+    waits: FxHashMap<u64, (u64, Option<u64>)>,
 }
 
 /// From 3.14, the tasks that are written in C are on linked lists. These are the offsets of a
@@ -51,8 +58,8 @@ impl Tasks {
                 <[u64; 13]>::read_from_prefix(&module.elf().section(".AsyncioDebug")?.data).ok()?;
             Some(Lists { node: words[6], of_interpreter: words[8], of_thread: words[12] })
         });
-        let (contexts, codes) = Default::default();
-        Self { layout, lists, registry: None, contexts, codes }
+        let (contexts, codes, waits) = Default::default();
+        Self { layout, lists, registry: None, contexts, codes, waits }
     }
 
     fn task(&mut self, handle: u64, memory: &dyn Memory) -> Option<Task> {
@@ -85,12 +92,6 @@ impl Tasks {
         let waiter =
             waiter.filter(|&it| objects.type_name(it).is_some_and(|name| name != "NoneType"));
         Some(Task { address, waiter, coroutine: coroutine?, name: name? })
-    }
-
-    fn frames(&mut self, handle: u64, memory: &dyn Memory) -> Option<Vec<u64>> {
-        let task = self.task(handle, memory)?;
-        let objects = Objects { layout: &self.layout, memory };
-        Some(objects.awaits(objects.generator(task.coroutine)?))
     }
 }
 
@@ -136,6 +137,9 @@ impl Scheduler for Tasks {
                 heads.flat_map(|head| nodes(objects, head)).map(|it| it.wrapping_sub(node)),
             );
         }
+        // Neighbours in memory share the pages that have to be read.
+        handles.sort_unstable();
+        self.waits.clear();
         handles
     }
 
@@ -155,54 +159,73 @@ impl Scheduler for Tasks {
             (Some(Some(Progress::Suspended)) | None, Some(_)) => "suspended",
             _ => return None,
         };
-        let stack = match generator {
-            Some(generator) => objects.stack(&objects.awaits(generator), &mut self.codes),
-            // Cython's coroutines have no frames.
-            None => Stack::of_scripts([], End::Incomplete(Reason::UnsupportedRuntime)),
-        };
+        // Cython's coroutines have no frames.
+        let (frames, opaque) = generator
+            .map_or_else(|| (Vec::new(), objects.type_name(coroutine)), |it| objects.awaits(it));
+        let mut stack = objects.stack(&frames, &mut self.codes);
+        let gathers = stack.scripts.first().is_some_and(|(_, it)| {
+            GATHERERS.contains(&&*it.function)
+                && it.file.as_ref().is_some_and(|file| file.contains("/asyncio/"))
+        });
+        self.waits
+            .extend(waiter.map(|it| (handle, (it, frames.first().copied().filter(|_| gathers)))));
+        if let Some(class) = opaque {
+            let function = format!("[inside {class}]").into();
+            stack.scripts.insert(0, (0, Script { function, ..Script::unknown(Kind::Python) }));
+        }
         // From 3.12, a task keeps only its number until its name is asked for.
         let name = objects.text(name).or_else(|| Some(format!("Task-{}", objects.integer(name)?)));
         Some((Parked { kind: "task", id: address, name, state: Some(state.into()) }, stack))
     }
 
     /// A task waits for one future. That can be a task, or stand for the tasks that `gather`,
-    /// `wait`, `wait_for` or a `TaskGroup` was given.
+    /// `shield`, `wait`, `wait_for` or a `TaskGroup` was given.
     fn awaited(&mut self, handle: u64, memory: &dyn Memory) -> Vec<u64> {
-        let Some(waiter) = self.task(handle, memory).and_then(|task| task.waiter) else {
-            return Vec::new();
-        };
-        let innermost = self.frames(handle, memory).and_then(|frames| frames.first().copied());
+        let Some(&(waiter, gatherer)) = self.waits.get(&handle) else { return Vec::new() };
         let objects = Objects { layout: &self.layout, memory };
-        let in_frame = innermost.and_then(|frame| {
-            let script = objects.stack(&[frame], &mut self.codes).scripts.pop()?.1;
-            script.file.filter(|file| file.contains("/asyncio/"))?;
-            match &*script.function {
-                "wait_for" => Some(vec![objects.local(frame, "fut")?]),
-                "_wait" => objects.members(objects.local(frame, "fs")?, MAX_TASKS),
-                "TaskGroup.__aexit__" | "TaskGroup._aexit" => objects.members(
-                    objects.attribute(objects.local(frame, "self")?, "_tasks")?,
-                    MAX_TASKS,
-                ),
-                _ => None,
-            }
+        let in_frame = gatherer.and_then(|frame| {
+            let in_group = || objects.attribute(objects.local(frame, "self")?, "_tasks");
+            let several = objects.local(frame, "fs").or_else(in_group);
+            several
+                .and_then(|it| objects.members(it, MAX_TASKS))
+                .or_else(|| Some(vec![objects.local(frame, "fut")?]))
         });
-        let mut futures = in_frame.unwrap_or_else(|| vec![waiter]);
-        // What is gathered can itself be a gathering.
-        let mut next = 0;
-        while let Some(&future) = futures.get(next).filter(|_| futures.len() < MAX_TASKS as usize) {
-            next += 1;
-            if objects.type_name(future).is_some_and(|name| name == "_GatheringFuture") {
-                let children = objects.attribute(future, "_children");
-                futures.extend(
-                    children.and_then(|it| objects.members(it, MAX_TASKS)).unwrap_or_default(),
-                );
+        let (mut futures, mut seen) =
+            (in_frame.unwrap_or_else(|| vec![waiter]), FxHashSet::default());
+        while let Some(future) = futures.pop() {
+            if seen.insert(future) {
+                futures.extend(behind(objects, future).unwrap_or_default());
             }
         }
-        futures
+        seen.into_iter().collect()
     }
 
     fn locals(&mut self, handle: u64, memory: &dyn Memory) -> Locals {
-        let frames = self.frames(handle, memory).unwrap_or_default();
-        Objects { layout: &self.layout, memory }.locals(&frames, &mut self.codes)
+        let coroutine = self.task(handle, memory).map(|task| task.coroutine);
+        let objects = Objects { layout: &self.layout, memory };
+        let frames = coroutine.and_then(|it| objects.generator(it)).map(|it| objects.awaits(it).0);
+        objects.locals(&frames.unwrap_or_default(), &mut self.codes)
+    }
+}
+
+/// The futures that `gather` or `shield` has made `future` stand for.
+fn behind(objects: Objects<'_>, future: u64) -> Option<Vec<u64>> {
+    /// In a future, and in a function.
+    const FIRST_CALLBACK: u64 = 8;
+    const NAME: u64 = 16;
+    const CLOSURE: u64 = 56;
+    match &*objects.type_name(future)? {
+        "_GatheringFuture" => objects.members(objects.attribute(future, "_children")?, MAX_TASKS),
+        "_asyncio.Future" => {
+            let callback = objects
+                .pointer(future, FIRST_CALLBACK)
+                .filter(|&it| objects.type_name(it).is_some_and(|it| it == "function"))?;
+            objects
+                .text(objects.pointer(callback, NAME)?)
+                .filter(|name| name == "_outer_done_callback")?;
+            let cells = objects.members(objects.pointer(callback, CLOSURE)?, 8)?;
+            Some(cells.into_iter().filter_map(|cell| objects.pointer(cell, 0)).collect())
+        }
+        _ => None,
     }
 }

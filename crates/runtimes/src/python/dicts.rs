@@ -35,7 +35,7 @@ impl Objects<'_> {
         let dict = before(if self.layout.is_free_threaded() { 8 } else { 24 })?;
         let values = match minor {
             11 if dict == 0 => before(32)?,
-            12 if dict & 1 == 1 => dict + 1,
+            12 if dict & 1 == 1 => dict.wrapping_add(1),
             13.. if dict == 0 && flags & INLINE_VALUES != 0 => {
                 object.wrapping_add(self.size(class)?)
             }

@@ -46,23 +46,34 @@ impl Objects<'_> {
             .collect()
     }
 
-    /// The frames of the coroutine `outermost` and of what it awaits in turn, leaf first.
-    pub fn awaits(&self, outermost: u64) -> Vec<u64> {
-        let all = successors(Some(outermost), |&generator| self.delegate(generator));
-        let mut frames: Vec<_> = all.take(MAX_FRAMES).map(|it| self.frame_of(it)).collect();
+    /// The frames of the coroutine `outermost` and of what it awaits in turn, leaf first. If the
+    /// last awaits something whose frames cannot be followed, the name of its type comes with them.
+    pub fn awaits(&self, outermost: u64) -> (Vec<u64>, Option<String>) {
+        let (mut frames, mut next, mut opaque) = (Vec::new(), Some(outermost), None);
+        while let Some(generator) = next.filter(|_| frames.len() < MAX_FRAMES) {
+            frames.push(self.frame_of(generator));
+            let receiver = self.receiver(generator);
+            next = receiver.and_then(|it| self.generator(it));
+            opaque = receiver.filter(|_| next.is_none()).and_then(|it| self.type_name(it));
+        }
         frames.reverse();
-        frames
+        (frames, opaque.filter(|name| !name.ends_with("FutureIter")))
     }
 
     /// The generator, coroutine or asynchronous generator that `object` is or stands for.
-    pub fn generator(&self, object: u64) -> Option<u64> {
-        match &*self.type_name(object)? {
-            "coroutine" | "generator" => Some(object),
-            "coroutine_wrapper" | "async_generator_asend" | "async_generator_athrow" => {
-                self.pointer(object, 0)
-            }
-            _ => None,
+    pub fn generator(&self, mut object: u64) -> Option<u64> {
+        // `anext` wraps what is a wrapper already.
+        for _ in 0..3 {
+            object = match &*self.type_name(object)? {
+                "coroutine" | "generator" | "async_generator" => return Some(object),
+                "coroutine_wrapper"
+                | "async_generator_asend"
+                | "async_generator_athrow"
+                | "anext_awaitable" => self.pointer(object, 0)?,
+                _ => return None,
+            };
         }
+        None
     }
 
     /// From 3.11.
@@ -151,8 +162,8 @@ impl Objects<'_> {
         generator.wrapping_add(self.layout.object_header + offset)
     }
 
-    /// The generator that a suspended one waits for, in `await` or `yield from`.
-    fn delegate(&self, generator: u64) -> Option<u64> {
+    /// What a suspended generator waits for, in `await` or `yield from`.
+    fn receiver(&self, generator: u64) -> Option<u64> {
         let (frame, minor) = (self.frame_of(generator), self.layout.minor_version);
         // The `RESUME` that comes next says how it was suspended. Up to 3.12 a frame points before it.
         let next = self.word(frame, self.layout.frame_instruction)?;
@@ -168,6 +179,6 @@ impl Objects<'_> {
         };
         // From 3.15 an index lies above the receiver.
         let depth: u64 = if minor >= 15 { 16 } else { 8 };
-        self.generator(self.word(top, depth.wrapping_neg())? & !3)
+        Some(self.word(top, depth.wrapping_neg())? & !3)
     }
 }

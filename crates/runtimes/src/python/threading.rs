@@ -71,8 +71,12 @@ impl Threads {
             self.locks.insert(interpreter, find_lock(interpreter, objects)?);
         }
         let gil = self.locks[&interpreter];
-        let is_held = objects.word(gil, 8)? == state && objects.word(gil, 16)? as u32 == 1;
-        Some(GlobalLock { addresses: gil..gil + GIL_BYTES, is_held })
+        let owner =
+            objects.word(gil, 8).filter(|_| objects.word(gil, 16).is_some_and(|it| it as u32 == 1));
+        // From 3.11, `native_thread_id` follows `thread_id`.
+        let id = |owner| objects.word(owner, objects.layout.thread_id + 8)?.try_into().ok();
+        let holder = owner.filter(|_| objects.layout.minor_version >= 11).and_then(id);
+        Some(GlobalLock { addresses: gil..gil + GIL_BYTES, is_held: owner == Some(state), holder })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::iter::successors;
 
+use rustc_hash::FxHashSet;
+
 use super::objects::Objects;
 use crate::types::python::PYTHON_OWNED_BY_C;
 
@@ -72,7 +74,10 @@ impl Objects<'_> {
     }
 
     fn list(&self, first: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
-        successors(first, move |&item| self.link(item, next)).take(MAX_LINKS)
+        let mut seen = FxHashSet::default();
+        successors(first, move |&item| self.link(item, next))
+            .take(MAX_LINKS)
+            .take_while(move |&it| seen.insert(it))
     }
 
     fn link(&self, object: u64, offset: u64) -> Option<u64> {

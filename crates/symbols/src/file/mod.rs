@@ -72,8 +72,8 @@ impl FileSymbols {
         self.read(|sources| sources.variables(frames))
     }
 
-    /// The name of the global or static variable that holds `address`, and the offset into it.
-    pub fn variable_at(&mut self, address: ElfAddress) -> Option<(String, u64)> {
+    /// The name of the global or static variable that holds `address`, the offset into it, and its size.
+    pub fn variable_at(&mut self, address: ElfAddress) -> Option<(String, u64, u64)> {
         self.read(|sources| sources.variable_at(address))
     }
 

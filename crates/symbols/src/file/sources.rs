@@ -151,7 +151,7 @@ impl<'a> Sources<'a> {
         dwarf.map(|dwarf| variables::of_frame(dwarf, frames)).unwrap_or_default()
     }
 
-    pub fn variable_at(&self, address: ElfAddress) -> Option<(String, u64)> {
+    pub fn variable_at(&self, address: ElfAddress) -> Option<(String, u64, u64)> {
         let all = self
             .store
             .symbol_file()
@@ -162,7 +162,7 @@ impl<'a> Sources<'a> {
             all.filter(|symbol| symbol.entry().st_type() == object::elf::STT_OBJECT);
         variables.find_map(|symbol| {
             let offset = address.offset_from(symbol.address()).filter(|&it| it < symbol.size())?;
-            Some((function_name(symbol.name()), offset))
+            Some((function_name(symbol.name()), offset, symbol.size()))
         })
     }
 

@@ -18,8 +18,7 @@ async def rows():
 
 
 async def stream():
-    async for _ in rows():
-        pass
+    await anext(rows(), None)
 
 
 class Custom:
@@ -72,6 +71,7 @@ async def main():
         spawn("gathers", awaiting(lambda: asyncio.gather(spawn("gathered", query("gathered"))))),
         spawn("waits", asyncio.wait([spawn("waited-for", query("wait"))])),
         spawn("groups", grouped()),
+        spawn("shields", awaiting(lambda: asyncio.shield(spawn("shielded", query("shielded"))))),
         *(asyncio.create_task(query(n)) for n in range(int(sys.argv[1]))),
     ]
     await asyncio.sleep(0.05)
@@ -79,7 +79,8 @@ async def main():
     with open("expected.json", "w") as file:
         json.dump({id(task): chain(task.get_coro()) for task in others}, file)
     asyncio.get_running_loop().call_soon(os.write, 1, b"ready\n")
-    await asyncio.wait([future, finished, *tasks[:0]])
+    await asyncio.wait([future, finished])
+    del tasks
 
 
 asyncio.run(main())

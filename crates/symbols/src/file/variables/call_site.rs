@@ -2,25 +2,41 @@
 
 use gimli::{AttributeValue, Operation, Register};
 
+use super::FrameState;
 use super::entry::Entry;
 use super::place::Places;
 
-/// The name by which calls refer to `function`. With a tail call in it, it has none, since it may
-/// have been entered again after its caller's call.
-pub fn callee(function: Entry<'_, '_>) -> Option<String> {
+/// The address at which `function` is entered. If it has a tail call, it may have been entered
+/// again since its caller's call, and has none.
+pub fn entry(function: Entry<'_, '_>) -> Option<u64> {
     let is_tail_call = |site: &Entry<'_, '_>| {
         site.own(gimli::DW_AT_call_tail_call).or(site.own(gimli::DW_AT_GNU_tail_call)).is_some()
     };
-    function.symbol().filter(|_| !sites(function).iter().any(is_tail_call))
+    Some(function.ranges().first()?.start).filter(|_| !sites(function).iter().any(is_tail_call))
 }
 
-/// What the frame of `caller` with these `places` has passed in `register`, if it called `callee`.
+/// Whether the frame has called `entry` directly, on x86-64 or on arm64. DWARF would give a
+/// function's name to the copies that the compiler has specialized too.
+fn has_called(frame: &FrameState<'_>, entry: u64) -> bool {
+    let (returns_to, mut code) = (frame.address.0.wrapping_add(1), [0; 5]);
+    let was_read =
+        (frame.read)(returns_to.wrapping_add(frame.bias).wrapping_sub(5), &mut code).is_some();
+    let [operation, word @ ..] = code;
+    let (word, distance) = (i32::from_le_bytes(word), entry.wrapping_sub(returns_to).cast_signed());
+    let is_call = operation == 0xe8 && i64::from(word) == distance;
+    let is_branch_with_link =
+        word.cast_unsigned() >> 26 == 0x25 && i64::from(word << 6 >> 4) - 4 == distance;
+    was_read && (is_call || is_branch_with_link)
+}
+
+/// What the frame of `caller` with these `places` has passed in `register`, if it called `entry`.
 pub fn argument(
     caller: Entry<'_, '_>,
     places: &Places<'_>,
-    callee: &str,
+    entry: u64,
     register: Register,
 ) -> Option<u64> {
+    has_called(places.frame, entry).then_some(())?;
     let either =
         |entry: Entry<'_, '_>, names: [_; 2]| names.into_iter().find(|&it| entry.own(it).is_some());
     let site = sites(caller).into_iter().find(|&site| {
@@ -28,8 +44,6 @@ pub fn argument(
         let address = returns_to.and_then(|it| site.unit.attr_address(site.own(it)?).ok()?);
         address == Some(places.frame.address.0.wrapping_add(1))
     })?;
-    let origin = either(site, [gimli::DW_AT_call_origin, gimli::DW_AT_abstract_origin])?;
-    site.follow(site.own(origin)?)?.symbol().filter(|name| name == callee)?;
     let is_in_register = |parameter: &Entry<'_, '_>| {
         let location =
             parameter.own(gimli::DW_AT_location).as_ref().and_then(AttributeValue::exprloc_value);

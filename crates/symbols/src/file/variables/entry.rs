@@ -1,6 +1,7 @@
 //! An entry of DWARF, whose attributes can lie in the entries that it refers to.
 
 use std::iter::successors;
+use std::ops::Range;
 
 use gimli::{AttributeValue, DwAt, DwTag, UnitOffset, UnitRef};
 use typed_arena::Arena;
@@ -52,17 +53,13 @@ impl<'u, 'a> Entry<'u, 'a> {
     }
 
     pub fn name(self) -> Option<String> {
-        self.text(gimli::DW_AT_name)
+        let (entry, name) = self.attribute(gimli::DW_AT_name)?;
+        Some(entry.unit.attr_string(name).ok()?.to_string_lossy().into_owned())
     }
 
-    /// A function's mangled name, or else its plain one.
-    pub fn symbol(self) -> Option<String> {
-        self.text(gimli::DW_AT_linkage_name).or_else(|| self.name())
-    }
-
-    fn text(self, name: DwAt) -> Option<String> {
-        let (entry, text) = self.attribute(name)?;
-        Some(entry.unit.attr_string(text).ok()?.to_string_lossy().into_owned())
+    /// The function that it is a copy of.
+    pub fn origin(self) -> Option<Self> {
+        self.follow(self.own(gimli::DW_AT_abstract_origin)?)
     }
 
     /// Its type, without `typedef`s and qualifiers.
@@ -92,14 +89,14 @@ impl<'u, 'a> Entry<'u, 'a> {
         found
     }
 
-    /// Whether a block's code includes `address`.
-    pub fn covers(self, address: u64) -> bool {
+    /// The addresses of its code. A function's start with its entry.
+    pub fn ranges(self) -> Vec<Range<u64>> {
         let ranges = self.unit.entry(self.offset).and_then(|entry| self.unit.die_ranges(&entry));
-        let Ok(mut ranges) = ranges else { return false };
-        std::iter::from_fn(|| ranges.next().ok()?).any(|it| (it.begin..it.end).contains(&address))
+        let Ok(mut ranges) = ranges else { return Vec::new() };
+        std::iter::from_fn(|| ranges.next().ok()?).map(|it| it.begin..it.end).collect()
     }
 
-    pub fn follow(self, reference: AttributeValue<Reader<'a>>) -> Option<Self> {
+    fn follow(self, reference: AttributeValue<Reader<'a>>) -> Option<Self> {
         let (in_supplement, offset) = match reference {
             AttributeValue::UnitRef(offset) => return Some(Self { offset, ..self }),
             AttributeValue::DebugInfoRef(offset) if self.unit.dwo_id.is_none() => {

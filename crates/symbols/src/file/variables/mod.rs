@@ -10,7 +10,7 @@ use unspool_binary::ElfAddress;
 use unspool_profile::text::Variable;
 
 use self::entry::{Entry, Links};
-use self::place::Places;
+use self::place::{Places, Unknown};
 use super::dwarf::Dwarf;
 
 /// The most that one function shows.
@@ -46,8 +46,20 @@ pub(super) fn of_frame(dwarf: &Dwarf<'_>, frames: &[FrameState<'_>]) -> Vec<Vec<
     let mut all = Vec::new();
     visit(dwarf, frames, MAX_CALLERS, &mut |scopes, places| {
         for &scope in scopes {
-            let mut variables = Vec::new();
+            let mut variables: Vec<Variable> = Vec::new();
             add(scope, places, MAX_BLOCKS, &mut variables);
+            // clang gives no entry to what an inlined copy has lost.
+            for (tag, child) in scope.origin().map(Entry::children).unwrap_or_default() {
+                let is_argument = tag == gimli::DW_TAG_formal_parameter;
+                let name = child
+                    .name()
+                    .filter(|name| is_argument && variables.iter().all(|it| it.name != *name));
+                variables.extend(name.map(|name| Variable {
+                    name,
+                    value: Unknown::OptimizedOut.to_string(),
+                    is_argument,
+                }));
+            }
             variables.sort_by_key(|variable| !variable.is_argument);
             all.push(variables);
         }
@@ -68,10 +80,9 @@ fn visit(
     let scopes: Vec<_> = offsets.into_iter().map(entry).collect();
     let function = *scopes.last()?;
     let at_entry = |register| {
-        let (callee, mut value) = (call_site::callee(function)?, None);
+        let (callee, mut value) = (call_site::entry(function)?, None);
         visit(dwarf, rest, callers.checked_sub(1)?, &mut |scopes, places| {
-            value =
-                scopes.last().and_then(|&it| call_site::argument(it, places, &callee, register));
+            value = scopes.last().and_then(|&it| call_site::argument(it, places, callee, register));
         });
         value
     };
@@ -83,7 +94,9 @@ fn visit(
 fn add(scope: Entry<'_, '_>, places: &Places<'_>, blocks: u32, out: &mut Vec<Variable>) {
     for (tag, child) in scope.children() {
         let is_argument = tag == gimli::DW_TAG_formal_parameter;
-        if tag == gimli::DW_TAG_lexical_block && blocks > 0 && child.covers(places.frame.address.0)
+        if tag == gimli::DW_TAG_lexical_block
+            && blocks > 0
+            && child.ranges().iter().any(|it| it.contains(&places.frame.address.0))
         {
             add(child, places, blocks - 1, out);
         } else if (is_argument || tag == gimli::DW_TAG_variable)

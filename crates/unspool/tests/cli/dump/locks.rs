@@ -38,7 +38,7 @@ fn check(scratch: &Scratch, dump: &Value, has_symbols: bool) {
         let wait = &thread["waits_for"];
         assert_eq!(wait["tid"].as_u64(), holder.map(|it| ids[it]), "{name}: {thread}");
         if has_symbols {
-            let variable = wait["name"].as_str().map(|it| it.split('+').next().unwrap());
+            let variable = wait["name"].as_str();
             assert_eq!((wait["kind"].as_str(), variable), (Some(kind), lock), "{name}: {thread}");
         }
     }
@@ -114,6 +114,18 @@ fn python_threads_have_their_names_and_wait_for_the_holder_of_the_gil() {
                 (&"gil".into(), &named("hog")["tid"]),
                 "{python:?}"
             );
+        }
+    }
+}
+
+#[test]
+fn a_busy_lock_is_never_called_a_deadlock() {
+    let scratch = built("causes/busy", "");
+    for (kind, flags) in [("plain", "--nonblocking"), ("inheriting", "")] {
+        let running = scratch.start(&format!("./busy {kind}"));
+        for _ in 0..15 {
+            let dump = json(&scratch, format!("{flags} {}", running.pid()));
+            assert!(list(&dump["deadlocks"]).is_empty(), "{kind}: {dump}");
         }
     }
 }

@@ -47,6 +47,7 @@ fn check_tasks(scratch: &Scratch, dump: &Value) {
         ("gathers", "gathered"),
         ("waits", "waited-for"),
         ("groups", "in-group"),
+        ("shields", "shielded"),
     ] {
         assert_eq!(list(&called(child)["awaited_by"]), [called(parent)["id"].clone()], "{child}");
     }
