@@ -33,7 +33,7 @@ mod transform;
 
 pub use analysis::{
     Breakdown, Completeness, Cost, Estimates, FunctionCost, Interpreters, LineCost, Top, Tree,
-    TreeRow,
+    TreeRow, WOKEN_BY,
 };
 pub use diff::{Basis, Change, Diff, DiffError, FunctionChange};
 pub use format::Format;

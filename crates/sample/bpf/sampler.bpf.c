@@ -6,6 +6,7 @@
 #include "take.h"
 #include "ticks.h"
 #include "waits.h"
+#include "wakers.h"
 #include "watch.h"
 
 // The kernel gives the helpers that read memory only to programs with a GPL-compatible licence.

@@ -29,6 +29,7 @@ enum context {
     CONTEXT_SWITCH,
     CONTEXT_FORK,
     CONTEXT_SURVEY,
+    CONTEXT_WAKING,
     CONTEXT_PROBE,
     CONTEXTS = CONTEXT_PROBE + 8,
 };
@@ -42,9 +43,11 @@ struct config {
     u64 own_pid;
     // Whether the processes that a followed thread starts are followed too.
     u64 follows_children;
-    // The numbers of the timer's event and of the waits'. A probe has its own in its cookie.
+    // The numbers of the events of the timer, of waits and of wakers. A probe has its own in its
+    // cookie.
     u32 timer_event;
     u32 wait_event;
+    u64 waker_event;
     // The nanoseconds that a sample stands for, and those between a timer's ticks, which are no
     // more.
     u64 period;
@@ -179,6 +182,9 @@ struct release_record {
     u64 new_start;
     u64 new_length;
 };
+
+// Who has ended a wait. A waker's sample has this in the upper half of its key.
+enum waker { WAKER_RECORDED, WAKER_KERNEL_THREAD, WAKER_OTHER_PROCESS };
 
 // The end of a wait, whose stack is in the sample with the time `since`.
 struct wait_record {

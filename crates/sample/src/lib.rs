@@ -52,4 +52,4 @@ pub use probe::{Call, MAX_MESSAGE_BYTES, Marker, Probe, Site};
 pub use program::Program;
 pub use report::{Message, Release, Report, Sample, Thread, Wait};
 pub use sampler::{Backend, Sampler, open, open_best};
-pub use trigger::{EventId, MAX_EVENTS, Trigger};
+pub use trigger::{EventId, MAX_EVENTS, Trigger, Waker};

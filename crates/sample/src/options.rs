@@ -94,6 +94,14 @@ impl Options {
         timer.ok_or_else(|| self.needs_bpf().map_or(Error::OnlyTimer, Error::NeedsBpf))
     }
 
+    /// The first event whose trigger `is_wanted`.
+    pub(crate) fn event_of(
+        &self,
+        is_wanted: impl Fn(&Trigger) -> bool,
+    ) -> Option<(EventId, &Trigger)> {
+        self.numbered().find(|(_, trigger)| is_wanted(trigger))
+    }
+
     /// The event of waits, and the shortest that is reported.
     pub(crate) fn waits(&self) -> Option<(EventId, Duration)> {
         self.numbered().find_map(|(event, trigger)| match trigger {
@@ -104,7 +112,8 @@ impl Options {
 
     /// Whether an event can come at any moment, and so needs scratch memory for probes.
     pub(crate) fn has_probes(&self) -> bool {
-        !self.events.iter().all(|it| matches!(it, Trigger::Timer { .. } | Trigger::Waits { .. }))
+        use Trigger::{Tasks, Timer, Waits, Wakers};
+        !self.events.iter().all(|it| matches!(it, Timer { .. } | Waits { .. } | Wakers | Tasks))
     }
 
     /// The mean bytes between the samples of allocations, if those are recorded.

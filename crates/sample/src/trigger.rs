@@ -34,6 +34,11 @@ pub enum Trigger {
         /// Shorter waits are only added up.
         shortest: Duration,
     },
+    /// Something ends one of those waits. [`Waker::of`] reads the key.
+    Wakers,
+    /// A task or a goroutine is seen to be suspended. The weight is in nanoseconds, and can stand for
+    /// other tasks too. The key is the nanoseconds since the last look.
+    Tasks,
     /// A thread reaches one of the probes that [`crate::Sampler::add_probe`] has attached.
     Probes {
         /// What they are for, in words that can follow "only the bpf back end can".
@@ -66,7 +71,7 @@ impl Trigger {
     pub(crate) fn needs_bpf(&self) -> Option<&'static str> {
         match self {
             Self::Timer { .. } => None,
-            Self::Waits { .. } => Some("time waits"),
+            Self::Waits { .. } | Self::Wakers | Self::Tasks => Some("time waits"),
             Self::Probes { purpose } => Some(purpose),
             Self::Allocations { .. } | Self::Releases => Some("record allocations"),
             Self::Count { what, .. } => what.needs_bpf(),
@@ -77,10 +82,34 @@ impl Trigger {
     pub(crate) fn programs(&self) -> &'static str {
         match self {
             Self::Timer { .. } => "on_timer",
-            Self::Waits { .. } => "waits_",
+            Self::Waits { .. } | Self::Tasks => "waits_",
+            Self::Wakers => "wakers_",
             Self::Probes { .. } => "probes_",
             Self::Allocations { .. } | Self::Releases => "alloc_",
             Self::Count { what, .. } => what.program(),
         }
+    }
+}
+
+/// Whose sample a report of [`Trigger::Wakers`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Waker {
+    /// A thread that is being recorded.
+    Recorded,
+    /// One of the kernel's own threads. The sample has only kernel frames.
+    KernelThread,
+    /// Any other thread. The sample has only kernel frames.
+    OtherProcess,
+}
+
+impl Waker {
+    /// The waker, and the ID of the thread that it woke, from a sample's key.
+    pub fn of(key: u64) -> (Self, u32) {
+        let waker = match (key >> 32) as u32 {
+            crate::shared::WAKER_RECORDED => Self::Recorded,
+            crate::shared::WAKER_KERNEL_THREAD => Self::KernelThread,
+            _ => Self::OtherProcess,
+        };
+        (waker, key as u32)
     }
 }

@@ -23,6 +23,7 @@ fn everything() -> Options {
         count("uprobe:/proc/self/exe:main"),
         Trigger::Timer { period: Duration::from_millis(1), is_measured: true },
         Trigger::Waits { shortest: Duration::from_millis(1) },
+        Trigger::Wakers,
         Trigger::Probes { purpose: "load them" },
     ];
     Options { events, labels: true, ..Options::default() }

@@ -9,6 +9,7 @@ pub(crate) mod namesakes;
 mod sites;
 mod top;
 mod tree;
+mod waiters;
 
 pub use breakdown::{Breakdown, Cost, LineCost};
 pub use completeness::Completeness;
@@ -17,3 +18,4 @@ pub(crate) use functions::Functions;
 pub use interpreters::Interpreters;
 pub use top::{FunctionCost, Top};
 pub use tree::{Tree, TreeRow};
+pub use waiters::WOKEN_BY;

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::text::{fitted, percent};
 use crate::{Frame, FrameId, Kind, Profile};
 
-const LIBRARY_NAMES: [&str; 11] = [
+const LIBRARY_NAMES: &[&str] = &[
     "std::",
     "__gnu_cxx::",
     "alloc::",
@@ -22,11 +22,29 @@ const LIBRARY_NAMES: [&str; 11] = [
     "syscall.",
     "internal/",
     "os.",
+    "sync.",
+    "time.",
+    "net.",
+    "io.",
+    "bufio.",
     "[",
 ];
 const LIBRARY_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "<frozen importlib"];
-const LIBRARY_FILES: [&str; 8] =
-    ["libc.so", "libc-2.", "ld-linux", "ld-musl", "libstdc++", "libc++", "python3", "libpython3"];
+const LIBRARY_FILES: &[&str] = &[
+    "libc.so",
+    "libc-2.",
+    "libpthread",
+    "librt.",
+    "ld-linux",
+    "ld-musl",
+    "libstdc++",
+    "libc++",
+    "libgcc",
+    "libgomp",
+    "python3",
+    "libpython3",
+    "[vdso]",
+];
 /// How the names end of a program's own wrappers, such as `xmalloc` and `g_strdup`.
 const WRAPPERS: [&str; 7] =
     ["malloc", "malloc0", "calloc", "realloc", "zalloc", "strdup", "strndup"];
@@ -78,7 +96,8 @@ impl Profile {
         *site.unwrap_or(&frames[frames.len() - 1])
     }
 
-    fn is_library(&self, frame: &Frame<'_>) -> bool {
+    /// Whether a native frame belongs to the system or to the program's language.
+    pub(super) fn is_library(&self, frame: &Frame<'_>) -> bool {
         let starts_with_any =
             |name: &str, starts: &[&str]| starts.iter().any(|it| name.starts_with(it));
         // A C++ template's name comes after its return type.
@@ -89,10 +108,10 @@ impl Profile {
             .and_then(|start| start.rsplit(' ').next())
             .unwrap_or(path);
         let file = frame.module.map_or("", |module| self.module(module).file_name());
-        [path, name].iter().any(|name| starts_with_any(name, &LIBRARY_NAMES))
+        [path, name].iter().any(|name| starts_with_any(name, LIBRARY_NAMES))
             || WRAPPERS.iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
             || is_in_library_source(frame)
-            || starts_with_any(file, &LIBRARY_FILES)
+            || starts_with_any(file, LIBRARY_FILES)
     }
 }
 

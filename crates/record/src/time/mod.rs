@@ -2,13 +2,14 @@
 
 mod ledger;
 mod waits;
+mod wakers;
 
 use std::path::Path;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use unspool_profile::{Frame, FrameId, Kind, Metric, Profile, Thread, Timeline, Unit, label, text};
-use unspool_sample::{EventId, Losses, Options, Report, Trigger, Wait};
+use unspool_sample::{EventId, Losses, Options, Report, Trigger, Wait, Waker};
 use unspool_unwind::Reason;
 
 use self::ledger::{Ledger, State};
@@ -25,8 +26,12 @@ pub struct Time {
     period: Option<Duration>,
     /// The shortest wait that counts, if waits are wanted.
     shortest: Option<Duration>,
+    wants_wakers: bool,
+    wants_tasks: bool,
     timer_event: Option<EventId>,
     wait_event: Option<EventId>,
+    waker_event: Option<EventId>,
+    task_event: Option<EventId>,
     ledger: Ledger,
     waits: OpenWaits,
     /// The nanoseconds on a CPU that the profiles so far hold.
@@ -54,17 +59,26 @@ impl Time {
         Self { period: Self::on_cpu(hertz).period, ..Self::off_cpu(shortest) }
     }
 
+    /// The same, with the stack that ended each wait if it `wants_wakers`, and with the time of
+    /// suspended tasks if it `wants_tasks`.
+    pub fn with(self, wants_wakers: bool, wants_tasks: bool) -> Self {
+        Self { wants_wakers, wants_tasks, ..self }
+    }
+
     fn add_wait(
         &mut self,
         Wait { thread, asleep, runnable, ran, .. }: Wait<'_>,
         stacks: &mut Stacks,
     ) {
         let end = runnable.end;
-        let (stack, from) = self.waits.end(thread.tid, asleep.start, end);
+        let (stack, from, waker) = self.waits.end(thread.tid, asleep.start, end);
         if asleep.start < end {
             let stack = stack.unwrap_or_else(|| stacks.add_missing(thread, Reason::StackLost));
-            for (state, span) in [(State::Asleep, asleep), (State::Runnable, runnable)] {
-                self.ledger.spend(stack, state, span.start.max(from)..span.end.max(from));
+            for (state, waker, span) in
+                [(State::Asleep, waker, asleep), (State::Runnable, None, runnable)]
+            {
+                let span = span.start.max(from)..span.end.max(from);
+                self.ledger.add((stack, waker), state, span.end - span.start, span);
             }
         }
         if ran > 0 {
@@ -75,7 +89,8 @@ impl Time {
     }
 
     fn lost(&self, losses: &Losses) -> u64 {
-        self.timer_event.into_iter().chain(self.wait_event).map(|it| losses.of(it).records).sum()
+        let events = [self.timer_event, self.wait_event, self.waker_event, self.task_event];
+        events.into_iter().flatten().map(|it| losses.of(it).records).sum()
     }
 
     /// The whole periods of CPU time that the kernel has counted and that no sample stands for.
@@ -94,6 +109,8 @@ impl Collector for Time {
         self.timer_event =
             self.period.map(|period| options.add(Trigger::Timer { period, is_measured }));
         self.wait_event = self.shortest.map(|shortest| options.add(Trigger::Waits { shortest }));
+        self.waker_event = self.wants_wakers.then(|| options.add(Trigger::Wakers));
+        self.task_event = self.wants_tasks.then(|| options.add(Trigger::Tasks));
         self.ledger.timeline = (!options.frugal).then(Timeline::default);
     }
 
@@ -118,6 +135,14 @@ impl Collector for Time {
                     sample.read_at,
                     stacks.add(&sample),
                 );
+            }
+            Report::Sample(sample) if Some(sample.event) == self.waker_event => {
+                let (waker, woken) = Waker::of(sample.key);
+                self.waits.wake(woken, (waker, stacks.add(&sample)));
+            }
+            Report::Sample(sample) if Some(sample.event) == self.task_event => {
+                let span = sample.time - sample.key..sample.time;
+                self.ledger.add((stacks.add(&sample), None), State::Suspended, sample.weight, span);
             }
             Report::Sample(sample) => {
                 let stack = stacks.add(&sample);
@@ -145,6 +170,7 @@ impl Collector for Time {
                 wait.counted_to = wait.counted_to.max(time);
             }
             wait.stack = next.copy(stacks, wait.stack);
+            wait.woken_by = wait.woken_by.map(|(waker, stack)| (waker, next.copy(stacks, stack)));
             self.waits.reopen(tid, wait);
         }
     }
@@ -162,18 +188,19 @@ impl Collector for Time {
         }
         let unsampled = self.unsampled(sheet);
         let mut samples = FxHashMap::default();
-        for (stack, state, weight) in self.ledger.take_weights() {
+        for (key, (stack, waker), state, weight) in self.ledger.take_weights() {
             let mut frames = sheet.frames(stack);
             if state != State::Running {
                 trim_scheduler(&mut frames, sheet.profile);
             }
+            frames.extend(waker.map(|waker| wakers::frames(waker, sheet)).unwrap_or_default());
             if state == State::Runnable {
                 frames.push(sheet.profile.add_frame(Frame::named("[runnable]")));
             }
             let label = self.shortest.map(|_| (label::STATE, state.name()));
             let labels = sheet.labels(stack, label.as_slice());
             let named = sheet.profile.add_stack(frames, sheet.reason(stack));
-            samples.insert(state.key(stack), sheet.add(named, labels, 0, &[weight]));
+            samples.insert(key, sheet.add(named, labels, 0, &[weight]));
         }
         let mut timeline =
             self.ledger.timeline.take().map(|all| all.renumber(|key| samples.get(&key).copied()));

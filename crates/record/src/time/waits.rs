@@ -2,6 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
+use super::wakers::WokenBy;
+
 /// What is known of each thread between its reports, as indices of stacks.
 #[derive(Default)]
 pub struct OpenWaits {
@@ -16,19 +18,32 @@ pub struct Waiting {
     pub stack: usize,
     /// Earlier intervals have the time before this.
     pub counted_to: u64,
+    pub woken_by: Option<WokenBy>,
 }
 
 impl OpenWaits {
     pub fn begin(&mut self, tid: u32, since: u64, read_at: u64, stack: usize) {
-        self.waiting.insert(tid, Waiting { since, read_at, stack, counted_to: since });
+        self.waiting
+            .insert(tid, Waiting { since, read_at, stack, counted_to: since, woken_by: None });
     }
 
-    /// For the wait from `since` to `until`: its stack, unless that was lost or read too late, and
-    /// the time from which it has yet to be counted.
-    pub fn end(&mut self, tid: u32, since: u64, until: u64) -> (Option<usize>, u64) {
+    pub fn wake(&mut self, tid: u32, by: WokenBy) {
+        self.waiting.entry(tid).and_modify(|wait| wait.woken_by = Some(by));
+    }
+
+    /// For the wait from `since` to `until`: its stack, unless that was lost or read too late, the
+    /// time from which it has yet to be counted, and what ended it.
+    pub fn end(
+        &mut self,
+        tid: u32,
+        since: u64,
+        until: u64,
+    ) -> (Option<usize>, u64, Option<WokenBy>) {
         match self.waiting.remove(&tid).filter(|wait| wait.since == since) {
-            Some(wait) => ((wait.read_at <= until).then_some(wait.stack), wait.counted_to),
-            None => (None, since),
+            Some(wait) => {
+                ((wait.read_at <= until).then_some(wait.stack), wait.counted_to, wait.woken_by)
+            }
+            None => (None, since, None),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::shared::{ARENA_PAGE_BYTES, CONTEXT_PROBE, CONTEXT_SWITCH, CONTEXTS, C
 use crate::{Backend, Error, Machine, Options, Trigger, host, perf};
 
 /// How the names of the programs start that only some triggers need.
-const OPTIONAL: [&str; 5] = ["on_timer", "waits_", "probes_", "alloc_", "counts_"];
+const OPTIONAL: [&str; 6] = ["on_timer", "waits_", "wakers_", "probes_", "alloc_", "counts_"];
 
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
@@ -58,6 +58,7 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         follows_children: options.children.into(),
         timer_event: timer.map_or(0, |timer| timer.0.0),
         wait_event: waits.map_or(0, |waits| waits.0.0),
+        waker_event: options.event_of(|it| *it == Trigger::Wakers).map_or(0, |(id, _)| id.0.into()),
         period: period.as_nanos() as u64,
         tick: ticks::interval(period).as_nanos() as u64,
         pointer_auth_mask: unspool_target::own_pointer_auth_mask(),

@@ -5,6 +5,7 @@ mod chosen;
 mod finish;
 mod kernel_frames;
 mod source;
+mod tasks;
 mod wide;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,12 +21,13 @@ use unspool_unwind::Miss;
 use self::chosen::Chosen;
 use self::kernel_frames::KernelFrames;
 pub use self::source::{Raw, RawMessage, RawSample, Source, Target};
+use self::tasks::TaskSampler;
 use self::wide::Wide;
 use crate::perf::{Change, Event, Sideband};
 use crate::processes::Processes;
 use crate::{
     Backend, Error, LiveBlocks, Losses, MAX_EVENTS, Machine, Options, Probe, Program, Report,
-    Sampler, Scope, clock, host,
+    Sampler, Scope, Trigger, clock, host,
 };
 
 /// However often it is woken, the sampler makes no more than one round in this time.
@@ -40,6 +42,8 @@ pub struct EventSampler {
     kernel_frames: KernelFrames,
     /// Present if a cgroup or the whole machine is sampled.
     wide: Option<Wide>,
+    /// Present if suspended tasks are sampled.
+    tasks: Option<TaskSampler>,
     is_frugal: bool,
     started: Option<u64>,
     has_stopped: bool,
@@ -75,6 +79,7 @@ impl EventSampler {
             chosen: (!options.children).then(Chosen::default),
             kernel_frames: KernelFrames::new(),
             wide: None,
+            tasks: options.event_of(|it| *it == Trigger::Tasks).map(|it| TaskSampler::new(it.0)),
             is_frugal: options.frugal,
             started: None,
             has_stopped: false,
@@ -207,6 +212,8 @@ impl Sampler for EventSampler {
         if self.is_behind || self.source.work_ahead() {
             return;
         }
+        let tasks = self.tasks.as_ref().filter(|_| self.started.is_some() && !self.has_stopped);
+        let limit = tasks.map_or(limit, |tasks| limit.min(tasks.until_due()));
         if self.to_confirm.is_empty() {
             let own = self.source.wakers().into_iter().chain(self.sideband.wakers());
             host::poll(own.chain(others.iter().copied()), limit);
@@ -247,6 +254,11 @@ impl Sampler for EventSampler {
         self.processes.recover();
         self.keep_up(horizon);
         self.publish(horizon);
+        if let (Some(tasks), Some(started), false) =
+            (&mut self.tasks, self.started, self.has_stopped)
+        {
+            tasks.look(&mut self.processes, started, sink);
+        }
         self.horizon = horizon;
         self.is_behind || !self.records.is_empty() || !self.events.is_empty()
     }
@@ -275,6 +287,9 @@ impl Sampler for EventSampler {
         let mut losses = self.source.losses();
         for (loss, orphans) in losses.by_event.iter_mut().zip(self.orphans) {
             loss.records += orphans;
+        }
+        if let Some(tasks) = &self.tasks {
+            losses.by_event[tasks.event.index()].records += tasks.torn;
         }
         losses
     }

@@ -31,6 +31,14 @@ pub struct KindArgs {
     #[arg(long, value_name = "TIME", value_parser = time_arg::parse, requires = "waits")]
     min_block: Option<Duration>,
 
+    /// Continue each wait's stack with the stack that ended it
+    #[arg(long, requires = "waits")]
+    wakers: bool,
+
+    /// Add the time of suspended asyncio tasks and goroutines
+    #[arg(long, requires = "waits")]
+    tasks: bool,
+
     /// Record which code allocates memory, and how much of that stays in use
     #[arg(long)]
     alloc: bool,
@@ -64,8 +72,8 @@ impl KindArgs {
         let (hertz, shortest) = (hertz.unwrap_or(usual), self.min_block.unwrap_or_default());
         let kinds = [
             kind(has_cpu, || Time::on_cpu(hertz)),
-            kind(self.off_cpu, || Time::off_cpu(shortest)),
-            kind(self.wall, || Time::wall(hertz, shortest)),
+            kind(self.off_cpu, || Time::off_cpu(shortest).with(self.wakers, self.tasks)),
+            kind(self.wall, || Time::wall(hertz, shortest).with(self.wakers, self.tasks)),
             kind(self.alloc, || Allocations::new(self.alloc_interval.unwrap_or(DEFAULT_INTERVAL))),
         ];
         Ok(kinds.into_iter().flatten().chain(self.events.collectors()?).collect())

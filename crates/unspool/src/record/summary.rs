@@ -34,9 +34,12 @@ fn say(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
+fn is_waits(metric: &Metric) -> bool {
+    matches!(&*metric.name, "off-cpu" | "wall")
+}
+
 /// A line such as `1.20 s asleep, 3.00 ms runnable`, if the profile has waits.
 fn time_by_state(profile: &Profile) -> String {
-    let is_waits = |metric: &Metric| matches!(&*metric.name, "off-cpu" | "wall");
     let Some(metric) = profile.metrics().iter().position(is_waits) else { return String::new() };
     let mut totals = BTreeMap::<_, i64>::new();
     for sample in profile.samples() {
@@ -95,7 +98,9 @@ fn text(profile: &Profile) -> String {
     let columns =
         rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col.into());
     let columns = columns.filter(|&columns| columns > 0);
-    if !is_memory && !is_of_events(&profile.metrics()[metric]) {
+    if is_waits(&profile.metrics()[metric]) {
+        text += &format!("\n{}", profile.waiters_table(metric, HOTTEST, columns));
+    } else if !is_memory && !is_of_events(&profile.metrics()[metric]) {
         text += &format!("\n{}", hottest(profile, metric, columns));
     }
     for (metric, title) in site_tables(profile) {

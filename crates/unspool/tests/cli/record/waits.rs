@@ -110,3 +110,56 @@ fn wall_time_adds_up_for_a_thread_that_switches_all_the_time() {
     assert_near(samples.with("main chatter").total(), own_time(&said, "chatter"), &samples);
     assert!(samples.with("echo read_pipe").total() > 0, "{samples}");
 }
+
+#[test]
+fn a_wait_goes_on_into_the_stack_that_ended_it() {
+    let scratch = Scratch::new();
+    scratch.build("gcc -O2 -pthread $W/causes/wakes.c -o wakes");
+    let outside = "(until [ -e listening ]; do sleep 0.05; done; sleep 0.2; echo)";
+    let said =
+        scratch.run(&format!("{outside} | {RECORD} -o out.folded --off-cpu --wakers ./wakes 2>&1"));
+    let folded = scratch
+        .read("out.folded")
+        .replace("[woken by]", "WOKEN")
+        .replace("another process", "other");
+    let samples = Folded::parse(&folded);
+    for holder in ["slow_holder", "quick_holder"] {
+        let found =
+            samples.with(&format!("waiter take * WOKEN _start * main {holder} hold")).total();
+        assert_near(found, own_time(&said, holder), &samples);
+    }
+    let sleeps = samples.with("hold * do_nanosleep_[k] WOKEN");
+    assert!(sleeps.total() >= 780_000, "{samples}");
+    assert_eq!(sleeps.with("WOKEN [interrupt]").total(), sleeps.total(), "{samples}");
+    let outside = samples.with("listen * WOKEN [other]");
+    assert!(outside.total() >= 150_000, "{samples}");
+    let after = |frames: &[String]| {
+        frames.iter().skip_while(|it| *it != "[other]").skip(1).all(|it| it.ends_with("_[k]"))
+    };
+    assert!(outside.0.iter().all(|(frames, _)| after(frames)), "{outside}");
+
+    let rows: Vec<_> =
+        said.lines().map(|it| it.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    for row in ["a lock take", "time to pass hold", "read listen"] {
+        assert!(rows.iter().any(|it| it.ends_with(row)), "{row}: {said}");
+    }
+}
+
+#[test]
+fn suspended_tasks_get_their_true_time_though_only_some_are_read() {
+    let python = unspool_testkit::environment("python").join("bin/python3");
+    for python in [python, "/usr/bin/python3".into()] {
+        let command = format!("--wall --tasks {} $W/causes/requests.py 500", python.display());
+        let (samples, said) = run(&Scratch::new(), &command);
+        for step in ["slow", "quick"] {
+            let (found, truth) = (
+                samples.with(&format!("^ request* {step}* sleep*")).total(),
+                own_time(&said, step),
+            );
+            assert!(
+                found.abs_diff(truth) < truth / 3,
+                "{step}: {found} µs, and truly {truth}:\n{samples}"
+            );
+        }
+    }
+}
