@@ -64,7 +64,7 @@ impl Profile {
         let frames: Vec<_> = ids.iter().map(|&id| self.frame(id)).collect();
         let kernel = frames.iter().filter(|frame| frame.kind == Kind::Kernel);
         let mut calls = kernel.clone().filter_map(|it| {
-            ["__x64_sys_", "__arm64_sys_", "__do_sys_"]
+            ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_"]
                 .iter()
                 .find_map(|start| it.function?.strip_prefix(start))
         });
