@@ -16,6 +16,9 @@ const LINKED_IN: &[&str] = &["_", "pthread_", "sem_", "futex", "lll_"];
 /// The C library's wrappers that are not called as their system calls are.
 const WRAPPERS: &[&str] =
     &["syscall", "sleep", "usleep", "nanosleep", "waitpid", "recv", "send", "accept", "select"];
+/// What stands before a system call's name in the kernel. A tail call can leave out any one of them.
+const CALL_HANDLERS: &[&str] =
+    &["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_", "ksys_", "__sys_", "do_sys_"];
 /// Parts of the names of frames that tell one use of a futex from another. The first to match counts.
 const FUTEX_USES: &[(&str, &str)] = &[
     ("take_gil", "the GIL"),
@@ -63,12 +66,9 @@ impl Profile {
     fn waiter(&self, ids: &[FrameId], state: &str) -> (String, String) {
         let frames: Vec<_> = ids.iter().map(|&id| self.frame(id)).collect();
         let kernel = frames.iter().filter(|frame| frame.kind == Kind::Kernel);
-        let mut calls = kernel.clone().filter_map(|it| {
-            ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_"]
-                .iter()
-                .find_map(|start| it.function?.strip_prefix(start))
-        });
-        let call = calls.next();
+        let call = kernel
+            .clone()
+            .find_map(|it| CALL_HANDLERS.iter().find_map(|start| it.function?.strip_prefix(start)));
         let is_user =
             |frame: &Frame<'_>| frame.kind != Kind::Kernel && frame.function != Some("[runnable]");
         let last = |is_it: &dyn Fn(&Frame<'_>) -> bool| frames.iter().rposition(is_it);
