@@ -1,5 +1,7 @@
 //! The suspended tasks of `asyncio`, from 3.11. uvloop's are the same objects.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_profile::Kind;
 use unspool_target::{Memory, PageCache};
@@ -67,7 +69,7 @@ impl Tasks {
         let address =
             if handle & IS_WEAK == 0 { handle } else { objects.pointer(handle & !IS_WEAK, 0)? };
         let class = objects.class(address)?;
-        if !self.contexts.contains_key(&class) {
+        if let Entry::Vacant(entry) = self.contexts.entry(class) {
             let context = match objects.base_called(class, "_asyncio.Task") {
                 // Releases move these fields, but the context is always the last of the four.
                 Some(base) => {
@@ -81,7 +83,7 @@ impl Tasks {
                 }
                 None => None,
             };
-            self.contexts.insert(class, context);
+            entry.insert(context);
         }
         let [waiter, coroutine, name] = match self.contexts[&class] {
             Some(context) => {

@@ -1,5 +1,7 @@
 //! What Python knows of its threads: their names, their exceptions, and which holds the GIL.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_unwind::Frame;
 
@@ -67,8 +69,8 @@ impl Threads {
     /// The GIL of the thread's interpreter. A free-threaded build has none, unless it has turned it on.
     pub fn lock(&mut self, state: u64, objects: Objects<'_>) -> Option<GlobalLock> {
         let interpreter = objects.interpreter_of(state)?;
-        if !self.locks.contains_key(&interpreter) {
-            self.locks.insert(interpreter, find_lock(interpreter, objects)?);
+        if let Entry::Vacant(entry) = self.locks.entry(interpreter) {
+            entry.insert(find_lock(interpreter, objects)?);
         }
         let gil = self.locks[&interpreter];
         let owner =

@@ -14,7 +14,7 @@ local bodies = {
     function() return lazy.field + 1 end,
     function() end,
 }
-local file, kept = io.open("expected.txt", "w"), {coroutine.create(fetch)}
+local file, kept = io.open("expected.txt", "w"), {coroutine.create(fetch)} -- luacheck: ignore 241
 for _, body in ipairs(bodies) do
     local thread = coroutine.create(body)
     kept[#kept + 1] = thread

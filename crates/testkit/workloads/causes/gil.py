@@ -26,5 +26,7 @@ if sys.argv[1] == "abort":
         os.abort()
 sys.setswitchinterval(1000)
 for number in range(2):
-    threading.Thread(target=want, args=(0.001,), name=f"a worker with a long name {number}").start()
+    threading.Thread(
+        target=want, args=(0.001,), name=f"a worker with a long name {number}"
+    ).start()
 threading.Thread(target=hog, name="hog").start()

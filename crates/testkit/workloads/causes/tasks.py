@@ -56,7 +56,9 @@ def chain(coroutine):
     frame = getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None)
     if frame is None:
         return []
-    inner = getattr(coroutine, "cr_await", None) or getattr(coroutine, "gi_yieldfrom", None)
+    inner = getattr(coroutine, "cr_await", None) or getattr(
+        coroutine, "gi_yieldfrom", None
+    )
     return [f"{frame.f_code.co_qualname}:{frame.f_lineno}", *chain(inner)]
 
 
@@ -68,10 +70,16 @@ async def main():
         spawn("custom", awaiting(Custom)),
         spawn("looping", awaiting(lambda: looping(future))),
         spawn("joins", awaiting(lambda: spawn("joined", query("joined")))),
-        spawn("gathers", awaiting(lambda: asyncio.gather(spawn("gathered", query("gathered"))))),
+        spawn(
+            "gathers",
+            awaiting(lambda: asyncio.gather(spawn("gathered", query("gathered")))),
+        ),
         spawn("waits", asyncio.wait([spawn("waited-for", query("wait"))])),
         spawn("groups", grouped()),
-        spawn("shields", awaiting(lambda: asyncio.shield(spawn("shielded", query("shielded"))))),
+        spawn(
+            "shields",
+            awaiting(lambda: asyncio.shield(spawn("shielded", query("shielded")))),
+        ),
         *(asyncio.create_task(query(n)) for n in range(int(sys.argv[1]))),
     ]
     await asyncio.sleep(0.05)
