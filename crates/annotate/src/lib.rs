@@ -55,8 +55,12 @@ impl<'a> Annotator<'a> {
         function: &Breakdown<'_>,
         with_instructions: bool,
     ) -> io::Result<Listing> {
+        let mut listing = Listing::default();
+        if function.name.starts_with('[') && function.name.ends_with(']') {
+            listing.remarks.push("It is a mark in the stack, and has no code.".to_owned());
+            return Ok(listing);
+        }
         unspool_caller::as_caller(|| {
-            let mut listing = Listing::default();
             if with_instructions {
                 self.add_instructions(function, &mut listing);
             }

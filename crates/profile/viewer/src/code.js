@@ -20,13 +20,48 @@ const NOT_IN_PAGE =
   "The page has the code of hotter functions only. `unspool report --source` has all.";
 
 /**
+ * The cost of each place, if a sample counts for its innermost frame that has source and is not
+ * inlined. So a call into a library or the kernel counts for the line that makes it.
+ * @param {Profile} profile
+ * @param {Selected} selected
+ */
+export function sourceCosts({ listings, places, starts, framePlaces }, { weights }) {
+  const counts = places.map(([fn, , , isInlined]) => !isInlined && listings?.[fn]?.excerpts.length);
+  const costs = new Float64Array(places.length);
+  weights.forEach((weight, sample) => {
+    let frame = starts[sample + 1] - 1;
+    while (frame >= starts[sample] && !counts[framePlaces[frame]]) frame--;
+    if (frame >= starts[sample]) costs[framePlaces[frame]] += Math.abs(weight);
+  });
+  return costs;
+}
+
+/**
+ * The key whose places have the most of `costs`, if any have some.
+ * @template T
+ * @param {Profile} profile
+ * @param {Float64Array} costs
+ * @param {(place: Profile["places"][number]) => T | undefined} keyOf
+ */
+export function hottestOf({ places }, costs, keyOf) {
+  /** @type {Map<T, number>} */
+  const sums = new Map();
+  costs.forEach((cost, place) => {
+    const key = cost ? keyOf(places[place]) : undefined;
+    if (key !== undefined) sums.set(key, (sums.get(key) ?? 0) + cost);
+  });
+  return [...sums].sort((a, b) => b[1] - a[1])[0]?.[0];
+}
+
+/**
  * Opens both views at the hottest line.
  * @param {Profile} profile
  * @param {Selected} selected
  * @param {number} fn
  * @param {Breakdown} breakdown
+ * @param {Float64Array} costs From `sourceCosts`.
  */
-export function showCode(profile, selected, fn, breakdown) {
+export function showCode(profile, selected, fn, breakdown, costs) {
   const remarks = fn < 0 ? [] : [NOT_IN_PAGE];
   const listing = profile.listings?.[fn] ?? { excerpts: [], instructions: [], remarks };
   const remarkItems = listing.remarks.map((remark) => element("li", {}, remark));
@@ -63,7 +98,10 @@ export function showCode(profile, selected, fn, breakdown) {
     panel.hidden = !rows.length;
     panel.replaceChildren(element("table", {}, element("thead", {}, head), body));
   }
-  choose(hottestRow(views[0].rows)?.line ?? "");
+  const hottest = hottestOf(profile, costs, ([owner, file, line]) =>
+    owner === fn && line ? `${profile.files[file]}:${line}` : undefined,
+  );
+  choose(hottest ?? hottestRow(views[0].rows)?.line ?? "");
 }
 
 /** By own cost, and else by total. @param {CodeRow[]} rows */

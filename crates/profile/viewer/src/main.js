@@ -1,6 +1,6 @@
 // Joins the parts: the state changes, and whatever depends on it is computed and drawn again.
 
-import { showCode } from "./code.js";
+import { hottestOf, showCode, sourceCosts } from "./code.js";
 import { isDark, setKinds } from "./colors.js";
 import { breakDown } from "./costs.js";
 import { loadProfile } from "./data.js";
@@ -67,9 +67,18 @@ function startViewer(profile) {
       () => tableRows(view, columns, matches, sort),
       "rows",
     );
+    const hasCode = Boolean(profile.listings) && state.code !== "0";
+    const inSource = remember(
+      [selected, hasCode],
+      () => (hasCode ? sourceCosts(view, selected) : new Float64Array()),
+      "source costs",
+    );
     const hottest = remember(
-      [columns, matches],
-      () => (sort ? tableRows(view, columns, matches, "") : rows)[0] ?? -1,
+      [columns, matches, inSource],
+      () =>
+        (matches ? undefined : hottestOf(view, inSource, ([owner]) => owner)) ??
+        (sort ? tableRows(view, columns, matches, "") : rows)[0] ??
+        -1,
       "hottest",
     );
     // The choice stays in the state, and comes back with the samples that the filters have hidden.
@@ -81,7 +90,6 @@ function startViewer(profile) {
       () => breakDown(view, selected.weights, detailed),
       "chosen",
     );
-    const hasCode = Boolean(profile.listings) && state.code !== "0";
 
     setFilters(state, selected);
     setFrameMenu(show, root);
@@ -105,7 +113,7 @@ function startViewer(profile) {
     remember([chosen], () => byId("details", HTMLElement).scrollTo(0, 0), "details' top");
     remember(
       [chosen, hasCode],
-      () => hasCode && showCode(view, selected, detailed, chosen),
+      () => hasCode && showCode(view, selected, detailed, chosen, inSource),
       "code",
     );
     flame ??= new Flame(tree, update);

@@ -87,8 +87,11 @@ test("lines are ranked by their own cost, and can be sorted", async () => {
 });
 
 test("source and instructions open side by side at the hottest line", async () => {
-  await open(page, "code.html", "#fn=work");
+  await open(page, "code.html");
   const chosen = (view) => page.locator(`${view} tr[aria-current]`);
+  // The hottest function is `callee`, but it has no source.
+  assert.match(await chosen("#source").textContent(), /^6060.0%3<b>line 3$/);
+  await page.locator("#source tbody tr").nth(150).click();
   assert.match(await chosen("#source").textContent(), /^3030.0%3030.0%150<b>line 150$/);
   assert.match(await chosen("#asm").textContent(), /^3030.0%3030.0%1258op 150 {2}# line 150$/);
   const [source, asm] = await Promise.all(
