@@ -92,12 +92,13 @@ function throughBuiltins() {
 
 async function entry() {
   await null;
-  const end = Date.now() + Number(milliseconds);
+  const hasTime = require("./budget.js")(milliseconds);
   for (;;) {
     throughBuiltins();
     action = null;
-    if (Date.now() < end) continue;
-    if (mode !== "wait") return setTimeout(() => {}, 200);
+    if (hasTime()) continue;
+    // On a busy machine, the last samples are named a while later.
+    if (mode !== "wait") return setTimeout(() => {}, 1000);
     action = park;
   }
 }

@@ -9,4 +9,4 @@ function run(n) {
   if (n % 4 === 0) gc();
 }
 
-for (let n = 0, end = Date.now() + 2000; Date.now() < end; n++) run(n);
+for (let n = 0, hasTime = require("./budget.js")(1500); hasTime(); n++) run(n);

@@ -20,7 +20,7 @@ function deoptimizing() {
 }
 
 function repeat(work) {
-  for (const end = Date.now() + Number(process.argv[2]); Date.now() < end; ) work();
+  for (const hasTime = require("./budget.js")(process.argv[2]); hasTime(); ) work();
 }
 
 repeat(replacing);

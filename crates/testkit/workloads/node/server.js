@@ -10,9 +10,9 @@ const server = http.createServer(render).listen(0, "127.0.0.1", async () => {
   const agent = new http.Agent({ keepAlive: true });
   const target = { host: "127.0.0.1", port: server.address().port, agent };
   const get = () => new Promise((done) => http.get(target, (reply) => reply.resume().on("end", done)));
-  const end = Date.now() + Number(process.argv[2]);
+  const hasTime = require("./budget.js")(process.argv[2]);
   const client = async () => {
-    while (Date.now() < end) await get();
+    while (hasTime()) await get();
   };
   await Promise.all(Array.from({ length: 8 }, client));
   agent.destroy();
