@@ -48,6 +48,12 @@ impl<'a> SymbolTable<'a> {
 }
 
 impl<'a> Symbol<'a> {
+    /// Whether its name starts with `prefix`. That is quicker than finding where the name ends.
+    pub fn has_prefix(&self, prefix: &[u8]) -> bool {
+        let start = self.entry.st_name.get(LE) as usize;
+        self.strings.get(start..).is_some_and(|name| name.starts_with(prefix))
+    }
+
     /// Its name as stored, with the `@VERSION` that `.symtab` may add.
     pub fn versioned_name(&self) -> &'a [u8] {
         let rest = self.name_onwards();

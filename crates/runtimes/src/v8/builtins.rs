@@ -24,9 +24,15 @@ impl BytecodeSizes {
     /// with no to four operands.
     pub fn find(elf: &Elf) -> Option<Self> {
         let start = |scale: u8| [0, 0, 0, 0, 0, 1, 2, 3, 4].map(|operands| 1 + operands * scale);
-        let (bytes, first) = (elf.bytes(), start(1));
-        memmem::find_iter(bytes, &first).find_map(|at| {
-            let table = bytes.get(at..at + 3 * 256)?;
+        // Some linkers put constants in the segment of the code, but most keep them apart.
+        let mut segments = elf.segments().to_vec();
+        segments.sort_by_key(|segment| (segment.executable, std::cmp::Reverse(segment.file_size)));
+        let first = start(1);
+        let contents = segments.iter().filter_map(|segment| elf.bytes_at(segment.address));
+        let mut found =
+            contents.flat_map(|bytes| memmem::find_iter(bytes, &first).map(|at| &bytes[at..]));
+        found.find_map(|table| {
+            let table = table.get(..3 * 256)?;
             let count = memmem::find(&table[..256 + first.len()], &start(2))?;
             let row = |index: usize| table[index * count..][..count].to_vec();
             let rows = [0, 1, 2].map(row);

@@ -3,12 +3,15 @@
 //! Its `v8dbg_` symbols give the numbers of types and some offsets. The rest are from its source:
 //! `src/objects/*.tq`, `code.h` and `src/codegen/*safepoint-table.h`.
 
+use rustc_hash::FxHashMap;
 use unspool_binary::{Arch, Elf};
 
 use crate::types::v8::V8Layout;
 
 /// The V8 of Node 20, 22, 24 and 26, as major and minor numbers.
 const KNOWN: [(u32, u32); 4] = [(11, 3), (12, 4), (13, 6), (14, 6)];
+/// How the symbols of `v8::internal::Version::major_` and `minor_` start.
+const VERSION: &str = "_ZN2v88internal7Version6";
 
 /// Offsets are from the start of an object.
 #[derive(Clone, Copy)]
@@ -60,12 +63,17 @@ pub struct CodeLayout {
 impl Layout {
     /// The error says what is not supported.
     pub fn of(elf: &Elf) -> Result<Self, String> {
+        // The table can have 70,000 entries, so it is gone through only once.
+        let wanted = elf.dynamic_symbols().defined().filter(|symbol| {
+            [&b"v8dbg_"[..], VERSION.as_bytes()].iter().any(|it| symbol.has_prefix(it))
+        });
+        let addresses: FxHashMap<_, _> = wanted.map(|it| (it.name(), it.address())).collect();
         let number = |name: &str| {
-            let bytes = elf.bytes_at(elf.dynamic_symbols().find(name)?.address());
+            let bytes = elf.bytes_at(*addresses.get(name.as_bytes())?);
             // A variable that is zero has no bytes in the file.
             Some(bytes.and_then(<[u8]>::first_chunk).map_or(0, |word| u32::from_le_bytes(*word)))
         };
-        let part = |name| number(&format!("_ZN2v88internal7Version6{name}_E"));
+        let part = |name| number(&format!("{VERSION}{name}_E"));
         let (major, minor) = part("major").zip(part("minor")).ok_or("this build of V8")?;
         if !KNOWN.contains(&(major, minor)) {
             return Err(format!("V8 {major}.{minor}"));
