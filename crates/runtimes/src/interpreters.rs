@@ -9,7 +9,7 @@ use unspool_unwind::{AddressSpace, Frame, ModuleId, Reading, Reason, Stack};
 use zerocopy::FromZeros;
 
 use crate::files::{Loaded, loaded};
-use crate::{Interpreter, Placement, Walk};
+use crate::{Interpreter, Placement, Sampled, Walk};
 
 #[derive(Default)]
 pub struct Interpreters {
@@ -113,6 +113,7 @@ impl Interpreters {
         &mut self,
         stack: &mut Stack,
         reading: &Reading,
+        thread: Sampled,
         memory: &dyn Memory,
     ) -> Option<Reason> {
         let descriptors = self.descriptors.as_deref()?;
@@ -123,7 +124,7 @@ impl Interpreters {
             let failure = match slot.and_then(read) {
                 Ok((raw, state)) => {
                     placement.start_again();
-                    let walk = Walk { raw: &raw, state, native: &native, end };
+                    let walk = Walk { raw: &raw, state, native: &native, end, thread };
                     interpreter.resolve(walk, memory, &mut placement).err()
                 }
                 Err(reason) => interpreter.is_running(&native).then_some(reason),

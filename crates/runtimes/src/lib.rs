@@ -25,7 +25,7 @@ pub use self::inspection::{Exception, GlobalLock, Inspection, Locals};
 use self::placement::Placement;
 pub use self::process::Process;
 use self::runtime::{Build, Interpreter, Runtime, Walk};
-pub use self::runtime::{LabelPlace, Set};
+pub use self::runtime::{LabelPlace, Sampled, Set};
 use self::scheduler::Found;
 pub use self::scheduler::{Glimpse, Parked, Scheduler, glimpse};
 

@@ -12,7 +12,7 @@ use unspool_unwind::{
 };
 
 use crate::interpreters::Interpreters;
-use crate::{Inspection, Scheduler, files};
+use crate::{Inspection, Sampled, Scheduler, files};
 
 unsafe extern "C" {
     fn unspool_step_runtime(walker: *mut c_void, step: c_int) -> c_int;
@@ -49,7 +49,12 @@ impl Process {
 
     /// Walks a thread that holds still. If it sleeps, some of its registers may be unknown.
     pub fn walk(&mut self, registers: &Registers, memory: &dyn Memory) -> Stack {
-        let stack = self.walk_thread(registers, memory);
+        self.sample(Sampled::IN_SNAPSHOT, registers, memory)
+    }
+
+    /// The same, in a process that runs between one walk and the next.
+    pub fn sample(&mut self, thread: Sampled, registers: &Registers, memory: &dyn Memory) -> Stack {
+        let stack = self.walk_thread(thread, registers, memory);
         if stack.end == End::Complete || registers.is_whole(self.space.arch()) {
             return stack;
         }
@@ -57,7 +62,7 @@ impl Process {
         let walker = walker(space, interpreters);
         let mut walk = |registers: &_| native(walker, generated, registers, memory);
         match sleepers.complete(space, registers, &mut walk) {
-            Some(more) => self.walk_thread(&more, memory),
+            Some(more) => self.walk_thread(thread, &more, memory),
             None => stack,
         }
     }
@@ -67,7 +72,7 @@ impl Process {
         self.follow_mappings(memory);
         let cursor = Cursor::new(self.space.arch(), registers).in_call();
         let (mut stack, reading) = self.walker().snapshot(&cursor, memory);
-        self.add_scripts(&mut stack, &reading, memory);
+        self.add_scripts(&mut stack, &reading, Sampled::IN_SNAPSHOT, memory);
         stack
     }
 
@@ -95,8 +100,15 @@ impl Process {
     /// Completes a sample's walk. It cuts `stack` where generated code leaves its caller in doubt,
     /// and adds the frames of `reading`, with names from the `live` process. If any of those are
     /// missing, it marks the stack as incomplete. Returns whether the descriptors have changed.
-    pub fn finish(&mut self, stack: &mut Stack, reading: &Reading, live: &dyn Memory) -> bool {
-        !self.add_scripts(stack, reading, live) && self.interpreters.describe(&self.space, live)
+    pub fn finish(
+        &mut self,
+        stack: &mut Stack,
+        reading: &Reading,
+        thread: Sampled,
+        live: &dyn Memory,
+    ) -> bool {
+        !self.add_scripts(stack, reading, thread, live)
+            && self.interpreters.describe(&self.space, live)
     }
 
     /// The name that a runtime has for the thread with this `stack`.
@@ -133,7 +145,12 @@ impl Process {
         self.walker().registers(&Cursor::new(self.space.arch(), registers), memory, count)
     }
 
-    fn walk_thread(&mut self, registers: &Registers, memory: &dyn Memory) -> Stack {
+    fn walk_thread(
+        &mut self,
+        thread: Sampled,
+        registers: &Registers,
+        memory: &dyn Memory,
+    ) -> Stack {
         self.follow_mappings(memory);
         self.interpreters.describe(&self.space, memory);
         let snapshot = |registers: &_| {
@@ -145,14 +162,20 @@ impl Process {
         {
             (stack, reading) = snapshot(&Registers { thread_pointer, ..registers.clone() });
         }
-        self.add_scripts(&mut stack, &reading, memory);
+        self.add_scripts(&mut stack, &reading, thread, memory);
         stack
     }
 
     /// Returns whether no script frame is missing.
-    fn add_scripts(&mut self, stack: &mut Stack, reading: &Reading, memory: &dyn Memory) -> bool {
+    fn add_scripts(
+        &mut self,
+        stack: &mut Stack,
+        reading: &Reading,
+        thread: Sampled,
+        memory: &dyn Memory,
+    ) -> bool {
         self.generated.cut(stack, &self.space, memory);
-        let missing = self.interpreters.resolve(stack, reading, memory);
+        let missing = self.interpreters.resolve(stack, reading, thread, memory);
         // Nothing but its runtime can step out of some generated code.
         let was_left_to_it = stack.end == End::Incomplete(Reason::NoUnwindInfo)
             && missing == Some(Reason::UnsupportedRuntime);

@@ -120,6 +120,22 @@ pub struct Walk<'a> {
     pub native: &'a [Frame],
     /// How the native walk ended.
     pub end: End,
+    /// Whose stack it is.
+    pub thread: Sampled,
+}
+
+/// A thread, for a runtime that has a heap for each. A later thread can get the same addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampled {
+    /// The kernel's ID for it.
+    pub id: u32,
+    /// Whether the thread with an ID has yet to end.
+    pub is_alive: fn(u32) -> bool,
+}
+
+impl Sampled {
+    /// Any thread of a snapshot, in which none starts or ends.
+    pub const IN_SNAPSHOT: Self = Self { id: 0, is_alive: |_| true };
 }
 
 /// Some runtimes, with a bit for each one's number.

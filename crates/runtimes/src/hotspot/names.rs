@@ -36,9 +36,17 @@ pub fn qualified(class: &str, method: &str, file: Option<&str>) -> String {
     match file.and_then(|file| file.rsplit_once('.')) {
         Some((_, "scala")) => format!("{}.{}", scala(&class), scala(method)),
         // A function that takes a value class ends in a hash of its signature.
-        Some((_, "kt")) => format!("{class}.{}", method.split('-').next().unwrap_or(method)),
+        Some((_, "kt")) => {
+            let hashed = method.rsplit_once('-').filter(|(_, end)| is_kotlins_hash(end));
+            format!("{class}.{}", hashed.map_or(method, |(name, _)| name))
+        }
         _ => format!("{class}.{method}"),
     }
+}
+
+/// Seven digits of base 64. Seven small letters are more likely a word.
+fn is_kotlins_hash(text: &str) -> bool {
+    text.len() == 7 && !text.bytes().all(|byte| byte.is_ascii_lowercase())
 }
 
 /// A code is a whole word: `$anonfun$update$1` has no `^` in it.
@@ -90,6 +98,7 @@ mod tests {
             ("scala/$colon$colon", "$plus$plus$eq", "List.scala", "scala.::.++="),
             ("A$", "$anonfun$bar$1", "A.scala", "A$.$anonfun$bar$1"),
             ("A$", "size_$eq", "A.scala", "A$.size_="),
+            ("AKt", "main$lambda-0", "A.kt", "AKt.main$lambda-0"),
             ("AKt", "wait-LRDsOJo", "A.kt", "AKt.wait"),
         ] {
             assert_eq!(qualified(class, method, Some(file)), expected);

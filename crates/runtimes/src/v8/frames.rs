@@ -16,7 +16,7 @@ use super::wasm::Modules;
 use crate::types::v8::{V8_CALL, V8_FOREIGN, V8_REGEXP, V8_STUB, V8_UNREAD_CALL, V8_WASM, V8State};
 use crate::{Placement, Walk};
 
-/// What has been read of a process, besides its functions.
+/// What has been read of an isolate, besides its functions.
 #[derive(Default)]
 pub struct Known {
     pub codes: Codes,

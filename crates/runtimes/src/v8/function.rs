@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use unspool_binary::Root;
 use unspool_profile::Kind;
 use unspool_unwind::{FunctionCache, Script};
 
@@ -47,7 +46,7 @@ impl Function {
     }
 }
 
-/// The functions and the scripts that have been read from a process.
+/// The functions and the scripts that have been read from an isolate.
 pub struct Functions {
     maps: Maps,
     functions: FunctionCache<Arc<Function>>,
@@ -56,10 +55,9 @@ pub struct Functions {
 }
 
 impl Functions {
-    /// Source maps are looked for below `root`, or else in unspool's own view.
-    pub fn new(root: Option<Arc<Root>>) -> Self {
+    pub fn new(maps: Maps) -> Self {
         let (functions, sources, owners) = Default::default();
-        Self { maps: Maps::new(root), functions, sources, owners }
+        Self { maps, functions, sources, owners }
     }
 
     /// The function that had this pointer and stamp when a sample was taken.
@@ -97,6 +95,7 @@ struct Objects {
 /// Values of V8's `FunctionKind`.
 const CLASS_CONSTRUCTORS: std::ops::RangeInclusive<u32> = 3..=6;
 const MEMBERS: [std::ops::RangeInclusive<u32>; 3] = [7..=10, 14..=17, 20..=23];
+const ARROW: u32 = 11;
 const FIRST_INITIALIZER: u32 = 24;
 
 impl Objects {
@@ -115,7 +114,7 @@ impl Objects {
     fn function(
         &self,
         sources: &mut FunctionCache<Arc<Source>>,
-        maps: &mut Maps,
+        maps: &Maps,
         heap: Heap<'_>,
     ) -> Option<Arc<Function>> {
         let read = || Source::read(&self.script, maps, heap).map(Arc::new);
@@ -154,7 +153,7 @@ impl Objects {
         let Some(start) = scope.start else { return scope.name.unwrap_or("<anonymous>".into()) };
         let Some(name) = scope.name else {
             return match source.place(start) {
-                _ if start == 0 => "<top level>".into(),
+                _ if start == 0 && kind != ARROW => "<top level>".into(),
                 Some(place) => format!("<anonymous:{}:{}>", place.line, place.column),
                 None => "<anonymous>".into(),
             };

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -16,26 +16,29 @@ use super::source_map::{SourceMap, locate};
 
 const MAX_BYTES: u64 = 64 << 20;
 
-/// How many segments all the maps of a process may have. Each takes 24 bytes.
+/// How many segments all the maps of a process may have. Each takes 24 bytes, and so much of
+/// their names and paths counts as one too.
 const MAX_SEGMENTS: usize = 4 << 20;
 
-/// The source maps of one process.
+/// The source maps of one process. Clones share its bound.
+#[derive(Clone)]
 pub struct Maps {
     /// `None` is unspool's own view.
     root: Option<Arc<Root>>,
-    in_use: Vec<Weak<SourceMap>>,
+    in_use: Arc<Mutex<Vec<Weak<SourceMap>>>>,
 }
 
 impl Maps {
     pub fn new(root: Option<Arc<Root>>) -> Self {
-        Self { root, in_use: Vec::new() }
+        Self { root, in_use: Arc::default() }
     }
 
     /// The map of the script at `path`. Many packages name one that they do not ship, so a map that
     /// is missing gets no warning.
-    pub fn load(&mut self, url: &str, path: &Path, text: &Text) -> Option<Arc<SourceMap>> {
-        self.in_use.retain(|map| map.strong_count() > 0);
-        let used = self.in_use.iter().filter_map(Weak::upgrade).map(|map| map.segment_count());
+    pub fn load(&self, url: &str, path: &Path, text: &Text) -> Option<Arc<SourceMap>> {
+        let mut in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.retain(|map| map.strong_count() > 0);
+        let used = in_use.iter().filter_map(Weak::upgrade).map(|map| map.size());
         let room = MAX_SEGMENTS.saturating_sub(used.sum());
         let (found, file) = match url.strip_prefix("data:") {
             Some(data) => (inline(data), path.to_owned()),
@@ -49,7 +52,7 @@ impl Maps {
         };
         match found.and_then(parse).map(Arc::new) {
             Ok(map) => {
-                self.in_use.push(Arc::downgrade(&map));
+                in_use.push(Arc::downgrade(&map));
                 return Some(map);
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

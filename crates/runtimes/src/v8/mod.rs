@@ -9,6 +9,7 @@ mod frames;
 mod function;
 mod heap;
 mod interrupted;
+mod isolates;
 mod layout;
 mod map_files;
 mod owners;
@@ -28,9 +29,9 @@ use zerocopy::FromZeros;
 
 use self::builtins::BytecodeSizes;
 use self::code::Reader;
-use self::frames::{Known, Namer};
-use self::function::Functions;
+use self::frames::Namer;
 use self::heap::Heap;
+use self::isolates::{Isolate, Isolates};
 use self::layout::Layout;
 use crate::types::v8::V8Layout;
 use crate::{Build, Interpreter, Placement, Runtime, Walk};
@@ -69,9 +70,8 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 
 impl Build for Arc<V8Build> {
     fn interpreter(&self, module: &Arc<Module>, _bias: u64) -> Option<Box<dyn Interpreter>> {
-        let functions = Functions::new(module.binary().root.clone());
-        let (build, module, known) = (self.clone(), module.clone(), Known::default());
-        Some(Box::new(V8 { build, module, places: None, functions, known }))
+        let isolates = Isolates::new(module.binary().root.clone());
+        Some(Box::new(V8 { build: self.clone(), module: module.clone(), places: None, isolates }))
     }
 }
 
@@ -81,8 +81,7 @@ struct V8 {
     build: Arc<V8Build>,
     module: Arc<Module>,
     places: Option<Places>,
-    functions: Functions,
-    known: Known,
+    isolates: Isolates,
 }
 
 /// Where a process can have V8's code.
@@ -153,12 +152,13 @@ impl Interpreter for V8 {
                 Ok(())
             };
         };
+        let (Isolate { functions, known }, memory) = self.isolates.of(&walk, memory);
         let reader = Reader {
             heap: Heap { layout, memory },
-            functions: &mut self.functions,
+            functions,
             elf: self.module.elf(),
             sizes: &self.build.bytecode_sizes,
         };
-        Namer { reader, known: &mut self.known, places, missing: None }.place(walk, out)
+        Namer { reader, known, places, missing: None }.place(walk, out)
     }
 }

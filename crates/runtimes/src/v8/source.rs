@@ -37,7 +37,7 @@ pub struct Place {
 }
 
 impl Source {
-    pub fn read(script: &Object, maps: &mut Maps, heap: Heap<'_>) -> Option<Self> {
+    pub fn read(script: &Object, maps: &Maps, heap: Heap<'_>) -> Option<Self> {
         let text = heap.whole_text(script.word(TEXT));
         let name = heap.name(script.word(NAME)).map(|name| path_of(&name));
         let map_url = heap.whole_text(script.word(MAP_URL));

@@ -15,6 +15,8 @@ pub struct SourceMap {
     names: Vec<Box<str>>,
     /// In order of line and column.
     segments: Vec<Segment>,
+    /// What `files` and `names` take.
+    text_bytes: usize,
 }
 
 /// From `generated` on, the code stands for `original`. Each is a line and a column, from zero.
@@ -27,6 +29,8 @@ struct Segment {
 }
 
 const NONE: u32 = u32::MAX;
+/// The longest path that Linux opens.
+const MAX_ROOT: usize = 4096;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,8 +82,17 @@ impl SourceMap {
     fn add(&mut self, json: Json<'_>, offset: Offset, folder: &Path, room: usize) -> Option<()> {
         let (first_file, first_name) = (self.files.len() as u32, self.names.len() as u32);
         let root = json.source_root.as_deref().unwrap_or_default();
-        self.files
-            .extend(json.sources.iter().map(|it| Some(locate(folder, root, it.as_ref()?).into())));
+        self.text_bytes +=
+            json.names.iter().map(|name| size_of_val(name) + name.len()).sum::<usize>();
+        for source in json.sources {
+            let file: Option<Arc<str>> = source.map(|it| locate(folder, root, &it).into());
+            // Each path has a copy of the root, so the paths can be far larger than the map.
+            self.text_bytes += size_of_val(&file) + file.as_ref().map_or(0, |it| it.len());
+            self.files.push(file);
+            if root.len() > MAX_ROOT || self.size() > room {
+                return None;
+            }
+        }
         self.names.extend(json.names);
         // Each number is the difference from the last of its kind. Only columns start afresh.
         let mut sums = [0u32; 5];
@@ -93,7 +106,7 @@ impl SourceMap {
                     let sum = sums.get_mut(count)?;
                     (*sum, count) = (sum.checked_add_signed(take_number(&mut digits)?)?, count + 1);
                 }
-                if matches!(count, 2 | 3) || self.segments.len() >= room {
+                if matches!(count, 2 | 3) || self.size() >= room {
                     return None;
                 }
                 let index = |is_there: bool, first: u32, sum: u32, end: usize| match is_there {
@@ -113,8 +126,9 @@ impl SourceMap {
             .try_for_each(|section| self.add(section.map, section.offset, folder, room))
     }
 
-    pub fn segment_count(&self) -> usize {
-        self.segments.len()
+    /// The memory that it takes, counted in segments.
+    pub fn size(&self) -> usize {
+        self.segments.len() + self.text_bytes / size_of::<Segment>()
     }
 
     /// Where the generated code at this line and column came from. They count from zero.
@@ -188,7 +202,7 @@ mod tests {
     use super::*;
 
     fn shown(json: &str, line: u32, column: u32) -> String {
-        let map = SourceMap::parse(json.as_bytes(), Path::new("/app/dist"), 8);
+        let map = SourceMap::parse(json.as_bytes(), Path::new("/app/dist"), 16);
         match map.map(|map| map.place(line, column)) {
             Ok(Some(Place { file, line, column })) => format!("{}:{line}:{column}", file.unwrap()),
             Ok(None) => "nowhere".into(),
@@ -213,8 +227,7 @@ mod tests {
 
     #[test]
     fn a_damaged_map_is_refused() {
-        for mappings in
-            ["AA", "ACAA", "AADA", "g", "!", "AAAAAA", "+/////////A", "A,A,A,A,A,A,A,A,A"]
+        for mappings in ["AA", "ACAA", "AADA", "g", "!", "AAAAAA", "+/////////A", &"A,".repeat(17)]
         {
             let json = format!(r#"{{"sources": ["a.ts"], "mappings": "{mappings}"}}"#);
             assert_eq!(shown(&json, 0, 0), "its mappings are damaged, or too many", "{mappings}");

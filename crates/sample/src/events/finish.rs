@@ -5,7 +5,7 @@ use unspool_target::{Memory, PageCache};
 use unspool_unwind::{Code, End, Frame, Handover, Reason, Stack};
 
 use super::{EventSampler, Raw, RawMessage, RawSample};
-use crate::processes::{LazyMemory, Process};
+use crate::processes::{LazyMemory, Process, sampled};
 use crate::shared::MAX_USER_FRAMES;
 use crate::stack_copy::StackCopy;
 use crate::{Message, Report, Sample, Wait, clock};
@@ -67,7 +67,11 @@ impl EventSampler {
             _ if is_asleep => {
                 {
                     // Most sleepers are never read again, so their memory is not kept open.
-                    process.code.walk(&cursor.registers(), &PageCache::new(&LazyMemory::new(pid)))
+                    process.code.sample(
+                        sampled(tid),
+                        &cursor.registers(),
+                        &PageCache::new(&LazyMemory::new(pid)),
+                    )
                 }
             }
             (None, None) => {
@@ -88,7 +92,7 @@ impl EventSampler {
         };
         self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
         let has_new_descriptors =
-            !is_asleep && process.code.finish(&mut user, &reading, &process.memory);
+            !is_asleep && process.code.finish(&mut user, &reading, sampled(tid), &process.memory);
         process.name_thread(tid, &user);
         self.kernel_frames.note(&kernel, |address| self.source.kernel_name(address));
         // The innermost user frame would seem to call a function deep in the kernel.

@@ -17,7 +17,7 @@ use unspool_unwind::Stack;
 use self::family::Family;
 use self::member::{Due, Member};
 use crate::perf::{Change, Event};
-use crate::processes::Processes;
+use crate::processes::{Processes, sampled};
 use crate::{
     Backend, Error, EventId, Losses, Machine, Options, Report, Sample, Sampler, Scope, clock,
     descendants, host,
@@ -81,7 +81,7 @@ impl Poller {
         let process = self.processes.up_to_date(pid).ok_or(Error::NoProcess(pid))?;
         let mut walk = |thread: &Due| -> Option<Stack> {
             let registers: &Registers = stopped.threads().get(&thread.tid)?.as_ref()?;
-            Some(process.code.walk(registers, &memory))
+            Some(process.code.sample(sampled(thread.tid), registers, &memory))
         };
         let stacks: Vec<_> =
             due.iter().filter_map(|thread| Some((thread, walk(thread)?))).collect();

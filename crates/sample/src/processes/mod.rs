@@ -17,7 +17,7 @@ use unspool_unwind::AddressSpace;
 
 use self::files::Files;
 pub use self::memory::LazyMemory;
-pub use self::process::Process;
+pub use self::process::{Process, sampled};
 use self::roots::Roots;
 use crate::perf::{Change, Event};
 use crate::{Options, Program, clock};
@@ -196,6 +196,8 @@ impl Processes {
 
     fn name(&mut self, pid: u32, tid: u32, name: Arc<str>) {
         if let Some(process) = self.by_pid.get_mut(&pid) {
+            // A runtime's name can change beyond the 15 bytes that the kernel keeps.
+            process.given_names.remove(&tid);
             process.threads.insert(tid, name);
         }
     }

@@ -5,7 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use unspool_binary::{Arch, Root};
+use unspool_runtimes::Sampled;
 use unspool_symbols::{JitDump, JitProcess};
 use unspool_target::{self as target, Backing, Mapping, open_mapped_file};
 use unspool_unwind::{AddressSpace, Contents, Stack};
@@ -194,4 +197,11 @@ fn jit_process(program: &Program, root: Arc<Root>) -> JitProcess {
     let pid = live.namespace_pid().unwrap_or(program.pid);
     let uid = live.user().unwrap_or_else(|_| rustix::process::geteuid().as_raw());
     JitProcess { root, pid, uid, started: program.started }
+}
+
+/// The thread `id` of a process that is being recorded.
+pub fn sampled(id: u32) -> Sampled {
+    let is_alive =
+        |id| Pid::from_raw(id as i32).is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH));
+    Sampled { id, is_alive }
 }

@@ -44,6 +44,19 @@ fn functions_that_are_moved_and_freed_never_get_anothers_name() {
     );
 }
 
+#[test]
+fn a_worker_never_gets_the_names_of_one_that_has_ended() {
+    let stacks = recorded(&prepared(), "-- ./node $W/node/succession.js");
+    let mut totals = [0; 8];
+    for (frames, weight) in &stacks.0 {
+        let jobs = frames.iter().filter_map(|it| parts(it)?.0.strip_prefix("job")?.parse().ok());
+        jobs.for_each(|number: usize| totals[number - 10] += weight);
+    }
+    // Each does the same work. The first few may end before their names are read.
+    let most = totals.into_iter().max().unwrap();
+    assert!(most > 0 && totals[3..].iter().all(|&it| it > most / 3), "{totals:?}");
+}
+
 /// V8's profiler interrupts the same run with signals, so some stacks go through its handler.
 #[test]
 fn a_servers_busiest_functions_are_those_of_v8s_profiler() {
