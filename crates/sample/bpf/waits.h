@@ -119,12 +119,20 @@ INLINE int take_switch(u64 *arguments) {
         return 0;
     if (arriving) {
         u64 now = bpf_ktime_get_ns();
+        // The kernel did not report when it left, so its wait cannot be timed.
+        if (arriving->on_since && !arriving->off_since)
+            count_losses(config.wait_event, 1, 0);
         settle(arriving, header, now, 0);
         arriving->on_since = now;
     }
     if (!leaving)
         return 0;
     note_ids(leaving, previous);
+    // The kernel did not report when it came back. Its wake-up is the last that is known of it.
+    if (leaving->off_since) {
+        leaving->on_since = leaving->woken ? leaving->woken : bpf_ktime_get_ns();
+        settle(leaving, header, leaving->on_since, 0);
+    }
     if (previous->__state & TASK_DEAD) {
         u64 now = bpf_ktime_get_ns();
         stop_running(leaving, now);
