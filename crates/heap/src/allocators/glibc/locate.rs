@@ -8,6 +8,9 @@ use crate::reader::{Reader, file_name};
 use crate::tls::StaticArea;
 use crate::window::Window;
 
+/// Eight for each of the most processors that Linux supports.
+const MOST_ARENAS: usize = 8 * 8192;
+
 /// Where a process has glibc's malloc. None of this changes while it runs.
 #[derive(Debug)]
 pub struct Malloc {
@@ -47,10 +50,13 @@ impl Malloc {
     }
 }
 
+/// An empty bin before a filled one looks much like the last bin, so the ring of arenas decides.
 fn search(reader: &Reader, data: &Span) -> Option<(u64, Layout)> {
     let mut window = Window::new(reader.target);
+    let mut unproven: Option<(u64, Layout)> = None;
     for at in (data.start.saturating_add(LAST_BIN + 24)..data.end).step_by(8) {
-        if window.word(at)? != at - 16 || !arena::has_bins_at(reader, at - LAST_BIN) {
+        let Some(word) = window.word(at) else { break };
+        if word != at - 16 || !arena::has_bins_at(reader, at - LAST_BIN) {
             continue;
         }
         // Only the start of an arena shows what lies before its bins, and `next` points to one.
@@ -59,9 +65,21 @@ fn search(reader: &Reader, data: &Span) -> Option<(u64, Layout)> {
         let layout = next.and_then(|next| Layout::of(reader, next)).or_else(|| {
             arena::in_aligned_heaps(reader).find_map(|other| Layout::of(reader, other))
         });
-        if let Some(layout) = layout {
-            return Some((bins.checked_sub(layout.bins())?, layout));
+        let Some(layout) = layout else { continue };
+        let Some(address) = bins.checked_sub(layout.bins()) else { continue };
+        if is_in_ring(reader, address, layout) {
+            return Some((address, layout));
+        }
+        // The ring may be broken. Of the empty bins of one arena, the highest is the last.
+        if unproven.is_none_or(|(earlier, _)| address <= earlier + LAST_BIN) {
+            unproven = Some((address, layout));
         }
     }
-    None
+    unproven
+}
+
+/// Whether `next` leads from `address` back to it.
+fn is_in_ring(reader: &Reader, address: u64, layout: Layout) -> bool {
+    let next = |at: &u64| reader.pointer(at + layout.bins() + arena::NEXT);
+    std::iter::successors(next(&address), next).take(MOST_ARENAS).any(|at| at == address)
 }
