@@ -35,6 +35,9 @@ impl Annotator<'_> {
                     continue;
                 }
             };
+            if file.place != Path::new(path) {
+                remark(listing, format!("{path} is read from {}.", file.place.display()));
+            }
             let last = own.last().max(inlined.last()).copied().unwrap_or(0);
             if let Some(doubt) = self.doubt(path, &file, last, &frame) {
                 remark(listing, format!("{path} {doubt}."));

@@ -12,8 +12,8 @@ pub mod print;
 mod programs;
 mod source_files;
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ impl<'a> Annotator<'a> {
         search: &'a Arc<DebugSearch>,
         source_dirs: &'a [PathBuf],
     ) -> Self {
-        let files = SourceFiles::new(source_dirs, search.sysroot.as_deref());
+        let files = SourceFiles::new(source_dirs, search.sysroot.as_deref(), profile.start);
         Self { profile, programs: Programs::new(profile, search), files }
     }
 
@@ -69,8 +69,14 @@ impl<'a> Annotator<'a> {
         })
     }
 
+    /// Where the text in `listings` was read.
+    pub fn sources(&mut self, listings: &BTreeMap<String, Listing>) -> BTreeSet<PathBuf> {
+        let excerpts = listings.values().flat_map(|listing| &listing.excerpts);
+        excerpts.filter_map(|it| Some(self.files.get(&it.file).ok()?.place.clone())).collect()
+    }
+
     /// The listings for the viewer. It can switch to any metric, so all of them count.
-    pub fn page(mut self, metric: usize) -> io::Result<BTreeMap<String, Listing>> {
+    pub fn page(&mut self, metric: usize) -> io::Result<BTreeMap<String, Listing>> {
         let profile = self.profile;
         let (mut listings, mut instructions) = (BTreeMap::new(), 0);
         let others = (0..profile.metrics().len()).filter(|&other| other != metric);

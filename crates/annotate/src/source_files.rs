@@ -1,8 +1,9 @@
 //! Reading source files, whose paths a profiled program has chosen.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -15,6 +16,8 @@ const MAX_LINE_CHARACTERS: usize = 500;
 const TAB_WIDTH: usize = 4;
 
 pub struct SourceFile {
+    /// Where it was read: in a folder of moved files, or else at its own path.
+    pub place: PathBuf,
     pub lines: Vec<String>,
     pub md5: [u8; 16],
     /// `None` if it was found in another place than its own, where it is most likely a fresh copy.
@@ -24,12 +27,17 @@ pub struct SourceFile {
 pub struct SourceFiles<'a> {
     folders: &'a [PathBuf],
     sysroot: Option<&'a Root>,
+    recorded: Option<SystemTime>,
     known: FxHashMap<String, Result<Rc<SourceFile>, String>>,
 }
 
 impl<'a> SourceFiles<'a> {
-    pub fn new(folders: &'a [PathBuf], sysroot: Option<&'a Root>) -> Self {
-        Self { folders, sysroot, known: FxHashMap::default() }
+    pub fn new(
+        folders: &'a [PathBuf],
+        sysroot: Option<&'a Root>,
+        recorded: Option<SystemTime>,
+    ) -> Self {
+        Self { folders, sysroot, recorded, known: FxHashMap::default() }
     }
 
     /// The file, or a sentence that says why not.
@@ -37,6 +45,9 @@ impl<'a> SourceFiles<'a> {
         if !self.known.contains_key(path) {
             let file =
                 self.find(Path::new(path)).map(Rc::new).map_err(|error| match error.kind() {
+                    ErrorKind::NotFound if self.sysroot.is_some() => format!(
+                        "{path} is missing below --sysroot. --source-dir names a folder to look in."
+                    ),
                     ErrorKind::NotFound => {
                         format!("{path} is missing. --source-dir names a folder to look in.")
                     }
@@ -49,16 +60,48 @@ impl<'a> SourceFiles<'a> {
 
     fn find(&self, path: &Path) -> io::Result<SourceFile> {
         // `/ci/app/src/main.c` may be `ci/app/src/main.c` in a folder, or `app/src/main.c`, and so on.
-        let parts = Vec::from_iter(path.strip_prefix("/").unwrap_or(path).components());
-        let endings = (0..parts.len()).map(|skipped| PathBuf::from_iter(&parts[skipped..]));
-        let mut moved =
-            endings.flat_map(|ending| self.folders.iter().map(move |it| it.join(&ending)));
-        let in_sysroot = || self.sysroot?.open(path).ok();
-        match moved.find_map(|path| open(&path).ok()).or_else(in_sysroot) {
-            Some(file) => Ok(SourceFile { modified: None, ..read(file)? }),
-            None => read(open(path)?),
+        let names = plain_names(path);
+        let moved = |skipped: usize| {
+            let ending = PathBuf::from_iter(&names[skipped..]);
+            let mut places = self.folders.iter().map(|folder| folder.join(&ending));
+            places.find_map(|place| Some((open(&place).ok()?, place)))
+        };
+        let copy = |(file, place)| Ok(SourceFile { modified: None, ..read(file, place)? });
+        let bare = names.len().saturating_sub(1);
+        if let Some(found) = (0..bare).find_map(moved) {
+            return copy(found);
+        }
+        // Many files share a bare name, so that counts only if the file itself will not do.
+        let own = match self.sysroot {
+            Some(root) => root.open(path).and_then(|file| read(file, path.into())),
+            None => open(path).and_then(|file| read(file, path.into())),
+        };
+        let has_changed = |own: &SourceFile| {
+            own.modified.zip(self.recorded).is_some_and(|(modified, recorded)| modified > recorded)
+        };
+        if (bare == 0 || own.as_ref().map_or(true, has_changed))
+            && let Some(found) = moved(bare)
+        {
+            return copy(found);
+        }
+        own.map(|own| SourceFile {
+            modified: own.modified.filter(|_| self.sysroot.is_none()),
+            ..own
+        })
+    }
+}
+
+/// The names in `path` that its `..` leave, which cannot lead out of a folder.
+fn plain_names(path: &Path) -> Vec<&OsStr> {
+    let mut names = Vec::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => names.push(name),
+            Component::ParentDir => _ = names.pop(),
+            _ => {}
         }
     }
+    names
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -67,7 +110,7 @@ fn open(path: &Path) -> io::Result<File> {
     Root::open_own(path)
 }
 
-fn read(file: File) -> io::Result<SourceFile> {
+fn read(file: File, place: PathBuf) -> io::Result<SourceFile> {
     let found = file.metadata()?;
     if found.len() > MAX_BYTES {
         return Err(io::Error::other(format!("it is over {} MiB", MAX_BYTES >> 20)));
@@ -80,7 +123,7 @@ fn read(file: File) -> io::Result<SourceFile> {
     }
     let text = String::from_utf8_lossy(&bytes);
     let lines = text.trim_start_matches('\u{feff}').lines().map(tidy).collect();
-    Ok(SourceFile { lines, md5: md5::compute(&bytes).0, modified: found.modified().ok() })
+    Ok(SourceFile { place, lines, md5: md5::compute(&bytes).0, modified: found.modified().ok() })
 }
 
 /// A line with spaces for its tabs, and of bounded length.

@@ -1,6 +1,7 @@
 //! `--with-source` and `--source-dir`, which `record` and `report` share.
 
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -9,6 +10,7 @@ use unspool_annotate::Annotator;
 use unspool_binary::DebugSearch;
 use unspool_profile::{Format, Profile};
 
+use crate::log;
 use crate::output::Outputs;
 
 #[derive(Args)]
@@ -50,11 +52,31 @@ impl SourceArgs {
 
     /// Gives `profile` what its page is to hold. A failure must not cost a recording, so it only warns.
     pub fn embed(&self, profile: &mut Profile, metric: usize, search: &Arc<DebugSearch>) {
-        if self.with_source {
-            let listings = self.annotator(profile, search).page(metric);
-            profile.listings = listings
-                .inspect_err(|error| tracing::warn!("the page has no source: {error}"))
-                .ok();
+        if !self.with_source {
+            return;
         }
+        let mut annotator = self.annotator(profile, search);
+        let listings = annotator.page(metric);
+        let listings =
+            listings.inspect_err(|error| tracing::warn!("the page has no source: {error}")).ok();
+        if let Some(listings) = &listings {
+            name_sources(&annotator.sources(listings));
+        }
+        drop(annotator);
+        profile.listings = listings;
+    }
+}
+
+/// The profile chose these files, and the page is made to be passed on.
+fn name_sources(files: &BTreeSet<PathBuf>) {
+    let mut folders = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        let folder = file.parent().filter(|it| !it.as_os_str().is_empty());
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        folders.entry(folder.unwrap_or(Path::new("."))).or_default().push(name);
+    }
+    for (folder, names) in folders {
+        let line = format!("the page has source from {}: {}", folder.display(), names.join(", "));
+        log::say(&line);
     }
 }

@@ -152,7 +152,9 @@ fn a_changed_or_missing_file_is_pointed_out() {
         scratch.run("rm hot.cc; mkdir moved; cp $W/hot_lines.cc moved/hot.cc");
         assert!(remarks("").contains("hot.cc is missing"));
         assert!(sum(&listing(&scratch, "unspool.pb.gz --source 'work('")["lines"]) > 100);
-        assert_eq!(remarks("--source-dir moved"), "[]");
+        let moved =
+            format!(r#"["{} is read from moved/hot.cc."]"#, scratch.path("hot.cc").display());
+        assert_eq!(remarks("--source-dir moved"), moved);
     }
 }
 
@@ -200,4 +202,23 @@ fn a_profile_s_paths_reach_only_the_caller_s_own_plain_files() {
     ] {
         assert!(text.contains(&format!("{name}.py cannot be read: {why}")), "{name}: {text}");
     }
+}
+
+#[test]
+fn only_the_file_that_is_meant_is_read_and_a_page_names_it() {
+    let scratch = Scratch::new();
+    scratch.run("mkdir empty other; echo OWN >own.py; echo OTHER >other/own.py; echo OUT >out.py");
+    let own = scratch.path("own.py").display().to_string();
+    scratch.write("a.folded", format!("f ({own}:1) 1\nf (/nowhere/../out.py:1) 1\n"));
+    let source = |flags: &str| run(&scratch, &format!("report a.folded --source f {flags}"));
+    let text = source("--sysroot empty");
+    assert!(!text.contains("OWN") && text.contains("own.py is missing below --sysroot"), "{text}");
+    let text = source("--source-dir other");
+    assert!(text.contains("OWN") && !text.contains("OTHER") && !text.contains("OUT"), "{text}");
+
+    let page = "report a.folded --with-source -o a.html --source-dir other";
+    assert_ends(&scratch, page, 0, &format!("source from {}", own.replace("/own.py", ": own.py")));
+    scratch.run("rm own.py");
+    assert_ends(&scratch, page, 0, "the page has source from other: own.py");
+    assert!(source("--source-dir other").contains("own.py is read from other/own.py."));
 }
