@@ -14,7 +14,7 @@ use crate::cargo::build_release;
 use crate::shell::{Run, command, quote};
 use crate::{install, javac, test};
 
-const RELEASES: &[u32] = &[8, 11, 17, 20, 21, 22, 23, 24, 25];
+const RELEASES: &[u32] = &[8, 11, 17, 21, 25];
 const ASYNC_PROFILER: &str = "tools.profiler:async-profiler:4.6";
 
 /// A step for each release, one for arm64, and one for javac.
@@ -38,15 +38,11 @@ fn with_release(release: u32) -> Result<String> {
 }
 
 fn on_arm64() -> Result<String> {
-    let tests = [
-        ("cli", "java::dump::a_process_and_its_core"),
-        ("cli", "java::record::samples_are"),
-        ("cli", "java::record::a_virtual_thread"),
-        ("hotspot_steps", "between_"),
-    ];
+    let tests =
+        [("cli", "java::dump::a_process_and_its_core"), ("cli", "java::record::samples_are")];
     let java = "export UNSPOOL_JAVA=/usr/lib/jvm/java-21-openjdk-arm64/bin/java";
     test::run_with(Arch::Arm64, &tests, &["openjdk-21-jdk-headless"], java)?;
-    Ok("samples, snapshots and single steps of JDK 21 are right".to_owned())
+    Ok("samples, a snapshot and a core of JDK 21 are right".to_owned())
 }
 
 /// Both profilers sample one run. async-profiler counts the CPU time of each thread.

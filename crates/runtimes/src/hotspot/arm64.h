@@ -3,7 +3,7 @@
 #pragma once
 #include "state.h"
 
-enum { HS_X1 = 1, HS_X8 = 8, HS_X9 = 9, HS_FP = 29, HS_LR = 30, HS_SP = 31 };
+enum { HS_X1 = 1, HS_X3 = 3, HS_X8 = 8, HS_X9 = 9, HS_FP = 29, HS_LR = 30, HS_SP = 31 };
 
 // The instruction `back` places before the next one.
 INLINE u32 hotspot_arm64_word(struct hotspot_state *s, int back) {
@@ -107,7 +107,9 @@ OUTLINED int hotspot_arm64_stack_access(struct walker *w) {
     i->amount = index == AFTER ? 0 : i->amount;
     if (is_vector || !(word >> 31))
         return HS_LOAD;
-    if (first == HS_FP && second == HS_LR)
+    // The stub that finds an exception's handler takes its return address into x3.
+    int takes_exception = is_load && second == HS_X3 && HS_STATE->kind == HOTSPOT_STUB;
+    if (first == HS_FP && (second == HS_LR || takes_exception))
         return is_load ? HS_RESTORES_RECORD : HS_SAVES_RECORD;
     if (!is_load && first == 31 && second == HS->sender_sp_register && i->amount == 64)
         return HS_SAVES_SENDER_SP;

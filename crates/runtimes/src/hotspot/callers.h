@@ -81,7 +81,7 @@ OUTLINED int hotspot_leave_call_stub(struct walker *w) {
 // Emits an interpreted call of `method`, at the first of two bytecode pointers that lies in it.
 //
 // A class that is unloaded leaves its addresses to the next one. So the stamp takes in the hash of
-// the class's name. `Method::stamps` in method.rs does the same.
+// the class's name. `MethodLayout::parts` in method.rs does the same.
 OUTLINED int hotspot_emit_method(struct walker *w, u64 method, u64 newer, u64 older) {
     if (CANNOT_RUN(w))
         return 0;

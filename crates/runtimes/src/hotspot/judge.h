@@ -36,6 +36,12 @@ INLINE int hotspot_passes_exception(struct walker *w) {
            (s->next.from == X86_RBX || (s->frame_bytes && stack_pointer(w) % 16 == 0));
 }
 
+// Whether the link register is left over from a call that this code has made. Code that jumps away
+// then has its frame in place, as C1's slow paths do.
+INLINE int hotspot_has_own_link(struct walker *w) {
+    return hotspot_is_arm64(w) && hotspot_register(w, HS_LR) - HS_STATE->blob < HS_STATE->blob_size;
+}
+
 // Each `hotspot_judge_` function returns HOTSPOT_RUN_AHEAD if the next instruction shows nothing.
 // An HS_JUMP here is one that leaves the blob.
 
@@ -65,6 +71,8 @@ OUTLINED int hotspot_judge_compiled(struct walker *w) {
     case HS_JUMP_INTERPRETER:
         // On x86-64 a frame leaves SP aligned, and a return address alone does not.
         if (hotspot_is_arm64(w) ? s->has_called || s->next.effect == HS_JUMP_MEMORY : sp % 16 == 0)
+            break;
+        if (s->emitted == HOTSPOT_COMPILED && hotspot_has_own_link(w))
             break;
         return hotspot_return_frameless(w, above, above);
     case HS_DEAD_END:
@@ -157,6 +165,9 @@ OUTLINED int hotspot_judge_stub(struct walker *w) {
     case HS_SAVES_RECORD:
         if (!sp || s->has_called)
             break;
+        // On the way here, a stub may have pushed something that it pops again.
+        if (hotspot_is_arm64(w) && record + 16 < s->highest_sp)
+            record = s->highest_sp - 16;
         return hotspot_return_frameless(w, record + 16, record + 16);
     case HS_LEAVE:
         // A stub can have pushed something before its frame record, so the rest is run too.
@@ -185,6 +196,8 @@ OUTLINED int hotspot_judge_stub(struct walker *w) {
         if (!sp || (!hotspot_is_arm64(w) && s->next.effect == HS_JUMP_MEMORY && s->next.is_indexed))
             break;
         if (!hotspot_is_arm64(w) && s->frame_bytes && sp % 16 == 0)
+            break;
+        if (s->frame_bytes && hotspot_has_own_link(w))
             break;
         return hotspot_return_frameless(w, above, above);
     case HS_DEAD_END:

@@ -20,7 +20,6 @@ use super::tables::{Field, Tables};
 
 /// A line table has at most 65,535 rows of seven bytes.
 const MAX_LINE_TABLE_BYTES: u64 = 7 << 16;
-const MAX_SOURCE_MAP_BYTES: usize = 1 << 20;
 const HAS_LINE_TABLE: u64 = 1;
 /// About how much memory the cache of one process takes.
 const CACHE_BYTES: usize = 1 << 20;
@@ -93,7 +92,6 @@ pub struct MethodLayout {
     file_index: Field,
     is_file_in_pool: bool,
     class_pool: Field,
-    source_map: Field,
     symbols: Symbols,
 }
 
@@ -128,7 +126,6 @@ impl MethodLayout {
             file_index: in_pool.or(tables.field("InstanceKlass::_source_file_name_index"))?,
             is_file_in_pool: in_pool.is_some(),
             class_pool: tables.field("InstanceKlass::_constants")?,
-            source_map: tables.field("InstanceKlass::_source_debug_extension")?,
             symbols: Symbols::new(tables)?,
         })
     }
@@ -156,13 +153,7 @@ impl MethodLayout {
         };
         let class_name = self.symbols.text(memory, parts.class_name)?;
         let code_size = self.code_size.read(memory, constant)?;
-        let mut lines = self.lines(memory, constant, code_size)?;
-        if file.as_ref().is_some_and(|file| file.ends_with(".kt"))
-            && let map @ 1.. = self.source_map.read(memory, class)?
-        {
-            let map = memory.read_c_string(ProcessAddress(map), MAX_SOURCE_MAP_BYTES)?;
-            lines.move_inlined_to_their_calls(&names::text(&map));
-        }
+        let lines = self.lines(memory, constant, code_size)?;
         let name = names::qualified(&class_name, &name, file.as_deref()).into();
         Some(Method { name, file: file.map(Arc::from), lines, code_size: code_size as u32 })
     }

@@ -22,7 +22,8 @@ const OPTIONS: &str = "-Xmx64m -Xbatch -XX:+UnlockDiagnosticVMOptions -XX:+ShowH
 type Threads = BTreeMap<String, Vec<String>>;
 
 fn by_jstack(scratch: &Scratch, pid: u32) -> Threads {
-    let jstack = format!("$(dirname $(which {}))/jstack -J-Dfile.encoding=UTF-8", java());
+    let jstack =
+        format!("$(dirname $(which {}))/jstack -J-D{{file,stdout}}.encoding=UTF-8", java());
     let text = scratch.run(&format!("LC_ALL=C.UTF-8 {jstack} {pid}"));
     let call = |row: &str| {
         let (name, place) = row.strip_prefix("\tat ")?.trim_end_matches(')').split_once('(')?;
