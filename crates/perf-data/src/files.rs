@@ -87,7 +87,19 @@ impl<'a> Files<'a> {
         let pid = pid.try_into().ok().filter(|_| self.is_from_here)?;
         let mut map = PerfMap::new(JitProcess { root, pid, uid, started: UNIX_EPOCH });
         // Its lines have no times, so an address that has had two names gets neither.
-        map.refresh(&Allowance::default(), || 1).then_some(map)
+        if !map.refresh(&Allowance::default(), || 1) {
+            return None;
+        }
+        // A later map is not refused, since Java's is commonly written after the recording.
+        let path = format!("/tmp/perf-{pid}.map");
+        let modified = Path::new(&path).metadata().and_then(|it| it.modified()).ok();
+        if modified.zip(self.written).is_some_and(|(modified, written)| modified > written) {
+            tracing::warn!(
+                "{path} was written after the recording, so its names are wrong if another process \
+                 has had that ID since"
+            );
+        }
+        Some(map)
     }
 
     fn by_build_id(&self, path: &Path, id: &BuildId) -> Option<Binary> {

@@ -39,11 +39,31 @@ impl<'a> Lines<'a> {
     /// Calls `take` with the number and the text of each line that is not blank.
     pub fn each(
         self,
+        take: impl FnMut(usize, &str) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        self.read(false, take)
+    }
+
+    /// The same for the output of a tool that ends every line, so that one without an end is cut.
+    pub fn each_whole(
+        self,
+        take: impl FnMut(usize, &str) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        self.read(true, take)
+    }
+
+    fn read(
+        self,
+        needs_ends: bool,
         mut take: impl FnMut(usize, &str) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
         let (mut number, mut bytes) = (0, Vec::new());
         while self.input.read_until(self.end, &mut bytes)? > 0 {
             number += 1;
+            if needs_ends && bytes.last() != Some(&self.end) && bytes != b"\x1a" {
+                let cause = "the last line has no end, so the text is cut short".to_owned();
+                return Err(ReadError::Line { number, cause });
+            }
             let text = utf8(&bytes);
             // Files that were joined have several marks of byte order, and DOS ends one in Ctrl-Z.
             let line = text.trim_start_matches('\u{feff}');

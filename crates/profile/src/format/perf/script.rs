@@ -26,7 +26,7 @@ pub fn recognizes(start: &str) -> bool {
 pub fn read(lines: Lines<'_>, limit: u64) -> Result<Profile, ReadError> {
     let (events, budget) = (EventProfile::new(limit), Budget::new(limit));
     let mut reader = Reader { events, budget, sample: None, known: FxHashMap::default() };
-    lines.each(|number, line| match reader.line(line)? {
+    lines.each_whole(|number, line| match reader.line(line)? {
         true => Ok(()),
         false => Err(ReadError::Line {
             number,
@@ -234,6 +234,15 @@ impl<'a> Call<'a> {
         };
         let is_offset = |(_, digits): &(&str, &str)| u64::from_str_radix(digits, 16).is_ok();
         let symbol = symbol.rsplit_once("+0x").filter(is_offset).map_or(symbol, |(name, _)| name);
+        // A symbol's version is no part of its name, but a stub's `@plt` is.
+        let is_version = |(name, version): &(&str, &str)| {
+            let version = version.trim_start_matches('@');
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "._".contains(c);
+            !name.is_empty() && version != "plt" && version.chars().all(is_plain)
+        };
+        let is_elf = file.is_some_and(|it| it.contains(".so") && !it.contains("/jitted-"));
+        let versioned = symbol.split_once('@').filter(|_| is_elf || symbol.contains("@@"));
+        let symbol = versioned.filter(is_version).map_or(symbol, |(name, _)| name);
         let inlined_source = source.strip_suffix(" (inlined)");
         Some(Self {
             address,

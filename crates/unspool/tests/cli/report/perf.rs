@@ -86,6 +86,14 @@ fn frame_pointers_and_the_text_of_perf_script_give_the_same_stacks() {
     assert_eq!(stacks(&scratch, "flat").with("^ spin").total(), perfs_count(&scratch, " spin$"));
     scratch.run("grep -m 50 -B 999 ' inner+' text | head -c -9 >cut");
     assert_ends(&scratch, "report cut", 2, "cut short");
+    let start =
+        "a 1 1.000000: cpu-clock:\n\t 10 f@plt+0x1 (/lib/c.so)\n\t 20 g@@V_2.3+0x1 (/lib/c.so)\n";
+    for end in ["\t  ", "\t 30", "\t 30 mai", "\na 1 1.100000: cpu"] {
+        scratch.write("cut", format!("{start}{end}"));
+        assert_ends(&scratch, "report cut", 2, "cut short");
+    }
+    scratch.write("whole", format!("{start}\n"));
+    assert_eq!(stacks(&scratch, "whole").with("^ g f@plt").total(), 1);
 
     let sound: String =
         scratch.read("text").lines().take(40).map(|line| format!("{line}\n")).collect();
