@@ -42,6 +42,10 @@ impl StaticArea {
         Self(target.programs().map(size).sum::<u64>() + 64)
     }
 
+    pub fn size(self) -> u64 {
+        self.0
+    }
+
     /// Where it is for the thread whose thread pointer is `pointer`.
     pub fn around(self, reader: &Reader, pointer: u64) -> Span {
         let Some(mapped) = reader.mapping(pointer).map(span) else { return 0..0 };

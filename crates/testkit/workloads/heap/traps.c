@@ -168,6 +168,22 @@ static void *leave_holes(void *is_main) {
   return NULL;
 }
 
+// The main arena gets one free chunk of that size, sorted into its bin, and a second arena exists.
+static void fill_bin(size_t size) {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  start(fill_and_rest);
+  void *block = malloc(size);
+  record("live", keep(malloc(4008)));
+  free(block);
+  record("live", keep(malloc(size + 4096)));
+}
+
+static void *fork_and_rest(void *unused) {
+  if (fork() != 0) rest();
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  return announce_and_rest(), NULL;
+}
+
 int main(int argc, char **argv) {
   const char *how = argv[1];
   pthread_barrier_init(&prepared, NULL, 2);
@@ -180,6 +196,15 @@ int main(int argc, char **argv) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     // This thread takes over the other's stack, so nothing points to that one's tcache any more.
     start(only_rest);
+  }
+  if (!strcmp(how, "bin")) fill_bin(atol(argv[2]));
+  if (!strcmp(how, "orphans")) {
+    // The child has neither the first thread nor the second, but still has their variables.
+    pthread_t thread;
+    start(fill_and_rest);
+    fill_tcache();
+    pthread_create(&thread, NULL, fork_and_rest, NULL);
+    rest();
   }
   if (!strcmp(how, "exit")) {
     pthread_t thread;

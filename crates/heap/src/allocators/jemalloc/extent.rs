@@ -72,23 +72,44 @@ pub struct Layout {
     padding: u64,
 }
 
+/// How many extents make sense by a layout. Slabs also do if it takes their slots for too small.
+#[derive(Default)]
+struct Score {
+    sound: i64,
+    faulty: i64,
+    /// The slabs whose last slot is free. They fill from the start, so only true sizes give many.
+    end_free: u64,
+    /// The slabs that are the fewest pages that their slots fill exactly, as they are by default.
+    of_usual_size: u64,
+}
+
 impl Layout {
     /// The layout by which the most extents make sense, if that is most of them.
     pub fn recognize(reader: &Reader, extents: &[Extent], page: u64) -> Option<Self> {
         let sample = || extents.iter().step_by(extents.len().div_ceil(SAMPLE).max(1));
         let score = |layout: &Self| {
-            let all = sample().map(|extent| layout.contents(reader, extent));
-            all.fold((0, 0), |(sound, faulty), contents| match contents {
-                Some(Contents::Unused { .. }) => (sound, faulty),
-                Some(_) => (sound + 1, faulty),
-                None => (sound, faulty + 1),
-            })
+            let mut score = Score::default();
+            for extent in sample() {
+                match layout.contents(reader, extent) {
+                    Some(Contents::Unused { .. }) => {}
+                    Some(Contents::Large { .. }) => score.sound += 1,
+                    Some(Contents::Slab { size, bitmap }) => {
+                        let last = extent.size / size - 1;
+                        let fewest = page >> size.trailing_zeros().min(page.ilog2());
+                        score.sound += 1;
+                        score.end_free += (bitmap[last as usize / 64] >> (last % 64)) & 1;
+                        score.of_usual_size += u64::from(extent.size == size * fewest);
+                    }
+                    None => score.faulty += 1,
+                }
+            }
+            score
         };
         let all = [(false, 3), (false, 4), (true, 3), (true, 4)];
         let all = all.map(|(is_new, quantum_bits)| Self { is_new, quantum_bits, page, padding: 0 });
         let scored = all.into_iter().map(|layout| (layout, score(&layout)));
-        let (layout, (sound, faulty)) =
-            scored.max_by_key(|&(_, (sound, faulty))| (sound, -faulty))?;
+        let (layout, Score { sound, faulty, .. }) =
+            scored.max_by_key(|(_, it)| (it.sound - it.faulty, it.end_free, it.of_usual_size))?;
         let is_padded = |extent: &Extent| {
             let (state, class, _) = layout.fields(extent);
             let size = layout.size_of(class.min(NO_CLASS));
@@ -113,15 +134,15 @@ impl Layout {
             let size = size.min(extent.size - self.padding);
             return (fits || is_sampled).then_some(Contents::Large { size });
         }
-        // A slab is the fewest pages that its slots fill exactly.
-        let count = self.page >> size.trailing_zeros().min(self.page.ilog2());
-        if size >= 4 * self.page || extent.size != size * count {
+        // The option `slab_sizes` can make a slab any number of pages that its bitmap has room for.
+        let count = extent.size / size;
+        if size >= 4 * self.page || !(1..=self.page / 8).contains(&count) {
             return None;
         }
         let mut bitmap = vec![[0; 8]; count.div_ceil(64) as usize];
         reader.memory().read(ProcessAddress(extent.record + BITMAP), bitmap.as_flattened_mut())?;
         let bitmap: Vec<u64> = bitmap.into_iter().map(u64::from_le_bytes).collect();
-        let is_within = count >= 64 || bitmap[0] >> count == 0;
+        let is_within = count.is_multiple_of(64) || bitmap[bitmap.len() - 1] >> (count % 64) == 0;
         let ones: u32 = bitmap.iter().map(|bits| bits.count_ones()).sum();
         (is_within && u64::from(ones) == free).then_some(Contents::Slab { size, bitmap })
     }

@@ -60,7 +60,7 @@ impl Allocator for Jemalloc {
             return if is_unused { Ok(()) } else { Err(unknown()) };
         };
         let layout = Layout::recognize(walk.reader, &extents, page).ok_or_else(unknown)?;
-        let cached = tcache::blocks(walk, self, &layout, &extents);
+        let cached = tcache::blocks(walk, self, &layout, &extents, &records);
         let mut dirty = 0;
         for extent in &extents {
             walk.own(extent.span(page));

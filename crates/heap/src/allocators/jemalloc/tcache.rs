@@ -7,7 +7,7 @@
 use super::Jemalloc;
 use super::extent::{Contents, Extent, Layout};
 use crate::allocators::Walk;
-use crate::ranges::Span;
+use crate::ranges::{Ranges, Span, touched};
 use crate::reader::ADDRESS_BITS;
 use crate::tls::{self, Variables};
 
@@ -15,9 +15,17 @@ use crate::tls::{self, Variables};
 const JUNK: u64 = 0x7a7a_7a7a_7a7a_7a7a;
 const LARGEST_STACK: u64 = 64 << 10;
 const LARGEST_CACHE: u64 = 1 << 20;
+/// A thread's variables end within this many bytes of the top of its stack.
+const ABOVE_VARIABLES: u64 = 64 << 10;
 
 /// An address in each block that a cache holds or consists of, in order.
-pub fn blocks(walk: &mut Walk, own: &Jemalloc, layout: &Layout, extents: &[Extent]) -> Vec<u64> {
+pub fn blocks(
+    walk: &mut Walk,
+    own: &Jemalloc,
+    layout: &Layout,
+    extents: &[Extent],
+    records: &Ranges,
+) -> Vec<u64> {
     let (reader, mut places) = (walk.reader, Vec::new());
     let variables = own.carrier.file(walk.target).and_then(|file| Variables::of(reader, file));
     for (_, pointer) in tls::thread_pointers(walk.target, &mut walk.problems) {
@@ -35,16 +43,48 @@ pub fn blocks(walk: &mut Walk, own: &Jemalloc, layout: &Layout, extents: &[Exten
             places.extend(is_cache.then_some(block));
         }
     }
-    let mut blocks = Vec::new();
-    for place in places {
+    let mut caches = Vec::new();
+    for place in &places {
         let mut words = Vec::new();
-        walk.window.scan(&place, |_, word| words.push(word));
-        let stacks = stacks(&words, layout.is_new);
+        walk.window.scan(place, |_, word| words.push(word));
+        caches.push(stacks(&words, layout.is_new));
+    }
+    let extents: Ranges = extents.iter().map(|it| it.address..it.address + it.size).collect();
+    let known = places.into_iter().chain(extents.spans()).chain(records.spans()).collect();
+    let lost = without_threads(walk, own, layout, &known).into_iter();
+    caches.extend(lost.filter(|stacks| {
+        // A thread that has ended in order has emptied its cache, and freed the stacks.
+        stacks.iter().any(|stack| !stack.is_empty())
+            && stacks.iter().all(|stack| extents.around(stack.end - 8).is_some())
+    }));
+    let mut blocks = Vec::new();
+    for stacks in caches {
         blocks.extend(stacks.first().map(|stack| stack.end - 8));
         stacks.iter().for_each(|stack| walk.window.scan(stack, |_, block| blocks.push(block)));
     }
     blocks.sort_unstable();
     blocks
+}
+
+/// What look like the caches of threads that are gone, as after `fork`. Nothing points to those, but
+/// each is still near the end of its thread's stack, or of what the loader mapped for the first thread.
+fn without_threads(
+    walk: &mut Walk,
+    own: &Jemalloc,
+    layout: &Layout,
+    known: &Ranges,
+) -> Vec<Vec<Span>> {
+    let mut caches = Vec::new();
+    for part in walk.anonymous().iter().flat_map(|span| known.outside(span)) {
+        let reach = own.static_area.size() + ABOVE_VARIABLES;
+        let top = part.end.saturating_sub(reach).max(part.start)..part.end;
+        let mut words = Vec::new();
+        for part in touched(walk.target, &top) {
+            walk.window.scan(&part, |_, word| words.push(word));
+        }
+        caches.push(stacks(&words, layout.is_new));
+    }
+    caches
 }
 
 /// The filled part of the stack of each bin in `words`.

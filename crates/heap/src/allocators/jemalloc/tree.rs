@@ -14,6 +14,8 @@ use crate::usage::ProblemKind;
 const HUGE_PAGE: u64 = 2 << 20;
 /// How many of a node's entries are tried before it is taken to be something else.
 const TRIED: usize = 16;
+/// The size class in the entry of a page without blocks: `SC_NSIZES`, for each quantum.
+const NO_BLOCK: [u64; 2] = [232, 235];
 
 /// The shape of the tree, which follows from two sizes that are fixed when jemalloc is built.
 #[derive(Clone, Copy)]
@@ -129,6 +131,8 @@ fn read_leaf(walk: &mut Walk, shape: Shape, leaf: u64, extents: &mut Vec<Extent>
             Some(extent) if shape.distance(leaf, at, &extent) < extent.size >> shape.page_bits => {
                 extents.push(extent);
             }
+            // Guard pages leave such entries behind, and no block is lost with them.
+            _ if !shape.is_deep() && NO_BLOCK.contains(&(entry >> 48)) => {}
             _ => {
                 let message = format!(
                     "its map of pages leads to {record:#x}, which is not the record of that page; \

@@ -62,6 +62,9 @@ fn options_change_nothing() {
         (jemalloc, "MALLOC_CONF=tcache:false,narenas:1"),
         (jemalloc, "MALLOC_CONF=tcache_max:1048576,retain:false"),
         (jemalloc, "MALLOC_CONF=prof:true,lg_prof_sample:16,dss:primary,tcache_max:64"),
+        (jemalloc, "MALLOC_CONF=slab_sizes:1-4096:4"),
+        (jemalloc, "MALLOC_CONF=slab_sizes:1-16384:3,tcache:false"),
+        (jemalloc, "MALLOC_CONF=san_guard_small:1,san_guard_large:1,dss:primary"),
         (tcmalloc, "TCMALLOC_SKIP_SBRK=1 TCMALLOC_MAX_TOTAL_THREAD_CACHE_BYTES=100000"),
         (mimalloc, "MIMALLOC_RESERVE_OS_MEMORY=256M MIMALLOC_EAGER_COMMIT=0"),
     ] {

@@ -50,6 +50,32 @@ fn the_tcache_of_a_thread_that_is_gone_is_neither_used_nor_leaked() {
 }
 
 #[test]
+fn a_filled_bin_is_not_taken_for_the_end_of_the_main_arena() {
+    for flags in ["", "-static"] {
+        let scratch = traps(flags);
+        // One size for each of the highest bins.
+        for kib in [50, 80, 110, 140, 200, 300, 600, 3000] {
+            scratch.write("live", "");
+            let running = at_rest(&scratch, &format!("./traps bin {}", kib << 10));
+            let report = json(&scratch, &format!("heap --list {}", running.pid()));
+            assert!(list(&report["problems"]).is_empty(), "{kib} {flags}: {}", report["problems"]);
+            assert!(listed(&report).is_superset(&recorded(&scratch, "live")), "{kib} {flags}");
+        }
+    }
+}
+
+#[test]
+fn the_caches_that_a_fork_leaves_without_threads_are_not_in_use() {
+    for (name, preload) in &PRELOADED[..2] {
+        let scratch = traps("");
+        let _running = at_rest(&scratch, &format!("{preload} ./traps orphans"));
+        let report = json(&scratch, &format!("heap --list {}", scratch.read("pid")));
+        let freed = recorded(&scratch, "freed");
+        assert!(freed.len() >= 7 && listed(&report).is_disjoint(&freed), "{name}: {report}");
+    }
+}
+
+#[test]
 fn calls_that_wait_below_a_fiber_or_a_handler_keep_their_blocks() {
     let scratch = traps("");
     let running = at_rest(&scratch, "./traps fibers");
