@@ -47,10 +47,14 @@ impl Resident {
             };
             // The kernel merges neighbouring mappings, so one can be partly an allocator's.
             let mut rest = size;
-            for (own, sum) in owned.iter().flatten().zip(resident.by_allocator.as_flattened_mut()) {
-                let share = |part: Span| if part == whole { size } else { stored(part) };
-                let share = own.inside(&whole).map(share).sum::<u64>().min(rest);
-                (*sum, rest) = (*sum + share, rest - share);
+            // A page that has only been read counts as stored, but is not resident. The walk reads
+            // many of those in arenas, so the mmapped blocks get their share first.
+            for kind in [1, 0] {
+                for (own, sum) in owned.iter().zip(&mut resident.by_allocator) {
+                    let share = |part: Span| if part == whole { size } else { stored(part) };
+                    let share = own[kind].inside(&whole).map(share).sum::<u64>().min(rest);
+                    (sum[kind], rest) = (sum[kind] + share, rest - share);
+                }
             }
             match mapping.backing {
                 Backing::Anonymous if stacks.around(whole.start).is_some() => {
