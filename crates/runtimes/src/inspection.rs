@@ -16,6 +16,9 @@ pub struct Inspection {
     pub exception: Option<Exception>,
     /// The variables of its script frames. They are read only if this starts as `Some`.
     pub locals: Option<Locals>,
+    /// Each such variable's frame, its name and the address of its object, leaf first. These too are
+    /// read only if this starts as `Some`.
+    pub references: Option<Vec<(Script, String, u64)>>,
 }
 
 /// Some script frames, leaf first, each with its arguments and variables.

@@ -3,17 +3,23 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashSet;
+use unspool_runtimes::{Inspection, Process, TargetFiles};
 use unspool_target::{Backing, Mapping, Target};
 
 use super::stacks::ThreadStack;
 use crate::allocators::Heap;
+use crate::python::Runtime;
 use crate::ranges::{Ranges, Span, span, touched};
+use crate::reader::Reader;
 
 /// What has a pointer that is not just a word in the program's data.
 #[derive(Debug)]
 pub enum Holder {
     /// The variable of a script that has this name.
     Script(String),
+    /// The variable of a script's function that has this name, in the thread that has this ID.
+    Local(u32, String),
     /// A register of the thread that has this ID.
     Register(u32),
     /// That thread's pointer to its own variables.
@@ -22,9 +28,9 @@ pub enum Holder {
     Allocator,
 }
 
-/// The words in registers, in the kernel, and those that stand for an allocator's own blocks.
+/// The words in Python's frames, in registers, in the kernel, and those that stand for an allocator's own blocks.
 pub fn outside_memory(target: &Target, heap: &Heap) -> Vec<(Holder, u64)> {
-    let mut words = Vec::new();
+    let mut words = in_python_frames(target);
     for thread in target.threads() {
         let Some(registers) = &thread.registers else { continue };
         let general = (0..32).filter_map(|number| registers.get(number));
@@ -34,6 +40,31 @@ pub fn outside_memory(target: &Target, heap: &Heap) -> Vec<(Holder, u64)> {
     words.extend(in_kernel(target).into_iter().map(|word| (Holder::Kernel, word)));
     let own = heap.usages.iter().flat_map(|usage| &usage.own_blocks);
     words.extend(own.map(|&block| (Holder::Allocator, block)));
+    words
+}
+
+/// The variables of the Python functions that each thread is in.
+fn in_python_frames(target: &Target) -> Vec<(Holder, u64)> {
+    let mut words = Vec::new();
+    if Runtime::find(target).is_none() {
+        return words;
+    }
+    let reader = Reader::new(target);
+    let mut process = Process::new(TargetFiles::default().space_of(target));
+    for thread in target.threads() {
+        let Some(registers) = &thread.registers else { continue };
+        let stack = process.walk(registers, reader.memory());
+        let mut found = Inspection { references: Some(Vec::new()), ..Inspection::default() };
+        process.inspect(&stack, reader.memory(), &mut found);
+        // What a function has passed down stays its own.
+        let mut seen = FxHashSet::default();
+        for (frame, name, object) in found.references.into_iter().flatten().rev() {
+            if seen.insert(object) {
+                let name = format!("{name} in {}", frame.function);
+                words.push((Holder::Local(thread.tid, name), object));
+            }
+        }
+    }
     words
 }
 

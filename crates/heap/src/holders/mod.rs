@@ -5,9 +5,9 @@
 //! blocks that no root of a higher rank reaches. Each rank is a node above its roots:
 //!
 //! ```text
-//! scripts' globals    globals      threads                  other memory    nothing
-//!        |            |     |         |                          |             |
-//!    app.cache     table  queue   thread 7 -> main -> serve     ...      the lost blocks
+//! scripts' globals  their locals    globals      threads                 other memory    nothing
+//!        |               |          |     |         |                         |             |
+//!    app.cache      rows in load  table  queue  thread 7 -> main -> serve    ...     the lost blocks
 //! ```
 //!
 //! A rank's node dominates what several of its roots share. A call leads to the calls that it has
@@ -34,6 +34,8 @@ use crate::graph::{Capture, Edge, Graph};
 pub enum Kind {
     /// A variable of a Python module.
     Python,
+    /// A variable of a Python function that a thread is in.
+    PythonLocal,
     Global,
     ThreadLocal,
     /// A function's frame, with the registers if it is the innermost.
@@ -47,7 +49,7 @@ pub enum Kind {
 }
 
 /// The ranks, from the highest. Lost blocks come last.
-const RANKS: usize = 5;
+const RANKS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Root {
@@ -66,9 +68,11 @@ impl Root {
     fn rank(&self) -> usize {
         match self.kind {
             Kind::Python => 0,
-            Kind::Global | Kind::ThreadLocal => 1,
-            Kind::Stack | Kind::Thread => 2,
-            Kind::Other | Kind::Shared | Kind::Leaked => 3,
+            // The interpreter's own globals keep old pointers to objects, as in its free lists.
+            Kind::PythonLocal => 1,
+            Kind::Global | Kind::ThreadLocal => 2,
+            Kind::Stack | Kind::Thread => 3,
+            Kind::Other | Kind::Shared | Kind::Leaked => 4,
         }
     }
 }

@@ -97,6 +97,10 @@ impl<'a> Namer<'a> {
         let thread = |tid| self.stacks.iter().position(|stack| stack.tid == tid).unwrap_or(0);
         match holder {
             Holder::Script(name) => self.add(Root::plain(&name, Kind::Python), None, None),
+            Holder::Local(tid, name) => {
+                let root = Root { thread: Some(tid), ..Root::plain(&name, Kind::PythonLocal) };
+                self.add(root, None, None)
+            }
             Holder::Register(tid) => self.call(thread(tid), usize::MAX),
             Holder::ThreadPointer(tid) => self.thread(thread(tid)),
             Holder::Kernel => self.add(Root::plain("[epoll]", Kind::Other), None, None),

@@ -39,8 +39,15 @@ impl Symbols {
         let all = &self.0[usize::from(is_thread_local)];
         let after = all.partition_point(|(span, _)| span.start <= address);
         match all[..after].last().filter(|(span, _)| span.contains(&address)) {
-            Some((span, name)) => (Some(demangle(name).to_string()), span.end - address),
+            Some((span, name)) => (Some(without_abi_tags(&demangle(name))), span.end - address),
             None => (None, all.get(after).map_or(u64::MAX, |(span, _)| span.start - address)),
         }
     }
+}
+
+/// `names` for `names[abi:cxx11]`. The source has no such tag.
+fn without_abi_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next().into_iter();
+    first.chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
 }

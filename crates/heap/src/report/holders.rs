@@ -93,6 +93,7 @@ fn describe(root: &Root) -> String {
     let (thread, file) = (root.thread.unwrap_or(0), root.file.as_deref().unwrap_or("?"));
     match root.kind {
         Kind::Python => "a variable of a Python module".to_owned(),
+        Kind::PythonLocal => format!("a Python local of thread {thread}"),
         Kind::Global => format!("a global in {file}"),
         Kind::ThreadLocal => format!("a thread-local of thread {thread}"),
         Kind::Stack => format!("a call in thread {thread}"),

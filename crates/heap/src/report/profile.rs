@@ -61,7 +61,8 @@ impl Snapshot {
                 }
                 Label::Root(root) => {
                     let root = &retained.roots[root as usize];
-                    let thread = root.thread.filter(|_| root.kind == Kind::ThreadLocal);
+                    let is_variable = matches!(root.kind, Kind::ThreadLocal | Kind::PythonLocal);
+                    let thread = root.thread.filter(|_| is_variable);
                     names.extend(thread.map(|tid| format!("thread {tid}")));
                     names.push(root.name.clone());
                 }

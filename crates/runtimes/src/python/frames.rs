@@ -109,6 +109,19 @@ impl Objects<'_> {
         frames.iter().take(MAX_FRAMES_WITH_LOCALS).filter_map(with_variables).collect()
     }
 
+    /// The frame, the name and the object of each variable of `frames`.
+    pub fn references(
+        &self,
+        frames: &[u64],
+        codes: &mut FunctionCache<Code>,
+    ) -> Vec<(Script, String, u64)> {
+        let of_frame = |&frame: &u64| {
+            let (script, slots) = (self.script(frame, codes).ok()??, self.slots(frame)?);
+            Some(slots.into_iter().map(move |(_, name, object)| (script.clone(), name, object)))
+        };
+        frames.iter().filter_map(of_frame).flatten().collect()
+    }
+
     /// The code object that `frame` runs.
     pub fn code_of(&self, frame: u64) -> Option<u64> {
         Some(self.word(frame, self.layout.frame_code)? & !7)

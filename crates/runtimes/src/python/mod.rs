@@ -151,6 +151,9 @@ impl Interpreter for Python {
         if let Some((locals, top)) = out.locals.as_mut().zip(objects.top_frame(state)) {
             locals.extend(objects.locals(&objects.callers(top), &mut self.codes));
         }
+        if let Some((references, top)) = out.references.as_mut().zip(objects.top_frame(state)) {
+            references.extend(objects.references(&objects.callers(top), &mut self.codes));
+        }
     }
 
     fn schedulers(&self, space: &AddressSpace, _: &dyn Memory) -> Vec<Box<dyn Scheduler>> {

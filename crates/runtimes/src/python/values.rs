@@ -44,7 +44,7 @@ impl Objects<'_> {
     }
 
     /// The index, the name and the object of each variable that is bound.
-    fn slots(&self, frame: u64) -> Option<Vec<(usize, String, u64)>> {
+    pub fn slots(&self, frame: u64) -> Option<Vec<(usize, String, u64)>> {
         let (code, name) = (self.code_of(frame)?, self.layout.code_name);
         let tuple =
             |before_name: u64| self.members(self.word(code, name - before_name)?, MAX_VARIABLES);

@@ -93,3 +93,29 @@ fn why_gives_a_shortest_path_from_a_root() {
     assert!(scratch.run(&format!("./unspool heap core --why {lost}")).starts_with("It is leaked"));
     refused(&scratch, "heap core --why 0x10", "no block in use contains 0x10");
 }
+
+#[test]
+fn a_python_function_s_variable_is_a_root_of_its_thread() {
+    let scratch = built("true");
+    let script = "import threading, time
+def wait(passed):
+    print('ready', flush=True)
+    time.sleep(600)
+def work():
+    rows = [bytearray(1000) for _ in range(3000)]
+    wait(rows)
+threading.Thread(target=work).start()
+time.sleep(600)
+";
+    scratch.write("job.py", script);
+    let running = at_rest(&scratch, "/usr/bin/python3 job.py");
+    let report = json(&scratch, &format!("heap --retained {}", running.pid()));
+    let summary = json(&scratch, &format!("heap {}", running.pid()));
+    assert!(number(&summary["resident"]["mmapped"]) > 0, "{}", summary["resident"]);
+    let root = &report["roots"][0];
+    assert!(root["name"] == "rows in work" && root["kind"] == "python-local", "{root}");
+    assert!(
+        root["thread"] != running.pid() && number(&root["retained"]["bytes"]) > 3_000_000,
+        "{root}"
+    );
+}
