@@ -78,6 +78,7 @@ pub fn capture(
                 items.filter(|it| it.start >= block.address).map_or(end, |it| it.end)
             }
         };
+        let links = own.map_or(0..0, Type::links);
         let mut scan = |part: Span| {
             window.scan(&part, |at, word| {
                 while let [first, rest @ ..] = skipped
@@ -88,7 +89,9 @@ pub fn capture(
                         return;
                     }
                 }
-                scanner.see(at, word, Some(block));
+                if !links.contains(&at.wrapping_sub(block.address)) {
+                    scanner.see(at, word, Some(block));
+                }
             });
         };
         match block.size() > LARGE {
@@ -165,9 +168,7 @@ impl<'a> Scanner<'a> {
         let place = self.index.find(address)?;
         let to = &self.blocks[place];
         // Python's collector links all containers through the words before them.
-        let links =
-            self.type_of(to).filter(|own| own.has_links).map(|own| own.start - 16..own.start);
-        if links.is_some_and(|links| links.contains(&(address - to.address))) {
+        if self.type_of(to).is_some_and(|own| own.links().contains(&(address - to.address))) {
             return None;
         }
         let flags = if address + 8 == to.span().end { Edge::TO_LAST_WORD } else { 0 };

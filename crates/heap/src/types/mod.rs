@@ -7,7 +7,7 @@ use unspool_target::Target;
 
 use self::cxx::Vtables;
 use crate::census::Block;
-use crate::ranges::{Ranges, span};
+use crate::ranges::{Ranges, Span, span};
 use crate::reader::Reader;
 use crate::window::Head;
 use crate::{python, swift};
@@ -26,7 +26,7 @@ pub struct Type {
     pub name: String,
     /// How far into its block an object starts.
     pub start: u64,
-    /// Whether the two words before that are links of a collector's. What points there holds nothing.
+    /// Whether the two words before that are links of a collector's.
     pub has_links: bool,
     /// Where in its block it has a pointer that does not hold what it points to.
     pub weak: Option<u64>,
@@ -48,6 +48,12 @@ pub enum Fields {
 }
 
 impl Type {
+    /// Where in its block it has a collector's links. They hold nothing, nor does a pointer to them.
+    #[inline]
+    pub fn links(&self) -> Span {
+        if self.has_links { self.start - 16..self.start } else { 0..0 }
+    }
+
     /// The address of each object among `blocks` whose type is the one of `all` that has `name`.
     pub fn objects<'a>(
         name: &str,

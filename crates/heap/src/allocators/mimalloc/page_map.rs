@@ -30,16 +30,16 @@ pub fn find(walk: &mut Walk, carrier: &Carrier) -> Option<Span> {
 pub fn walk(walk: &mut Walk, map: Span) -> bool {
     // Each page's record, and the first slice that leads to it.
     let mut records: Vec<(u64, u64)> = Vec::new();
-    for (index, submap) in entries(walk, &map) {
+    // The first submap only gives the null pointer an empty page, and in 3.0 it is cut short.
+    for (index, submap) in entries(walk, &map).into_iter().filter(|&(index, _)| index > 0) {
         let submap = submap..submap.saturating_add(8 * SUBMAP_ENTRIES);
         if !walk.is_mapped(&submap) {
             report_corrupt(walk, submap.start);
             continue;
         }
         for (low, record) in entries(walk, &submap) {
-            // The slice at address zero has a page that is always empty.
             let slice = (index * SUBMAP_ENTRIES + low) * SLICE;
-            if slice != 0 && records.last().is_none_or(|&(last, _)| last != record) {
+            if records.last().is_none_or(|&(last, _)| last != record) {
                 records.push((record, slice));
             }
         }

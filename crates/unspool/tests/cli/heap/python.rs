@@ -52,7 +52,9 @@ fn objects_are_counted_by_type_and_held_by_globals() {
 fn objects_are_found_in_small_pools_and_in_malloc() {
     let scratch = built("true");
     let in_jemalloc = format!("{} PYTHONMALLOC=malloc /usr/bin/python3", PRELOADED[0].1);
-    for (command, name) in [(python("python-3.9"), "pymalloc"), (in_jemalloc, "jemalloc")] {
+    // Up to 3.10, the lists of the collector start in a block that points to everything.
+    let [older, old] = ["python-3.9", "python-3.10"].map(python);
+    for (command, name) in [(older, "pymalloc"), (old, "pymalloc"), (in_jemalloc, "jemalloc")] {
         assert_eq!(assert_counted(&scratch, &command)["allocators"][0]["name"], name);
     }
 }
