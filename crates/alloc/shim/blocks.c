@@ -58,9 +58,7 @@ EXPORTED int posix_memalign(word *block, size_t alignment, size_t size) {
 
 // It counts as a free and a new allocation.
 EXPORTED word realloc(word block, size_t size) {
-    if (!LIKELY(!may_be_sampled(block)))
-        note_free(block);
-    return ALLOCATE(realloc, size, block, size);
+    return RESIZE(block, size, ALLOCATE(realloc, size, block, size));
 }
 
 // An allocator's own would not come back through `realloc`.
@@ -70,8 +68,7 @@ EXPORTED word reallocarray(word block, size_t count, size_t each) {
         errno = ENOMEM;
         return 0;
     }
-    note_free(block);
-    return ALLOCATE(realloc, size, block, size);
+    return RESIZE(block, size, ALLOCATE(realloc, size, block, size));
 }
 
 // A function that the program lacks is withdrawn, but a weak reference can have been bound to it
@@ -131,8 +128,8 @@ ALLOCATING_OPERATORS(DEFINE_OPERATOR)
 EXPORTED word rallocx(word block, size_t size, word flags) {
     if (!start())
         return 0;
-    note_free(block);
     bool is_noted = !passes(size) && is_sampled(size, CALLER);
-    word moved = ((function3)(next.rallocx ?: next.realloc))(block, size, flags);
+    word moved =
+        RESIZE(block, size, ((function3)(next.rallocx ?: next.realloc))(block, size, flags));
     return is_noted ? note_block(moved, size) : moved;
 }

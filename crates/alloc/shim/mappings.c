@@ -1,21 +1,22 @@
 // Anonymous mappings, unless an allocator makes them for its blocks.
 //
 // Any part of a mapping can be unmapped, so unspool keeps the ranges, and hears of every change.
+// None is passed over by chance: `mremap` can make a small one huge, and nothing then tells whether
+// it is anonymous.
 #include <linux/mman.h>
 
 #include "shim.h"
 
 #define FAILED ((word)-1)
 
-// Whether any mapping has been sampled.
+// Whether any mapping has been noted.
 static atomic_bool has_samples;
 
 EXPORTED word mmap(word address, size_t size, int protection, int flags, int file, word offset) {
     if (!start())
         return FAILED;
     // What cannot be written is a reservation of addresses, and takes no memory.
-    bool is_noted = flags & MAP_ANONYMOUS && protection & PROT_WRITE && !passes(size) &&
-                    is_sampled(size, CALLER);
+    bool is_noted = flags & MAP_ANONYMOUS && protection & PROT_WRITE && is_heard(CALLER);
     word result = ((function6)next.mmap)(address, size, protection, flags, file, offset);
     if (result != FAILED && flags & MAP_FIXED && has_samples)
         tell(NEWS_UNMAP, result, size, 0, 0);

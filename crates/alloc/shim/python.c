@@ -31,9 +31,7 @@ static word python_calloc(void *context, size_t count, size_t size) {
 
 static word python_realloc(void *context, word block, size_t size) {
     const struct allocator *real = context;
-    if (may_be_sampled(block))
-        note_free(block);
-    return COUNTED(size, real->realloc(real->context, block, size));
+    return RESIZE(block, size, COUNTED(size, real->realloc(real->context, block, size)));
 }
 
 static void python_free(void *context, word block) {

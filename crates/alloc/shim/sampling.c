@@ -57,6 +57,10 @@ bool is_sampled(size_t size, const void *caller) {
         }
         thread.left = next_gap();
     }
+    return is_heard(caller);
+}
+
+bool is_heard(const void *caller) {
     return SEMAPHORE(news) && !is_bypassed && !is_nested(caller);
 }
 
@@ -77,7 +81,14 @@ word note_block(word block, size_t size) {
     return block;
 }
 
-void note_free(word block) {
-    if (block && may_be_sampled(block) && (interval == 1 || forget(block)))
+bool note_free(word block) {
+    bool was_sampled = block && may_be_sampled(block) && (interval == 1 || forget(block));
+    if (was_sampled)
         tell(NEWS_FREE, block, 0, 0, 0);
+    return was_sampled;
+}
+
+void take_back_free(word block) {
+    if (interval == 1 || remember(block))
+        tell(NEWS_FREE, block, 0, block, 1);
 }

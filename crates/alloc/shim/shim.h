@@ -122,12 +122,28 @@ static inline bool passes(size_t size) {
 // For a size that has not passed: whether it is sampled.
 bool is_sampled(size_t size, const void *caller);
 
+// Whether a call from here counts, and unspool is listening.
+bool is_heard(const void *caller);
+
 // Tells of a sampled allocation, if it has succeeded. Returns `block`.
 word note_block(word block, size_t size);
 
 // Tells of a free, if the block was sampled. This must come first, since the address is then
-// reused.
-void note_free(word block);
+// reused. Returns whether it was sampled.
+bool note_free(word block);
+
+// Tells that the block of such a free is still there.
+void take_back_free(word block);
+
+// Makes a `call` that frees `block` and allocates `size` bytes, or else fails and leaves the block.
+#define RESIZE(block, size, call)                                                                  \
+    ({                                                                                             \
+        bool was_sampled = !LIKELY(!may_be_sampled(block)) && note_free(block);                    \
+        word resized = call;                                                                       \
+        if (was_sampled && !resized && size)                                                       \
+            take_back_free(block);                                                                 \
+        resized;                                                                                   \
+    })
 
 void tell(enum news news, word address, size_t size, word new_address, size_t new_size);
 

@@ -1,5 +1,6 @@
 //! The collector of allocations, which joins each release to its sample.
 
+use std::collections::VecDeque;
 use std::process::Command;
 
 use rustc_hash::FxHashMap;
@@ -24,6 +25,8 @@ pub const MAX_INTERVAL: u32 = 64 << 20;
 
 /// The index of `inuse_space`, which is shown first, as in Go.
 const IN_USE: usize = 3;
+/// How many frees can come between the start of a `realloc` and the news that it has failed.
+const REVOCABLE_FREES: usize = 4096;
 
 /// Collects which code allocates memory.
 #[derive(Default)]
@@ -37,6 +40,12 @@ pub struct Allocations {
     ledger: Ledger,
     /// The stacks of the live blocks, as the next interval numbers them.
     carried: FxHashMap<StackIndex, StackIndex>,
+    /// The latest frees, each with its process and key. The ledger has not closed them yet.
+    just_freed: VecDeque<(u32, u64, Block)>,
+    /// What the programs that have ended in this interval had not freed, if there are intervals.
+    leftovers: Vec<Block>,
+    /// In all intervals, since such a mapping stays.
+    lost_unmaps: u64,
     is_ending: bool,
 }
 
@@ -61,20 +70,31 @@ impl Allocations {
     /// Returns one of the blocks that it has released.
     fn release(&mut self, pid: u32, key: u64, length: u64, time: u64) -> Option<Block> {
         let holdings = self.by_process.get_mut(&pid)?;
-        let cuts = match length {
-            0 => vec![holdings.blocks.remove(&key).map(|whole| Cut {
-                whole,
-                gone: whole,
-                rest: Vec::new(),
-            })?],
-            _ => holdings.unmap(key, length),
-        };
+        if length == 0 {
+            let block = holdings.blocks.remove(&key)?;
+            self.ledger.lower(&block, time);
+            self.just_freed.push_back((pid, key, block));
+            let excess = self.just_freed.len().saturating_sub(REVOCABLE_FREES);
+            self.just_freed.drain(..excess).for_each(|old| self.ledger.close(&old.2, true));
+            return Some(block);
+        }
+        let cuts = holdings.unmap(key, length);
         for Cut { whole, gone, rest } in &cuts {
             self.ledger.lower(whole, time);
             self.ledger.close(gone, true);
             rest.iter().for_each(|piece| self.ledger.raise(piece, time));
         }
         cuts.first().map(|cut| cut.gone)
+    }
+
+    /// Takes back a free, since the `realloc` that was to make it has failed.
+    fn restore(&mut self, pid: u32, key: u64, time: u64) -> Option<()> {
+        let holdings = self.by_process.get_mut(&pid).filter(|it| !it.blocks.contains_key(&key))?;
+        let index = self.just_freed.iter().rposition(|it| (it.0, it.1) == (pid, key))?;
+        let (.., block) = self.just_freed.remove(index)?;
+        holdings.blocks.insert(key, block);
+        self.ledger.raise(&block, time);
+        Some(())
     }
 
     /// What a program has not freed by its end counts as in use at the end, which is how a leak shows.
@@ -84,7 +104,10 @@ impl Allocations {
             let live_blocks = self.live_blocks.as_ref().filter(|_| LiveBlocks::is_block(key));
             let was_freed = live_blocks.is_some_and(|live| !live.remove(key));
             self.ledger.lower(&block, time);
-            self.ledger.close(&block, was_freed || self.is_continuous);
+            match self.is_continuous && !was_freed {
+                true => self.leftovers.push(block),
+                false => self.ledger.close(&block, was_freed),
+            }
         }
     }
 
@@ -119,10 +142,10 @@ impl Allocations {
                 count(frees)
             ));
         }
-        if releases.weight > 0 {
+        if self.lost_unmaps > 0 {
             notes.push(format!(
                 "{} calls of munmap were lost, whose memory may show as in use",
-                count(releases.weight)
+                count(self.lost_unmaps)
             ));
         }
         notes
@@ -164,13 +187,18 @@ impl Collector for Allocations {
         match report {
             Report::Sample(sample) => {
                 let stack = stacks.add_after_call(&sample);
+                // Every mapping is reported.
+                let interval = if LiveBlocks::is_block(sample.key) { self.interval } else { 1 };
                 let block = Block::sampled(
                     stack,
                     sample.time.max(self.ledger.start),
                     sample.weight,
-                    self.interval,
+                    interval,
                 );
                 self.allocate(sample.thread.program.pid, sample.key, block);
+            }
+            Report::Release(Release { time, pid, key, length: 0, moved: Some(_), .. }) => {
+                self.restore(pid, key, time);
             }
             Report::Release(Release { time, pid, key, length, moved, .. }) => {
                 if let Some((old, (start, size))) = self.release(pid, key, length, time).zip(moved)
@@ -178,7 +206,14 @@ impl Collector for Allocations {
                     self.allocate(pid, start, Block { born: time, size, is_object: true, ..old });
                 }
             }
-            Report::End { time, pid } => self.end_program(pid, time),
+            Report::End { time, pid, ran } => {
+                if let Some((program, space)) = ran {
+                    let regions = space.regions().iter();
+                    let files = regions.filter_map(|it| it.in_module(it.range.start));
+                    self.reach.look_back(program, &Vec::from_iter(files.map(|it| &**it.0.elf())));
+                }
+                self.end_program(pid, time);
+            }
             _ => {}
         }
     }
@@ -211,6 +246,13 @@ impl Collector for Allocations {
         if sheet.losses.of(self.releases).records + sheet.losses.of(self.reach.event).records > 0 {
             self.sweep(end);
         }
+        self.lost_unmaps += sheet.losses.of(self.releases).weight;
+        self.just_freed.drain(..).for_each(|freed| self.ledger.close(&freed.2, true));
+        // Memory goes with its process, but once all have ended, what they leaked is the result.
+        let is_result = self.is_ending && self.by_process.is_empty();
+        for block in std::mem::take(&mut self.leftovers) {
+            self.ledger.close(&block, !is_result);
+        }
         let mut ledger = std::mem::replace(&mut self.ledger, Ledger::new(end, false));
         let carried = std::mem::take(&mut self.carried);
         for block in self.by_process.values_mut().flat_map(Holdings::all) {
@@ -228,6 +270,7 @@ impl Collector for Allocations {
         if has_jvm && !self.reach.remarks.iter().any(|remark| remark.ends_with(JAVA)) {
             self.reach.remarks.push(format!("the program {JAVA}"));
         }
+        sheet.profile.notes.extend(self.reach.missed());
         sheet.profile.notes.extend(self.reach.remarks.iter().cloned());
     }
 }

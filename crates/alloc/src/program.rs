@@ -7,7 +7,7 @@ use std::process::Command;
 
 use object::LittleEndian as LE;
 use object::elf::{PT_INTERP, STB_LOCAL, STT_FUNC};
-use unspool_binary::{Arch, Elf, FileOffset, Root};
+use unspool_binary::{Arch, BuildId, Elf, FileOffset, Root};
 use unspool_sample::Call;
 use unspool_target::{Backing, Mapping, Process, open_mapped_file};
 
@@ -36,7 +36,29 @@ const FUNCTIONS: [(&str, Call); 16] = [
 /// A file that defines `malloc`.
 pub struct Allocator {
     pub file: File,
+    pub likeness: Likeness,
     pub functions: Vec<(Call, FileOffset)>,
+}
+
+/// Tells a file from others, however it was opened.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Likeness(usize, Option<BuildId>);
+
+impl Likeness {
+    pub fn of(elf: &Elf) -> Self {
+        Self(elf.bytes().len(), elf.build_id().cloned())
+    }
+}
+
+/// Whether the shim was in front of the allocator of a program that had mapped these `files`.
+pub fn was_behind_shim(files: &[&Elf]) -> bool {
+    // A C library that can be run looks like a program too.
+    let has_own_allocator = |elf: &&Elf| {
+        let defines = |name| elf.dynamic_symbols().find(name).is_some();
+        elf.is_program() && defines("malloc") && !defines("__libc_start_main")
+    };
+    files.iter().any(|elf| elf.has_section(".unspool_interval"))
+        && !files.iter().any(has_own_allocator)
 }
 
 /// What has been found out about one program.
@@ -152,7 +174,7 @@ impl Findings {
         }
         functions.sort_by_key(|function| function.1);
         functions.dedup_by_key(|function| function.1);
-        self.allocators.push(Allocator { file, functions });
+        self.allocators.push(Allocator { file, likeness: Likeness::of(&elf), functions });
     }
 }
 

@@ -1,19 +1,22 @@
 //! Reaching each program's allocator: through the shim, or else by probes on its functions.
 
+use std::collections::BTreeSet;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use unspool_binary::Elf;
 use unspool_profile::text::printable;
 use unspool_record::{Error, Newcomers, PrivateCopy};
 use unspool_sample::{self as sample, EventId, Marker, Probe, Program, Sampler, Site};
 use unspool_target::Process;
 
-use crate::program::{Allocator, Findings};
+use crate::program::{Allocator, Findings, Likeness, was_behind_shim};
 use crate::shim;
 
 const MAX_REMARKS: usize = 16;
+const MAX_MISSED: usize = 8;
 /// A program that has no allocator after this many rounds will never have one.
 const MAX_TRIES: u32 = 100;
 const COST: &str =
@@ -30,6 +33,12 @@ pub struct Reach {
     loading: Vec<(Arc<Program>, u32)>,
     /// Those that were running when the recording ended.
     survivors: Vec<u32>,
+    /// The serial numbers of the programs that were running when the recording began.
+    attached: BTreeSet<u64>,
+    /// The command's own allocator, which has probes in every process from its start.
+    probed_everywhere: Option<Likeness>,
+    /// The names of the programs that have run with neither the shim nor probes.
+    missed: BTreeSet<Arc<str>>,
 }
 
 impl Drop for Reach {
@@ -56,11 +65,14 @@ impl Reach {
             Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy();
         // The kernel cuts a process's name, and a remark must not come twice.
         let name = &name[..name.floor_char_boundary(15)];
-        Ok(self.probe(name, None, Findings::of_command(command), sampler)?)
+        let findings = Findings::of_command(command);
+        self.probed_everywhere = findings.allocators.first().map(|it| it.likeness.clone());
+        Ok(self.probe(name, None, findings, sampler)?)
     }
 
     pub fn attach(&mut self, sampler: &mut dyn Sampler) -> Result<(), Error> {
         for program in self.newcomers.all(sampler) {
+            self.attached.insert(program.serial);
             self.examine(program, 0, sampler)?;
         }
         Ok(())
@@ -74,6 +86,33 @@ impl Reach {
                 let cause = error.to_string().replace('\n', "; ");
                 self.remark(&program.name, &format!("has its allocations missing: {cause}"));
             }
+        }
+    }
+
+    /// Judges a program that has ended by the `files` that it had mapped. It may never have been examined.
+    pub fn look_back(&mut self, program: &Program, files: &[&Elf]) {
+        let was_probed = files.iter().any(|elf| Some(Likeness::of(elf)) == self.probed_everywhere);
+        if !files.is_empty() && !was_probed && !was_behind_shim(files) {
+            self.miss(program);
+        }
+    }
+
+    /// A sentence on the programs whose allocations were not all seen, if there are any.
+    pub fn missed(&self) -> Option<String> {
+        let names = Vec::from_iter(self.missed.iter().take(MAX_MISSED).map(|it| printable(it)));
+        let others = if self.missed.len() > MAX_MISSED { " and others" } else { "" };
+        (!names.is_empty()).then(|| {
+            format!(
+                "allocations are missing from {}{others}: a program that the shim does not reach \
+                 is probed only some time after its start; record it as the command itself",
+                names.join(", ")
+            )
+        })
+    }
+
+    fn miss(&mut self, program: &Program) {
+        if self.missed.len() <= MAX_MISSED && !self.attached.contains(&program.serial) {
+            self.missed.insert(program.name.clone());
         }
     }
 
@@ -100,6 +139,13 @@ impl Reach {
             self.loading.extend((tries < MAX_TRIES).then_some((program, tries + 1)));
             return Ok(());
         };
+        if findings
+            .allocators
+            .iter()
+            .any(|it| Some(&it.likeness) != self.probed_everywhere.as_ref())
+        {
+            self.miss(&program);
+        }
         match self.probe(&program.name, Some(program.pid), findings, sampler) {
             Err(_) if Process::new(program.pid).live_thread().is_err() => Ok(()),
             result => result,
@@ -113,7 +159,7 @@ impl Reach {
         findings: Findings,
         sampler: &mut dyn Sampler,
     ) -> Result<(), sample::Error> {
-        for Allocator { file, functions } in &findings.allocators {
+        for Allocator { file, functions, .. } in &findings.allocators {
             let (file, site) =
                 (format!("/proc/self/fd/{}", file.as_raw_fd()), Site::Allocator(functions));
             sampler.add_probe(Probe { event: self.event, process, file: file.as_ref(), site })?;

@@ -91,8 +91,8 @@ impl Collectors {
     pub(crate) fn add(&mut self, report: Report<'_>, stacks: &mut Stacks) {
         if let Some(event) = report.event() {
             self.all[self.owners[event.index()]].add(report, stacks);
-        } else if let Report::End { time, pid } = report {
-            self.all.iter_mut().for_each(|it| it.add(Report::End { time, pid }, stacks));
+        } else if let Report::End { time, pid, ran } = report {
+            self.all.iter_mut().for_each(|it| it.add(Report::End { time, pid, ran }, stacks));
         }
     }
 }

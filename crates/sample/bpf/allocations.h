@@ -30,7 +30,8 @@ struct open_call {
     u64 sp;
     u64 shape;
     u64 size;
-    // Where `posix_memalign` puts its result, or the range that `mremap` moves.
+    // Where `posix_memalign` puts its result, the range that `mremap` moves, or the sampled block
+    // that `realloc` was given.
     u64 address;
     u64 old_size;
     // Whether `mmap` replaces what was there, and whether it makes memory that counts.
@@ -72,16 +73,20 @@ int alloc_entry(struct pt_regs *registers) {
     if (!is_recorded())
         return 0;
     // Once the call has freed the block, another thread can be given its address.
-    if ((shape == CALL_FREE || shape == CALL_REALLOC) && first)
-        release(cookie.release_event, block_key(first), 0, 0, 0);
+    if ((shape == CALL_FREE || shape == CALL_REALLOC) && first &&
+        !release(cookie.release_event, block_key(first), 0, 0, 0))
+        first = 0;
     if (shape == CALL_FREE)
         return 0;
     struct open_call *call = bpf_task_storage_get(&alloc_calls, bpf_get_current_task_btf(), 0,
                                                   BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!call || (call->sp && call->sp - sp < MAX_NESTING_BYTES))
         return 0;
-    if (shape == CALL_MUNMAP)
-        return second ? release(cookie.release_event, first, second, 0, 0) : 0;
+    if (shape == CALL_MUNMAP) {
+        if (second)
+            release(cookie.release_event, first, second, 0, 0);
+        return 0;
+    }
     *call = (struct open_call){.sp = sp, .shape = shape, .address = first, .old_size = second};
     call->size = shape == CALL_MALLOC                                   ? first
                  : shape == CALL_CALLOC                                 ? first * second
@@ -105,6 +110,8 @@ static __noinline struct walker *end_call(u64 word, u64 result, u64 sp) {
     if (call->shape == CALL_POSIX_MEMALIGN &&
         ((u32)result || bpf_probe_read_user(&result, sizeof result, (void *)call->address)))
         return 0;
+    if (call->shape == CALL_REALLOC && !result && call->size && call->address)
+        release(cookie.release_event, block_key(call->address), 0, call->address, 1);
     if (!result || result == ~0ULL)
         return 0;
     if (call->shape == CALL_MREMAP) {
@@ -114,7 +121,8 @@ static __noinline struct walker *end_call(u64 word, u64 result, u64 sp) {
     }
     if (call->is_fixed)
         release(cookie.release_event, result, call->size, 0, 0);
-    if (!call->is_wanted || !is_sampled(call->size, cookie.period))
+    // Every mapping is taken, since `mremap` can make a small one huge.
+    if (!call->is_wanted || (call->shape != CALL_MMAP && !is_sampled(call->size, cookie.period)))
         return 0;
     return begin_allocation(word, call->shape == CALL_MMAP ? result : block_key(result),
                             call->size);

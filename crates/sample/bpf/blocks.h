@@ -29,8 +29,8 @@ static __noinline struct walker *begin_allocation(u64 word, u64 key, u64 size) {
     struct cookie cookie = cookie_of(word);
     if (!is_recorded())
         return 0;
-    // A small sample stands for about one period of bytes.
-    u64 weight = size > cookie.period ? size : cookie.period;
+    // A small block's sample stands for about one period of bytes.
+    u64 weight = size > cookie.period || !(key & BLOCK_BIT) ? size : cookie.period;
     u8 live = 1;
     // The last eighth of the ring is kept for releases.
     if (ring_used() > config.ring_bytes / 8 * 7 ||
@@ -42,9 +42,14 @@ static __noinline struct walker *begin_allocation(u64 word, u64 key, u64 size) {
 }
 
 // Sends a release. A lost one has the weight 1 if it is a range's, which nothing else remembers.
+// With a new length, a block's release is taken back. Returns whether it was a sampled block.
 __noinline int release(u32 event, u64 key, u64 length, u64 new_start, u64 new_length) {
     struct task_struct *task = bpf_get_current_task_btf();
-    if (!is_recorded() || (!length && bpf_map_delete_elem(&alloc_blocks, &key)))
+    if (!is_recorded())
+        return 0;
+    // The map is a set, so any value will do.
+    if (!length && (new_length ? bpf_map_update_elem(&alloc_blocks, &key, &key, BPF_ANY)
+                               : bpf_map_delete_elem(&alloc_blocks, &key)))
         return 0;
     struct release_record record = {
         .type = RECORD_RELEASE,
@@ -59,5 +64,5 @@ __noinline int release(u32 event, u64 key, u64 length, u64 new_start, u64 new_le
     };
     if (!send(&record, sizeof record, 0))
         count_losses(event, 1, length != 0);
-    return 0;
+    return !length;
 }

@@ -178,7 +178,8 @@ struct release_record {
     u64 key;
     // Zero for a block.
     u64 length;
-    // Where the range has moved to, if its new length is not zero.
+    // Where the range has moved to, if its new length is not zero. A block with a new length is
+    // still there, since the `realloc` that was to free it has failed.
     u64 new_start;
     u64 new_length;
 };

@@ -23,6 +23,8 @@ pub enum Report<'a> {
         time: u64,
         /// The process's ID.
         pid: u32,
+        /// What it ran, and the code that it had mapped, unless that was unspool.
+        ran: Option<(&'a Program, &'a AddressSpace)>,
     },
 }
 
@@ -119,6 +121,7 @@ pub struct Release {
     pub key: u64,
     /// The length of the range, or zero for a block.
     pub length: u64,
-    /// The start and the length that the range has now, if it was moved and not unmapped.
+    /// The start and the length that the range has now, if it was moved and not unmapped. For a
+    /// block, it means that its last release has failed.
     pub moved: Option<(u64, u64)>,
 }

@@ -109,9 +109,16 @@ impl EventSampler {
         let (time, pid) = (event.time, event.pid);
         let (is_exec, was_running) =
             (matches!(event.change, Change::Exec(_)), self.processes.is_running(pid));
+        let mut end = |processes: &Processes| {
+            let process = processes.get(pid).filter(|process| !process.is_unspool);
+            sink(Report::End { time, pid, ran: process.map(|it| (&*it.program, &it.code.space)) });
+        };
+        if was_running && is_exec {
+            end(&self.processes);
+        }
         self.processes.apply(event);
-        if was_running && (is_exec || !self.processes.is_running(pid)) {
-            sink(Report::End { time, pid });
+        if was_running && !is_exec && !self.processes.is_running(pid) {
+            end(&self.processes);
         }
     }
 

@@ -125,3 +125,25 @@ fn each_operator_counts_once_whoever_defines_it() {
         assert_eq!(metric(&scratch, "alloc_space").with("operator*").total(), 0, "{allocator}");
     }
 }
+
+#[test]
+fn a_grown_mapping_and_the_block_of_a_failed_realloc_are_in_use() {
+    for flags in ["", "-static"] {
+        let scratch = Scratch::new();
+        scratch.build(&format!("gcc -O2 -g {flags} $W/alloc/resizes.c -o resizes"));
+        let said = save(&scratch, "--alloc ./resizes");
+        let sites = ["grown", "still_there", "freed_later"];
+        assert_eq!(sums(&scratch, "inuse_space", sites), [256 * MIB, 64 * MIB, 0], "{said}");
+        assert_eq!(sums(&scratch, "alloc_objects", sites), [2, 1, 1], "{said}");
+        assert!(!said.contains("missing"), "{said}");
+    }
+}
+
+#[test]
+fn descendants_that_the_shim_does_not_reach_are_named() {
+    let scratch = Scratch::new();
+    scratch.build("gcc -O2 $W/alloc/resizes.c -o seen; cp seen bare");
+    scratch.build("gcc -O2 -static $W/alloc/resizes.c -o static");
+    let said = save(&scratch, "--alloc sh -c './static; ./seen; env -i ./bare; true'");
+    assert!(said.contains("allocations are missing from bare, static:"), "{said}");
+}
