@@ -57,7 +57,14 @@ impl Collector for Counts {
 
     fn write(&mut self, sheet: &mut Sheet<'_>) {
         let mut samples = FxHashMap::default();
+        let correction = sheet.losses.correction(self.event);
+        self.is_sampled |= correction != 1.0;
+        // Rounding the running sum keeps the total right.
+        let (mut sum, corrected) = (0, |sum: u64| (sum as f64 * correction).round() as u64);
         for (stack, count) in std::mem::take(&mut self.counts).into_iter().enumerate() {
+            sum += count;
+            let count =
+                if correction == 1.0 { count } else { corrected(sum) - corrected(sum - count) };
             if count > 0 {
                 let mut frames = sheet.frames(stack);
                 trim_tracing(&mut frames, sheet.profile);
@@ -78,6 +85,13 @@ impl Collector for Counts {
         let name = &self.what.name;
         if std::mem::take(&mut self.is_sampled) {
             sheet.profile.notes.push(format!("{name} is sampled, so its counts are estimates"));
+        }
+        let is_whole_run = self.timeline.is_some();
+        if let Some(period @ 2..) = self.period.filter(|_| is_whole_run && sum + lost.records == 0)
+        {
+            let period = grouped(&period.to_string());
+            let note = format!("{name} never reached its period of {period}; try a smaller -c");
+            sheet.profile.notes.push(note);
         }
         if lost.records > 0 {
             let more = grouped(&lost.weight.max(lost.records).to_string());

@@ -210,7 +210,7 @@ impl Source for Bpf {
         let mut counted = shared::Losses::new_zeroed();
         let _ = self.losses.lookup_into(0u32.as_bytes(), counted.as_mut_bytes(), MapFlags::ANY);
         let by_event = counted.by_event.map(|it| Loss { records: it.records, weight: it.weight });
-        Losses { by_event, short_waits: self.tables.arena.short_waits() }
+        Losses { by_event, short_waits: self.tables.arena.short_waits(), ..Losses::default() }
     }
 
     fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {

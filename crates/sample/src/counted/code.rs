@@ -39,7 +39,9 @@ pub fn function(name: &str) -> Result<Origin, String> {
         ));
     }
     let spot = |symbol: &Symbol<'_>| {
-        Some(Spot { offset: elf.offset_of(symbol.address())?, semaphore: None })
+        let check = elf.bytes_at(symbol.address()).and_then(go_stack_check).unwrap_or(0);
+        let address = ElfAddress(symbol.address().0 + check as u64);
+        Some(Spot { offset: elf.offset_of(address)?, semaphore: None })
     };
     origin(path, found.iter().filter_map(spot).collect()).map_err(|path| {
         let plain = |symbol: Symbol<'_>| {
@@ -52,6 +54,54 @@ pub fn function(name: &str) -> Result<Origin, String> {
         let advice = nearest(wanted, functions().map(plain)).or(stripped);
         lacks(&path, &format!("function {wanted}"), advice)
     })
+}
+
+/// The length of the stack check that `code` starts with, if it is a Go function's. Such a function
+/// starts again after its stack has grown or it has been preempted, so a probe belongs after that.
+/// The forms are those of `stacksplit` in Go's cmd/internal/obj.
+fn go_stack_check(code: &[u8]) -> Option<usize> {
+    if Arch::HOST == Arch::Arm64 {
+        let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).take(8);
+        // ldr x16, [x28, #16 or #24], and later b.ls
+        words.next().filter(|word| matches!(word, 0xf940_0b90 | 0xf940_0f90))?;
+        return words.position(|word| word & 0xff00_001f == 0x5400_0009).map(|at| 4 * (at + 2));
+    }
+    let (mut at, mut has_limit) = (0, false);
+    loop {
+        at += match code.get(at..)? {
+            // mov r14, fs:[…] and mov r14, …; mov r14, fs:[r14]
+            [0x64, 0x4c, 0x8b, 0x34, 0x25, ..] if at == 0 => 9,
+            [0x49, 0xc7, 0xc6, _, _, _, _, 0x64, 0x4d, 0x8b, 0x36, ..] if at == 0 => 11,
+            // lea r12, [rsp - …] and mov r12, rsp; sub r12, …; jb
+            start @ ([0x4c, 0x8d, 0x64 | 0xa4, 0x24, ..]
+            | [0x49, 0x89, 0xe4, 0x49, 0x81, 0xec, ..])
+                if !has_limit =>
+            {
+                has_limit = true;
+                match start {
+                    [_, _, 0x64, ..] => 5,
+                    [_, _, 0xa4, ..] => 8,
+                    _ => 10 + jump(start.get(10..)?, 2)?,
+                }
+            }
+            // cmp rsp or r12, [r14 + 16 or 24]; jbe
+            [prefix, 0x3b, 0x66, 0x10 | 0x18, rest @ ..]
+                if *prefix == if has_limit { 0x4d } else { 0x49 } =>
+            {
+                return Some(at + 4 + jump(rest, 6)?);
+            }
+            _ => return None,
+        };
+    }
+}
+
+/// The length of the x86 jump on `condition` that `code` starts with.
+fn jump(code: &[u8], condition: u8) -> Option<usize> {
+    match code {
+        [short, ..] if *short == 0x70 + condition => Some(2),
+        [0x0f, near, ..] if *near == 0x80 + condition => Some(6),
+        _ => None,
+    }
 }
 
 /// `FILE:PROVIDER:NAME`.

@@ -207,6 +207,10 @@ impl Source for StackCopier {
                 if records > 0 { tap.last_counts[0].saturating_sub(tap.delivered) } else { 0 };
             let weight = self.weight(tap).map_or(rest, |weight| records * weight);
             losses.by_event[tap.event.index()] = Loss { records, weight };
+            if matches!(tap.count, Some((counter, None)) if counter.is_one_by_one()) {
+                let counted = tap.timers.read()[0] + tap.last_counts[0];
+                losses.tallies[tap.event.index()] = [counted, tap.delivered];
+            }
         }
         losses
     }

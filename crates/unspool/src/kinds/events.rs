@@ -48,10 +48,7 @@ impl FromArgMatches for EventArgs {
         {
             let period =
                 periods.iter().find(|period| period.0 > position).or(leading).map(|it| it.1);
-            // A file's or a function's name can have commas.
-            let is_list = !names.starts_with("uprobe:") && !names.starts_with("usdt:");
-            events
-                .extend(names.split(|c| c == ',' && is_list).map(|name| (name.to_owned(), period)));
+            events.extend(split_list(names).into_iter().map(|name| (name, period)));
         }
         Ok(Self(events))
     }
@@ -59,6 +56,23 @@ impl FromArgMatches for EventArgs {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|new| *self = new)
     }
+}
+
+/// Splits at commas, but for those in a probe's file name or between a function's brackets.
+fn split_list(list: &str) -> Vec<String> {
+    let is_unfinished = |name: &String| {
+        let Some(("uprobe" | "usdt", probe)) = name.split_once(':') else { return false };
+        probe.split_once(':').is_none_or(|(_, function)| {
+            let count = |brackets: [char; 3]| function.matches(brackets).count();
+            count(['(', '<', '[']) > count([')', '>', ']']) || function.ends_with("operator")
+        })
+    };
+    let mut names = Vec::new();
+    for part in list.split(',') {
+        let start = names.pop_if(|name| is_unfinished(name));
+        names.push(start.map_or_else(|| part.to_owned(), |start| format!("{start},{part}")));
+    }
+    names
 }
 
 impl EventArgs {

@@ -98,12 +98,17 @@ fn text(profile: &Profile) -> String {
     let columns =
         rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col.into());
     let columns = columns.filter(|&columns| columns > 0);
-    if is_waits(&profile.metrics()[metric]) {
-        text += &format!("\n{}", profile.waiters_table(metric, HOTTEST, columns));
-    } else if !is_memory && !is_of_events(&profile.metrics()[metric]) {
-        text += &format!("\n{}", hottest(profile, metric, columns));
+    let (shown, sites) = (&profile.metrics()[metric], site_tables(profile));
+    let heading = match sites.is_empty() {
+        true => "\n".to_owned(),
+        false => format!("\n{} {}\n", shown.display(profile.total(metric)), printable(&shown.name)),
+    };
+    if is_waits(shown) {
+        text += &(heading + &profile.waiters_table(metric, HOTTEST, columns));
+    } else if !is_memory && !is_of_events(shown) {
+        text += &(heading + &hottest(profile, metric, columns));
     }
-    for (metric, title) in site_tables(profile) {
+    for (metric, title) in sites {
         let total = profile.metrics()[metric].display(profile.total(metric));
         text += &format!(
             "\n{total} {}\n{}",

@@ -170,3 +170,36 @@ fn the_list_has_what_can_be_counted_here() {
         (counted.status.success(), counted.status.success())
     );
 }
+
+#[test]
+fn without_a_period_the_perf_back_end_has_the_kernels_total() {
+    let (scratch, event) = (Scratch::new(), "syscalls:sys_enter_getppid");
+    scratch.write("burst.c", "int getppid(); int main() { for (int i = 1000; i--;) getppid(); }");
+    scratch.build("gcc burst.c -o burst");
+    for _ in 0..3 {
+        let said = save(&scratch, &format!("--backend perf -e {event} ./burst"));
+        let lost =
+            said.lines().find_map(|line| line.split_once(" more of ")).map_or("0", |it| it.0);
+        let lost = lost.replace(',', "").parse::<u64>().unwrap();
+        let total = metric(&scratch, event).total();
+        assert!(total == 1000 || (total < 1000 && total + lost >= 1000), "{said}");
+    }
+}
+
+#[test]
+fn a_go_function_counts_once_when_its_stack_grows() {
+    let scratch = Scratch::new();
+    scratch.build("go build -o growth $W/growth.go");
+    let events = ["small", "medium", "large"].map(|name| format!("uprobe:./growth:main.{name}"));
+    let said = save(&scratch, &format!("-e {},page-faults -c 1 ./growth", events.join(",")));
+    for event in events {
+        assert_eq!(metric(&scratch, &event).complete().total(), 1000, "{said}");
+    }
+}
+
+#[test]
+fn the_summary_heads_each_table_and_explains_a_period_that_is_never_reached() {
+    let scratch = built("gcc", "events");
+    let said = save(&scratch, "--cpu -e page-faults -c 500000 ./events spin");
+    assert!(said.contains(" samples\n") && said.contains("try a smaller -c"), "{said}");
+}
