@@ -1,6 +1,7 @@
 //! `unspool top`.
 
 mod keys;
+mod relay;
 mod terminal;
 mod view;
 mod window;
@@ -126,7 +127,7 @@ impl TopArgs {
         let (mut is_stale, mut has_reader) = (true, true);
         let was_interrupted = loop {
             if let Some(terminal) = terminal.as_mut().filter(|_| std::mem::take(&mut is_stale)) {
-                terminal.draw(|size| view.screen(size))?;
+                terminal.draw(|size| view.screen(size));
             }
             let own = [signals.fd(), ticker.fd()]
                 .into_iter()
@@ -159,6 +160,7 @@ impl TopArgs {
         };
 
         // What ends by itself leaves its last table behind.
+        let _relay = terminal.as_ref().map(Terminal::relay);
         drop(terminal);
         let last = window.add(recording.finish(&mut symbolizer))?;
         let written = outputs.write(&last, std::process::id());

@@ -1,13 +1,13 @@
 //! Taking over the terminal, and giving it back however unspool ends.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
+use std::rc::Rc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
 };
@@ -17,12 +17,11 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use unspool_sample::Janitor;
 
 use super::keys::{self, Key};
+use super::relay::Relay;
 
 /// The other screen, without a cursor and without wrapping, and the way back.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l";
-/// How much of what was written meanwhile is shown at the end.
-const KEPT_BYTES: u64 = 1 << 20;
 
 /// Columns and rows.
 pub type Size = (usize, usize);
@@ -34,7 +33,8 @@ pub struct Terminal {
     janitor: Option<Janitor>,
     signals: Option<SignalDelivery<UnixStream, SignalOnly>>,
     /// Takes what the command and unspool's warnings would have written over the table.
-    backlog: File,
+    backlog: PipeWriter,
+    relay: Rc<Relay>,
     /// Standard error, while that goes to the backlog.
     errors: Option<OwnedFd>,
 }
@@ -52,13 +52,14 @@ impl Terminal {
         let original = tcgetattr(&device)?;
         let mut janitor = Janitor::start(device.as_fd(), Some(&original))?;
         janitor.remember(LEAVE)?;
-        let backlog = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
+        let (relay, backlog) = Relay::start(device.as_fd())?;
         let errors = io::stderr()
             .is_terminal()
             .then(|| io::stderr().as_fd().try_clone_to_owned())
             .transpose()?;
+        let (janitor, relay) = (Some(janitor), Rc::new(relay));
         let mut terminal =
-            Self { device, original, janitor: Some(janitor), signals: None, backlog, errors };
+            Self { device, original, janitor, signals: None, backlog, relay, errors };
         if terminal.errors.is_some() {
             redirect_errors(terminal.backlog.as_fd())?;
         }
@@ -72,6 +73,11 @@ impl Terminal {
         }
         command.stdout(self.backlog.try_clone()?);
         Ok(())
+    }
+
+    /// Hold this until the command has ended, so that its last words come before the shell's prompt.
+    pub fn relay(&self) -> Rc<Relay> {
+        self.relay.clone()
     }
 
     /// Call this after starting a command, which then inherits the dispositions that unspool had.
@@ -116,18 +122,16 @@ impl Terminal {
     }
 
     /// Replaces the screen with the lines that `lines` gives for its size.
-    pub fn draw(&mut self, lines: impl FnOnce(Size) -> Vec<String>) -> io::Result<()> {
+    pub fn draw(&mut self, lines: impl FnOnce(Size) -> Vec<String>) {
         let size =
             tcgetwinsize(&self.device).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
         let (columns, rows) =
             size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()));
         let mut lines = lines((columns, rows));
         lines.resize(rows, String::new());
-        self.trim_backlog()?;
         // A terminal that has gone also sends SIGHUP, which ends unspool in good order.
         let _ =
             self.device.write_all(format!("\x1b[H\x1b[K{}", lines.join("\r\n\x1b[K")).as_bytes());
-        Ok(())
     }
 
     fn enter(&mut self) -> io::Result<()> {
@@ -138,34 +142,13 @@ impl Terminal {
         tcsetattr(&self.device, OptionalActions::Now, &settings)?;
         self.device.write_all(ENTER.as_bytes())
     }
-
-    /// Frees all but the end of the backlog. Returns where that starts.
-    fn trim_backlog(&self) -> io::Result<u64> {
-        use rustix::fs::FallocateFlags as Flags;
-        let start = self.backlog.metadata()?.len().saturating_sub(KEPT_BYTES);
-        if start > 0 {
-            rustix::fs::fallocate(&self.backlog, Flags::PUNCH_HOLE | Flags::KEEP_SIZE, 0, start)?;
-        }
-        Ok(start)
-    }
-
-    fn replay(&mut self) -> io::Result<()> {
-        self.errors.take().map_or(Ok(()), |errors| redirect_errors(errors.as_fd()))?;
-        let start = self.trim_backlog()?;
-        if start > 0 {
-            writeln!(self.device, "unspool: only the last MiB of the output was kept")?;
-        }
-        // A description of its own, since the command may still be writing through the other.
-        let mut backlog = File::open(format!("/proc/self/fd/{}", self.backlog.as_raw_fd()))?;
-        backlog.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut backlog.take(KEPT_BYTES), &mut self.device).map(drop)
-    }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.janitor = None;
-        let _ = self.replay();
+        let _ = self.errors.take().map(|errors| redirect_errors(errors.as_fd()));
+        self.relay.flush();
     }
 }
 

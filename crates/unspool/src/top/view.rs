@@ -95,13 +95,16 @@ impl View {
     /// The table as plain text.
     pub fn snapshot(&self, rows: usize) -> String {
         let table = self.top().map(|top| top.table(rows, None)).unwrap_or_default();
-        format!("{}\n{table}", self.totals())
+        let notes = self.notes().iter().map(|note| format!("{}\n", printable(note)));
+        format!("{}\n{}{table}", self.totals(), notes.collect::<String>())
     }
 
     /// The lines of a screen.
     pub fn screen(&self, (columns, rows): Size) -> Vec<String> {
         let fit = |text: &str| shortened(&printable(text), columns).into_owned();
         let mut lines = vec![fit(&self.totals()), fit(&self.state())];
+        let notes = &self.notes()[..self.notes().len().min(rows / 4)];
+        let rows = rows - notes.len();
         if let Some(mut top) = self.top() {
             let (room, position) = (rows.saturating_sub(FRAME_LINES).max(1), self.position(&top));
             let first = (position + 1).saturating_sub(room);
@@ -115,9 +118,14 @@ impl View {
             lines.extend(table.lines().enumerate().map(style));
         }
         lines.resize(rows.saturating_sub(1).max(lines.len()), String::new());
+        lines.extend(notes.iter().map(|note| fit(note)));
         let help = || HELP.chars().take(columns).collect();
         lines.push(if self.message.is_empty() { help() } else { fit(&self.message) });
         lines
+    }
+
+    fn notes(&self) -> &[String] {
+        self.profile.as_ref().map_or(&[], |profile| &profile.notes)
     }
 
     fn totals(&self) -> String {

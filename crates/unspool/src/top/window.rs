@@ -28,11 +28,31 @@ impl Window {
         } else {
             self.capacity
         };
-        // A note is about one interval.
-        latest.notes.clear();
         latest.title.clone_from(&self.title);
         self.intervals.push_front(latest);
         self.intervals.truncate(capacity);
-        Profile::merge(self.intervals.make_contiguous())
+        let mut sum = Profile::merge(self.intervals.make_contiguous())?;
+        sum.notes = self.notes();
+        Ok(sum)
+    }
+
+    /// Each note once. Of those that differ only in their figures, it is the latest.
+    fn notes(&self) -> Vec<String> {
+        let subject = |note: &str| {
+            let start = note.split(", ").next().unwrap_or_default();
+            start.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').to_owned()
+        };
+        let mut kept = Vec::<(&String, bool)>::new();
+        for interval in &self.intervals {
+            let of_later = kept.len();
+            for note in &interval.notes {
+                match kept[..of_later].iter_mut().find(|it| subject(it.0) == subject(note)) {
+                    Some((later, varies)) => *varies |= *later != note,
+                    None => kept.push((note, false)),
+                }
+            }
+        }
+        let prefix = |varies| if varies { "in one interval, " } else { "" };
+        kept.into_iter().map(|(note, varies)| format!("{}{note}", prefix(varies))).collect()
     }
 }

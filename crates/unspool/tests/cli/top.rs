@@ -152,3 +152,29 @@ fn it_ends_when_its_reader_does() {
         "{line}"
     );
 }
+
+#[test]
+fn last_words_are_shown_and_a_survivor_writes_to_the_terminal() {
+    let scratch = Scratch::new();
+    let screen = Screen::new(&scratch);
+    scratch.write(
+        "work",
+        "(until [ -e go ]; do sleep 0.1; done; echo survivor $((6 * 9))) &
+         trap 'echo farewell $((6 * 7)); exit' TERM; seq 300000; touch ready; wait",
+    );
+    screen.run(&format!("clear; {UNSPOOL} top {FAST} sh work; echo status$?"));
+    eventually("the output", || scratch.path("ready").exists().then_some(()));
+    screen.press("q");
+    screen.until("299999\n300000\nfarewell 42\nstatus0");
+    scratch.write("go", "");
+    screen.until("survivor 54");
+}
+
+#[test]
+fn the_last_table_has_what_a_command_leaked_and_says_that_sizes_are_estimates() {
+    let scratch = Scratch::new();
+    scratch.build("gcc -O2 $W/alloc/resizes.c -o resizes");
+    let tables = scratch.run(&format!("{UNSPOOL} top --alloc ./resizes"));
+    let last = tables.rsplit_once("320.00 MiB inuse_space").expect(&tables).1;
+    assert!(last.contains("sizes are estimates") && last.contains("still_there"), "{tables}");
+}
