@@ -158,12 +158,13 @@ static void on_signal(int number) { KEEP(number); }
 // A signal that only the call's own mask lets through must end it.
 FRAME void *signalled_waiter(void *unused) {
     struct epoll_event event;
-    sigset_t none;
-    sigemptyset(&none);
+    sigset_t term;
+    // SIGTERM is for the main thread. Here it would end the program.
+    sigemptyset(&term), sigaddset(&term, SIGTERM);
     signal(SIGUSR1, on_signal);
     for (int queue = epoll_create1(0);; rounds++) {
         raise(SIGUSR1);
-        expect(epoll_pwait(queue, &event, 1, -1, &none) < 0 && errno == EINTR, "epoll_pwait");
+        expect(epoll_pwait(queue, &event, 1, -1, &term) < 0 && errno == EINTR, "epoll_pwait");
     }
     return unused;
 }
