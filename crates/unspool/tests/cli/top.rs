@@ -107,7 +107,9 @@ fn the_terminal_is_restored_however_it_ends() {
             false => drop(scratch.run(&format!("kill -{ending} $(cat pid)"))),
         }
         screen.assert_restored();
-        screen.until("\n$");
+        // After SIGKILL, the shell can prompt before the other screen has been left.
+        screen.press("Enter");
+        screen.until("$");
     }
     screen.run("fg");
     screen.until("q quit");
