@@ -25,6 +25,8 @@ const USUAL: &[Part] = &[
     ("cli", "alloc::totals::every_function"),
     ("cli", "count::go::a_stripped_program_counts_the_same"),
     ("cli", "dump::goldens::"),
+    ("cli", "dump::locks::a_stripped_static_program"),
+    ("cli", "dump::tasks::asyncio_in_debians_own"),
     ("cli", "go::samples_of_the_newest_release"),
     ("cli", "gpu::gate::"),
     ("cli", "heap::blocks::a_process_and_its_core_agree_with_mallinfo2"),
