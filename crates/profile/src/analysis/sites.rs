@@ -69,9 +69,12 @@ impl Profile {
     /// Each site and its cost, the largest first.
     fn sites(&self, metric: usize) -> Vec<(String, i64)> {
         let mut by_frame = FxHashMap::<FrameId, i64>::default();
+        // Each stack of a probed function ends in that function, and the question is who calls it.
+        let is_of_calls = self.metrics()[metric].name.starts_with("uprobe:");
         for sample in self.samples().filter(|sample| sample.values[metric] > 0) {
-            *by_frame.entry(self.site(self.stack(sample.stack))).or_default() +=
-                sample.values[metric];
+            let frames = self.stack(sample.stack);
+            let depth = if is_of_calls { (frames.len() - 1).max(1) } else { frames.len() };
+            *by_frame.entry(self.site(&frames[..depth])).or_default() += sample.values[metric];
         }
         let mut by_name = FxHashMap::<String, i64>::default();
         for (id, cost) in by_frame {

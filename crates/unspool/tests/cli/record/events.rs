@@ -32,7 +32,11 @@ fn with_a_period_of_one_each_kind_is_exact_in_threads_and_children() {
     assert!(said.contains("430 100.0%  act\n"), "{said}");
     let faults = metric(&scratch, "page-faults").with("^ _start * main toucher").total();
     assert!((1000..1010).contains(&faults), "{faults}");
-    assert!(said.contains(&format!("\n670 {TARGET}\n")) && !said.contains("estimates"), "{said}");
+    assert!(
+        said.contains(&format!("\n670 {TARGET}\n         670 100.0%  act\n"))
+            && !said.contains("estimates"),
+        "{said}"
+    );
     assert_eq!(
         std::fs::read_to_string("/proc/self/mounts").unwrap().matches("tracefs").count(),
         mounts
