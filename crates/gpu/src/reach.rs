@@ -81,10 +81,17 @@ impl Reach {
             return;
         }
         for pid in self.newcomers.settled(sampler).iter().map(|program| program.pid) {
-            if let Ok(Some(file)) = shim::find(Process::new(pid)) {
-                // It can have exited by now.
-                let _ = self.probe(sampler, &file, pid);
-            }
+            self.cover(pid, sampler);
+        }
+    }
+
+    /// Attaches probes to one such process, unless it has them.
+    pub fn cover(&self, pid: u32, sampler: &mut dyn Sampler) {
+        if self.copy.is_none()
+            && let Ok(Some(file)) = shim::find(Process::new(pid))
+        {
+            // It can have exited by now.
+            let _ = self.probe(sampler, &file, pid);
         }
     }
 

@@ -202,12 +202,14 @@ impl Gpu {
     }
 
     /// A caller must be one of the processes that are being profiled.
-    fn admit(&mut self, link: Link, sampler: &dyn Sampler) {
+    fn admit(&mut self, link: Link, sampler: &mut dyn Sampler) {
         let peer = link.peer();
         let Some(program) = sampler.programs().into_iter().find(|it| Some(it.pid) == peer) else {
             self.ledger.counts.peers_refused += 1;
             return;
         };
+        // A child can call before it has been noticed.
+        self.reach.cover(program.pid, sampler);
         // It has run another program since.
         if let Some(mut earlier) = self.sessions.remove(&program.pid) {
             self.receive(&mut earlier);
