@@ -193,7 +193,7 @@ fn without_a_period_the_perf_back_end_has_the_kernels_total() {
 #[test]
 fn a_go_function_counts_once_when_its_stack_grows() {
     let scratch = Scratch::new();
-    scratch.build("go build -o growth $W/growth.go");
+    scratch.build("go build -o growth $W/growth/main.go");
     let events = ["small", "medium", "large"].map(|name| format!("uprobe:./growth:main.{name}"));
     let said = save(&scratch, &format!("-e {},page-faults -c 1 ./growth", events.join(",")));
     for event in events {
