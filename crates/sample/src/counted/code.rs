@@ -61,10 +61,15 @@ pub fn function(name: &str) -> Result<Origin, String> {
 /// The forms are those of `stacksplit` in Go's cmd/internal/obj.
 fn go_stack_check(code: &[u8]) -> Option<usize> {
     if Arch::HOST == Arch::Arm64 {
-        let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).take(8);
+        let words: Vec<_> =
+            code.as_chunks().0.iter().take(12).map(|&it| u32::from_le_bytes(it)).collect();
         // ldr x16, [x28, #16 or #24], and later b.ls
-        words.next().filter(|word| matches!(word, 0xf940_0b90 | 0xf940_0f90))?;
-        return words.position(|word| word & 0xff00_001f == 0x5400_0009).map(|at| 4 * (at + 2));
+        words.first().filter(|word| matches!(word, 0xf940_0b90 | 0xf940_0f90))?;
+        let end = 1 + words.iter().take(8).position(|word| word & 0xff00_001f == 0x5400_0009)?;
+        // A goroutine that is preempted between the moves into x27 and their use repeats them.
+        let moves =
+            words[end..].iter().take_while(|&word| word & 0x1f80_001f == 0x1280_001b).count();
+        return Some(4 * (end + moves + usize::from(moves > 0)));
     }
     let (mut at, mut has_limit) = (0, false);
     loop {
