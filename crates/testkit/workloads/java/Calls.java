@@ -48,7 +48,8 @@ public class Calls {
   public static void main(String[] arguments) throws Exception {
     System.load(new java.io.File("libcalls.so").getAbsolutePath());
     ThreadMXBean clock = ManagementFactory.getThreadMXBean();
-    long end = clock.getCurrentThreadCpuTime() + 700_000_000;
+    Thread.sleep(Integer.getInteger("pause", 0));
+    long end = clock.getCurrentThreadCpuTime() + 1_000_000L * Integer.getInteger("millis", 700);
     while (clock.getCurrentThreadCpuTime() < end) throughC();
   }
 }

@@ -1,6 +1,6 @@
 //! Samples of running JVMs.
 
-use unspool_testkit::{Folded, Scratch, environment, java};
+use unspool_testkit::{Folded, Scratch, environment, is_emulated, java};
 
 use super::{call, compiled};
 use crate::record::{RECORD, record};
@@ -34,8 +34,13 @@ fn assert_as_told(scratch: &Scratch, folded: &Folded) {
 #[test]
 fn samples_are_the_programs_own_trace_in_each_tier() {
     let scratch = calls();
+    // Under emulation, the kernel takes many seconds to verify the walker for HotSpot.
+    let slow = if is_emulated() { "-Dpause=15000 -Dmillis=5000" } else { "" };
     for options in ["-Xint", "-XX:TieredStopAtLevel=3 -XX:+UseParallelGC", "-XX:+UseG1GC"] {
-        assert_as_told(&scratch, &record(&scratch, &format!("{} {options} {CALLS}", java())));
+        assert_as_told(
+            &scratch,
+            &record(&scratch, &format!("{} {slow} {options} {CALLS}", java())),
+        );
     }
 }
 
