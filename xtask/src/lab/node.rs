@@ -1,4 +1,5 @@
-//! The tests of Node on arm64, with Debian's build, which is stripped.
+//! The tests of Node on arm64, with Debian's build, which is stripped. It has no Maglev, which the
+//! single steps need.
 
 use super::Step;
 use crate::arch::Arch;
@@ -9,7 +10,6 @@ const TESTS: &[(&str, &str)] = &[
     ("cli", "node::chain::samples_in_sparkplugs_code"),
     ("cli", "node::chain::samples_with_every_compiler"),
     ("cli", "node::samples::regular_expressions"),
-    ("v8_steps", "each_instruction"),
 ];
 
 /// The one step.

@@ -90,6 +90,9 @@ function throughBuiltins() {
   });
 }
 
+// Under emulation, the kernel takes many seconds to verify the walker for V8.
+const pause = Number(process.env.PAUSE ?? 0);
+
 async function entry() {
   await null;
   const hasTime = require("./budget.js")(milliseconds);
@@ -98,10 +101,10 @@ async function entry() {
     action = null;
     if (hasTime()) continue;
     // On a busy machine, the last samples are named a while later.
-    if (mode !== "wait") return setTimeout(() => {}, 1000);
+    if (mode !== "wait") return setTimeout(() => {}, 1000 + pause / 3);
     action = park;
   }
 }
 
 if (isMainThread) new Worker(__filename, { argv: process.argv.slice(2) });
-setTimeout(entry);
+setTimeout(entry, pause);

@@ -1,6 +1,6 @@
 //! Every kind of call, in every tier, against `Error.stack`.
 
-use unspool_testkit::{Folded, Scratch};
+use unspool_testkit::{Folded, Scratch, is_emulated};
 
 use super::{assert_mostly_complete, dumped, milliseconds, parts, prepared, recorded};
 
@@ -38,8 +38,11 @@ fn follows(calls: &[&str], trace: &str) -> bool {
 fn check_samples(options: &str, flags: &str) {
     let scratch = with_addon();
     let time = milliseconds(1200);
-    let stacks =
-        recorded(&scratch, &format!("{options} -- ./node {flags} $W/node/chain.js {time}"));
+    // The guest's C library has no name for the root of a thread.
+    let (wrapper, clone) =
+        if is_emulated() { ("env PAUSE=15000", "libc.so.6+*") } else { ("", "clone*") };
+    let command = format!("{wrapper} ./node {flags} $W/node/chain.js {time}");
+    let stacks = recorded(&scratch, &format!("{options} -- {command}"));
     let trace = scratch.read("main.txt");
     assert_eq!(trace, scratch.read("worker.txt"));
     let inside = stacks.with("entry* * throughBuiltins*");
@@ -53,7 +56,7 @@ fn check_samples(options: &str, flags: &str) {
     inside.assert_chain("spin*", BETWEEN);
     // TurboFan soon inlines it.
     assert!(inside.with("relay* wasm-function[2]*").total() > 0, "{inside}");
-    for root in ["_start", "clone*"] {
+    for root in ["_start", clone] {
         assert!(
             inside.with(&format!("^ {root} * spin*")).total() > 0,
             "no thread starts at {root}"
