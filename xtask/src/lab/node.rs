@@ -1,5 +1,4 @@
-//! The tests of Node on arm64, with Debian's build, which is stripped. It has no Maglev, which the
-//! single steps need.
+//! The tests of Node on arm64, with Debian's build, which is stripped.
 
 use super::Step;
 use crate::arch::Arch;

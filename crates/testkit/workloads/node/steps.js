@@ -24,6 +24,8 @@ const tiers = {
   m: (f) => %OptimizeMaglevOnNextCall(f),
   t: (f) => %OptimizeFunctionOnNextCall(f),
 };
+// Many builds of Node 20 and 22 leave Maglev out.
+if (!process.config.variables.v8_enable_maglev) tiers.m = tiers.t;
 const chain = [f1, f2, f3, f4, f5, f6, f7, f8, f9, f10, f11, f12];
 const chosen = process.argv[2];
 chain.forEach((f, n) => chosen[n] === "i" || %PrepareFunctionForOptimization(f));
