@@ -2,7 +2,7 @@
 
 use unspool_testkit::{Folded, Scratch, is_emulated};
 
-use super::{assert_mostly_complete, dumped, milliseconds, parts, prepared, recorded};
+use super::{dumped, milliseconds, mostly_complete, parts, prepared, recorded};
 
 /// The frames that are not JavaScript's, in their places.
 const BETWEEN: &str = "entry* * throughAddon* * addon_bridge * evaluated* * relay* * leaf*";
@@ -45,8 +45,7 @@ fn check_samples(options: &str, flags: &str) {
     let stacks = recorded(&scratch, &format!("{options} -- {command}"));
     let trace = scratch.read("main.txt");
     assert_eq!(trace, scratch.read("worker.txt"));
-    let inside = stacks.with("entry* * throughBuiltins*");
-    assert_mostly_complete(&inside);
+    let inside = mostly_complete(&stacks.with("entry* * throughBuiltins*"));
     let complete = inside.complete();
     let found = complete.0.iter().map(|(frames, weight)| (calls(frames), *weight));
     let wrong: Vec<_> = found.filter(|(calls, _)| !follows(calls, &trace)).collect();

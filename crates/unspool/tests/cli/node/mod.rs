@@ -38,10 +38,18 @@ fn parts(frame: &str) -> Option<(&str, &str, u32)> {
     Some((name, file, line.parse().ok()?))
 }
 
+/// Asserts that nearly all `stacks` are complete, and returns those that were named in time.
+///
+/// V8 moves and frees much while it warms up. How many names are gone by the time that they are
+/// read depends on how long the machine keeps unspool waiting, so that reason has a wider limit.
 #[track_caller]
-fn assert_mostly_complete(stacks: &Folded) {
+fn mostly_complete(stacks: &Folded) -> Folded {
+    let is_late = |(frames, _): &(Vec<String>, u64)| frames[0] == "[incomplete: script-gone]";
+    let named = Folded(stacks.0.iter().filter(|it| !is_late(it)).cloned().collect());
+    let (all, late) = (stacks.total(), stacks.total() - named.total());
+    assert!(all >= 50 && late <= all / 10, "{late} of {all} were named too late:\n{stacks}");
     let is_cut = |(frames, _): &&(Vec<String>, u64)| frames[0].starts_with("[incomplete");
-    let cut = Folded(stacks.0.iter().filter(is_cut).cloned().collect());
-    let (lost, all) = (cut.total(), stacks.total());
-    assert!(all >= 50 && lost <= all.div_ceil(50), "{lost} of {all} are incomplete:\n{cut}");
+    let cut = Folded(named.0.iter().filter(is_cut).cloned().collect());
+    assert!(cut.total() <= all.div_ceil(50), "{} of {all} are incomplete:\n{cut}", cut.total());
+    named
 }

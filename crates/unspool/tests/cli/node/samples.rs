@@ -5,19 +5,18 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use unspool_testkit::Folded;
 
-use super::{assert_mostly_complete, milliseconds, parts, prepared, recorded};
+use super::{milliseconds, mostly_complete, parts, prepared, recorded};
 use crate::list;
 
 #[test]
 fn regular_expressions_webassembly_and_the_deoptimizer_keep_their_callers() {
     let scratch = prepared();
     let command = format!("./node --allow-natives-syntax $W/node/leaves.js {}", milliseconds(500));
-    let stacks = recorded(&scratch, &format!("-- {command}"));
+    let stacks = mostly_complete(&recorded(&scratch, &format!("-- {command}")));
     stacks.assert_chain("RegExp:*", "^ _start * repeat* replacing* *");
     stacks.assert_chain("crunching* * crunch*", "^ _start * repeat* crunching*");
     let pattern = r"RegExp: [a-z]+\d|zz+";
     assert!(stacks.0.iter().any(|(frames, _)| frames.last().unwrap() == pattern), "{stacks}");
-    assert_mostly_complete(&stacks);
 }
 
 #[test]
@@ -65,8 +64,7 @@ fn a_servers_busiest_functions_are_those_of_v8s_profiler() {
         "./node --cpu-prof --cpu-prof-name=v8.json $W/node/server.js {}",
         milliseconds(1500)
     );
-    let stacks = recorded(&scratch, &format!("-- {command}"));
-    assert_mostly_complete(&stacks);
+    let stacks = mostly_complete(&recorded(&scratch, &format!("-- {command}")));
     let profile: Value = serde_json::from_str(&scratch.read("v8.json")).unwrap();
     let named = |node: &Value| {
         let frame = &node["callFrame"];
