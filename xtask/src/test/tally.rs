@@ -7,6 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::describe;
 
+/// How much of each failed test's output is repeated at the end: lines, and characters in each.
+const REPEATED: (usize, usize) = (12, 240);
+
 /// How many tests passed and failed. What is written to it goes on to standard output.
 #[derive(Default)]
 pub struct Tally {
@@ -14,6 +17,9 @@ pub struct Tally {
     failed: u32,
     names: Vec<String>,
     line: Vec<u8>,
+    /// The start of each failed test's output.
+    complaints: String,
+    lines_to_repeat: usize,
 }
 
 impl Tally {
@@ -40,16 +46,16 @@ impl Tally {
         &self.names
     }
 
-    /// Prints the totals. To run no test at all is to fail.
+    /// Prints why tests failed, and the totals. To run no test at all is to fail.
     pub fn finish(self, filter: Option<&str>) -> ExitCode {
         if let (0, 0, Some(filter)) = (self.passed, self.failed, filter) {
             eprintln!("xtask: no test's name contains `{filter}`");
         }
-        println!("{} passed, {} failed", self.passed, self.failed);
+        println!("{}{} passed, {} failed", self.complaints, self.passed, self.failed);
         if self.passed > 0 && self.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 
-    /// Takes a test's name from the line, or the numbers that end a test executable's output.
+    /// Takes from the line a test's name, its complaint, or the numbers that end an executable's output.
     fn end_line(&mut self) {
         let line = String::from_utf8_lossy(&self.line);
         let words: Vec<_> = line.split(' ').collect();
@@ -59,7 +65,13 @@ impl Tally {
                 self.failed += failed.parse().unwrap_or(1);
             }
             ["test", name, "...", ..] => self.names.push(name.to_owned()),
+            ["----", _, "stdout", "----"] => self.lines_to_repeat = REPEATED.0,
+            ["stack", "backtrace:"] | ["failures:"] => self.lines_to_repeat = 0,
             _ => {}
+        }
+        if self.lines_to_repeat > 0 {
+            self.lines_to_repeat -= 1;
+            self.complaints.extend(line.chars().take(REPEATED.1).chain(['\n']));
         }
         self.line.clear();
     }
@@ -89,6 +101,14 @@ mod tests {
         tally.write_all(b"test result: ok. 3 passed; 0 failed; 0 ignored\ntest res").unwrap();
         tally.write_all(b"ult: FAILED. 4 passed; 2 failed; 0 ignored\n").unwrap();
         assert_eq!((tally.passed, tally.failed), (7, 2));
+    }
+
+    #[test]
+    fn keeps_the_start_of_each_complaint() {
+        let mut tally = Tally::default();
+        let printed = "failures:\n---- a stdout ----\nwrong\nstack backtrace:\n  0: main\n";
+        tally.write_all(printed.as_bytes()).unwrap();
+        assert_eq!(tally.complaints, "---- a stdout ----\nwrong\n");
     }
 
     #[test]
