@@ -90,7 +90,8 @@ impl EventSampler {
                 user
             }
         };
-        self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
+        let missed = user.frames.get(known..).unwrap_or_default();
+        self.source.learn(&process.code.space, missed, user.end);
         let has_new_descriptors =
             !is_asleep && process.code.finish(&mut user, &reading, sampled(tid), &process.memory);
         process.name_thread(tid, &user);
