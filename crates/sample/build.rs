@@ -1,7 +1,10 @@
 //! Compiles the BPF programs, which the executable carries inside it, and generates the types that
 //! they share with Rust.
+//!
+//! They are compiled twice. Newer kernels analyse even code that can never run, so the programs
+//! that every recording loads hold only the runtimes that are always loaded.
 
-use std::env;
+use std::{env, thread};
 
 use libbpf_cargo::SkeletonBuilder;
 use unspool_bindings::{Header, out_dir};
@@ -23,24 +26,20 @@ fn main() {
     };
     // <linux/bpf.h> needs <asm/types.h>, which Debian keeps in a folder for each architecture.
     let host_headers = format!("/usr/include/{}-linux-gnu", env::consts::ARCH);
-    let result = SkeletonBuilder::new()
-        .source("bpf/sampler.bpf.c")
-        .obj(out_dir().join("sampler.bpf.o"))
-        .clang_args([
-            "-mcpu=v3",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-I",
-            &walker,
-            "-I",
-            &runtimes,
-            room,
-            "-idirafter",
-            &host_headers,
-        ])
-        .build();
-    if let Err(error) = result {
-        panic!("cannot compile the BPF programs, which takes clang 14 or later: {error:?}");
-    }
+    let flags = ["-mcpu=v3", "-Wall", "-Wextra", "-Werror", room];
+    let folders = ["-I", &walker, "-I", &runtimes, "-idirafter", &host_headers];
+    let compile = |object: &str, choice| {
+        let result = SkeletonBuilder::new()
+            .source("bpf/sampler.bpf.c")
+            .obj(out_dir().join(object))
+            .clang_args(flags.into_iter().chain(folders).chain([choice]))
+            .build();
+        if let Err(error) = result {
+            panic!("cannot compile the BPF programs, which takes clang 14 or later: {error:?}");
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| compile("first.bpf.o", "-DFIRST_WALKER"));
+        compile("all.bpf.o", "-UFIRST_WALKER");
+    });
 }

@@ -22,16 +22,12 @@ pub struct Runtime {
     pub recognize: fn(&Module) -> Option<Box<dyn Build>>,
     /// If set, it is looked for only in files that hold the runtime with this number.
     pub within: Option<u8>,
-    /// Whether the kernel's walker has it from the start, and not only once a process does. That
-    /// costs every recording a millisecond or two. It is for a runtime whose frames can be read
-    /// only at the moment of a sample, and would be lost while a wider walker loads.
-    pub is_always_loaded: bool,
 }
 
 impl Runtime {
     /// The usual row.
     pub const fn new(recognize: fn(&Module) -> Option<Box<dyn Build>>) -> Self {
-        Self { recognize, within: None, is_always_loaded: false }
+        Self { recognize, within: None }
     }
 }
 
@@ -146,11 +142,8 @@ impl Set {
     /// Every runtime.
     pub const ALL: Self = Self((1 << RUNTIMES.len()) - 1);
 
-    /// Those that the kernel's walker has from the start.
-    pub fn always_loaded() -> Self {
-        let rows = (0..).zip(RUNTIMES).filter(|(_, (_, runtime))| runtime.is_always_loaded);
-        rows.map(|(number, _)| number).collect()
-    }
+    /// Those that the kernel's walker has from the start. `build.rs` says which they are.
+    pub const ALWAYS_LOADED: Self = crate::ALWAYS_LOADED;
 
     /// Those that have a slot in `descriptors`.
     pub fn of(descriptors: &Descriptors) -> Self {

@@ -57,7 +57,7 @@ impl Default for Options {
             table_bytes: 20 << 20,
             labels: false,
             frugal: false,
-            runtimes: Set::always_loaded(),
+            runtimes: Set::ALWAYS_LOADED,
         }
     }
 }

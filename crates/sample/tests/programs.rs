@@ -38,7 +38,7 @@ fn every_program_loads_and_an_absent_runtime_is_not_verified() {
         assert!(counts.iter().all(|(_, it)| (1..MOST_INSTRUCTIONS).contains(it)), "{counts:?}");
         counts.iter().find(|(name, _)| name == "on_timer").unwrap().1
     };
-    let [none, first, all] = [Set::default(), Set::always_loaded(), Set::ALL].map(walker);
+    let [none, first, all] = [Set::default(), Set::ALWAYS_LOADED, Set::ALL].map(walker);
     assert!(none + 1000 < first && first <= all + 100, "{none} {first} {all}");
 }
 

@@ -20,8 +20,7 @@ use self::goroutines::Goroutines;
 use crate::types::go as types;
 use crate::{Build, Found, LabelPlace};
 
-pub const RUNTIME: crate::Runtime =
-    crate::Runtime { is_always_loaded: true, ..crate::Runtime::new(recognize) };
+pub const RUNTIME: crate::Runtime = crate::Runtime::new(recognize);
 
 const G_STACK_HIGH: i64 = types::G_STACK_HIGH as i64;
 const G_M: i64 = types::G_M as i64;

@@ -30,8 +30,7 @@ use crate::types::luajit::{
 };
 use crate::{Build, Interpreter, Placement, Runtime, Scheduler, Walk};
 
-pub const RUNTIME: Runtime =
-    Runtime { is_always_loaded: true, ..Runtime::new(recognize::recognize) };
+pub const RUNTIME: Runtime = Runtime::new(recognize::recognize);
 
 /// What a file's code says about its VM.
 #[derive(Clone, Debug, PartialEq, Eq)]

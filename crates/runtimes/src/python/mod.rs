@@ -33,7 +33,7 @@ use self::threading::Threads;
 use crate::types::python::PythonState;
 use crate::{Build, Inspection, Interpreter, Placement, Runtime, Scheduler, Walk};
 
-pub const RUNTIME: Runtime = Runtime { is_always_loaded: true, ..Runtime::new(recognize) };
+pub const RUNTIME: Runtime = Runtime::new(recognize);
 
 /// The CPython in one file.
 struct PythonBuild {

@@ -19,8 +19,10 @@ const OPTIONAL: [&str; 6] = ["on_timer", "waits_", "wakers_", "probes_", "alloc_
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
 
-static PROGRAMS: &Aligned<[u8]> =
-    &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/sampler.bpf.o")));
+/// The programs with the runtimes that are always loaded.
+static FIRST: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/first.bpf.o")));
+/// The same with every runtime.
+static ALL: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/all.bpf.o")));
 
 /// The name of the map that holds the programs' `config`.
 pub const CONFIG: &str = "unspool.rodata";
@@ -72,7 +74,9 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         symbol_format: *b"%ps\0\0\0\0\0",
     };
 
-    let mut object = ObjectBuilder::default().name("unspool")?.open_memory(&PROGRAMS.0)?;
+    let programs =
+        if Set::ALWAYS_LOADED.with(runtimes) == Set::ALWAYS_LOADED { FIRST } else { ALL };
+    let mut object = ObjectBuilder::default().name("unspool")?.open_memory(&programs.0)?;
     for mut program in object.progs_mut() {
         let name = program.name().to_string_lossy();
         let is_optional = OPTIONAL.iter().any(|start| name.starts_with(start));
