@@ -31,6 +31,8 @@ pub struct Header {
     pub include: String,
     /// Whether other crates are kept from its structures' fields.
     pub has_private_fields: bool,
+    /// Whether its structures implement `Default`.
+    pub has_defaults: bool,
     /// The structures that implement `Debug` and `Hash` by hand.
     pub by_hand: &'static [&'static str],
 }
@@ -72,7 +74,11 @@ impl ParseCallbacks for Header {
         let bytes = ["FromBytes", "IntoBytes", "Immutable", "KnownLayout"];
         let usual = ["Clone", "Copy", "PartialEq", "Eq"];
         let shown = ["Debug", "Hash"].into_iter().filter(|_| !self.by_hand.contains(&item.name));
-        let own = usual.into_iter().chain(shown).map(String::from);
+        let own = usual
+            .into_iter()
+            .chain(shown)
+            .chain(self.has_defaults.then_some("Default"))
+            .map(String::from);
         own.chain(bytes.map(|name| format!("zerocopy::{name}"))).collect()
     }
 }

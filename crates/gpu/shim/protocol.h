@@ -1,4 +1,4 @@
-// What the shim and unspool say to each other. ../src/protocol.rs is the other end.
+// What the shim and unspool say to each other. Rust's types are generated from it.
 #pragma once
 
 #include <stdint.h>

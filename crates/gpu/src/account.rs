@@ -6,7 +6,7 @@ use crate::IndexMap;
 use crate::join::{Join, Match};
 use crate::ledger::{Cost, Launch, Ledger, Name, Origin, Unjoined, Work};
 use crate::pcs::Pc;
-use crate::protocol::{Execution, Item, Tag, Totals};
+use crate::protocol::{ExecutionItem, Item, Tag, Totals};
 
 /// How many launches are remembered. CUPTI's buffers hold a few thousand executions each.
 const WINDOW: usize = 1 << 17;
@@ -117,7 +117,7 @@ impl Account {
         &mut self,
         ledger: &mut Ledger,
         name: Name,
-        &Execution { correlation, device, stream, start, end, .. }: &Execution,
+        &ExecutionItem { correlation, device, stream, start, end, .. }: &ExecutionItem,
         time: u64,
     ) -> Option<()> {
         let nanoseconds = end.checked_sub(start)?;
@@ -199,14 +199,15 @@ mod tests {
     use super::*;
     use crate::ledger::Counts;
     use crate::protocol::{
-        self, Header, ITEM_EXECUTION, ITEM_HEADER, ITEM_NAME, ITEM_PC, ITEM_RANGE,
+        self, HeaderItem, ITEM_EXECUTION, ITEM_HEADER, ITEM_NAME, ITEM_PC, ITEM_RANGE,
     };
 
     fn message(totals: Totals, correlation: u32, nanoseconds: u64) -> Vec<u8> {
-        let header = Header { kind: ITEM_HEADER, totals, ..Default::default() };
-        let (kind, start, end) = (ITEM_EXECUTION, 1, 1 + nanoseconds);
-        let execution = Execution { kind, correlation, start, end, ..Default::default() };
-        [header.as_bytes(), [ITEM_NAME, 1].as_bytes(), b"k\0\0\0", execution.as_bytes()].concat()
+        let header = HeaderItem { kind: ITEM_HEADER as u16, totals, ..Default::default() };
+        let (kind, start, end) = (ITEM_EXECUTION as u16, 1, 1 + nanoseconds);
+        let execution = ExecutionItem { kind, correlation, start, end, ..Default::default() };
+        [header.as_bytes(), [ITEM_NAME as u16, 1].as_bytes(), b"k\0\0\0", execution.as_bytes()]
+            .concat()
     }
 
     fn time_by_reason(ledger: &Ledger) -> Vec<(Option<Unjoined>, u64)> {
@@ -262,7 +263,8 @@ mod tests {
         account.name_devices(&mut ledger, b" 3,1");
         for (tid, name) in [(1, b"a\0\0\0"), (2, b"b\0\0\0")] {
             let range =
-                [[ITEM_NAME, 1].as_bytes(), name, [ITEM_RANGE, 0, 9, 0].as_bytes()].concat();
+                [[ITEM_NAME as u16, 1].as_bytes(), name, [ITEM_RANGE as u16, 0, 9, 0].as_bytes()]
+                    .concat();
             account.add_message(&mut ledger, tid, 0, &range);
         }
         account.add_launch(&mut ledger, 1, (9 << 42 | 2 << 32 | 5).into(), 0);
@@ -277,7 +279,7 @@ mod tests {
     #[test]
     fn gpu_samples_that_arrive_are_not_lost() {
         let (mut ledger, mut account) = (Ledger::default(), Account::new(0));
-        let pc = protocol::Pc { kind: ITEM_PC, samples: 4, ..Default::default() };
+        let pc = protocol::PcItem { kind: ITEM_PC as u16, samples: 4, ..Default::default() };
         let sent = Totals { pc_samples: 6, ..Totals::default() };
         account.add_message(&mut ledger, 1, 0, &[&message(sent, 1, 1), pc.as_bytes()].concat());
         account.close(&mut ledger, None, 0);

@@ -1,26 +1,14 @@
-//! The twins of the types in `shim/protocol.h`. They come from another program, and may be anything.
+//! Reading what the shim sends. It comes from another program, and may be anything.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::FromBytes;
 
-pub const PROTOCOL: u32 = 1;
+pub use self::generated::*;
 
-pub const PACKET_HELLO: u64 = 1;
-pub const PACKET_CALLS: u64 = 2;
-pub const PACKET_PROBLEM: u64 = 3;
-pub const PACKET_PREPARE: u64 = 4;
-pub const PACKET_CUBIN: u64 = 5;
-pub const PACKET_TOTALS: u64 = 6;
-
-pub const ORDER_TRACE: u8 = 1;
-pub const ORDER_SAMPLE_PCS: u8 = 2;
-pub const ORDER_START_PAUSED: u8 = 4;
-pub const ORDER_READY: u8 = 8;
-
-pub const ITEM_HEADER: u16 = 1;
-pub const ITEM_NAME: u16 = 2;
-pub const ITEM_EXECUTION: u16 = 3;
-pub const ITEM_PC: u16 = 4;
-pub const ITEM_RANGE: u16 = 5;
+/// What is generated from `shim/protocol.h`, which explains it.
+#[allow(dead_code, non_camel_case_types)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/protocol.rs"));
+}
 
 /// The argument of the probe `launch`.
 pub struct Tag {
@@ -33,73 +21,18 @@ pub struct Tag {
 
 impl From<u64> for Tag {
     fn from(tag: u64) -> Self {
-        let (call, range) = ((tag >> 32 & 0x3ff) as usize, (tag >> 42) as u32);
-        Self { correlation: tag as u32, call, range }
+        let call = (tag >> TAG_CALL_SHIFT) as usize % MAX_CALLS as usize;
+        Self { correlation: tag as u32, call, range: (tag >> TAG_RANGE_SHIFT) as u32 }
     }
-}
-
-/// Running sums since a session began.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Totals {
-    pub launches: u64,
-    pub executions: u64,
-    pub nanoseconds: u64,
-    pub pc_samples: u64,
-    pub untimed: u64,
-    pub dropped: u64,
-    pub pc_dropped: u64,
-}
-
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Header {
-    pub kind: u16,
-    pub padding: [u16; 3],
-    /// On the clock of the executions.
-    pub now: u64,
-    pub totals: Totals,
-}
-
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Execution {
-    pub kind: u16,
-    pub name: u16,
-    pub correlation: u32,
-    pub device: u32,
-    pub stream: u32,
-    pub start: u64,
-    pub end: u64,
-}
-
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Pc {
-    pub kind: u16,
-    pub function: u16,
-    pub stall: u16,
-    pub padding: u16,
-    pub offset: u32,
-    pub samples: u32,
-    pub crc: u64,
-}
-
-#[derive(FromBytes)]
-#[repr(C)]
-pub struct Range {
-    _kind: u16,
-    pub name: u16,
-    pub number: u32,
 }
 
 /// One part of a message. Names are numbered from 0 in each message.
 pub enum Item<'a> {
-    Header(Header),
+    Header(HeaderItem),
     Name(&'a [u8]),
-    Execution(Execution),
-    Pc(Pc),
-    Range(Range),
+    Execution(ExecutionItem),
+    Pc(PcItem),
+    Range(RangeItem),
 }
 
 impl<'a> Item<'a> {
@@ -110,13 +43,13 @@ impl<'a> Item<'a> {
             (value, *bytes) = T::read_from_prefix(bytes).ok()?;
             Some(value)
         }
-        Some(match u16::read_from_prefix(bytes).ok()?.0 {
+        Some(match u16::read_from_prefix(bytes).ok()?.0.into() {
             ITEM_HEADER => Self::Header(read(bytes)?),
             ITEM_EXECUTION => Self::Execution(read(bytes)?),
             ITEM_PC => Self::Pc(read(bytes)?),
             ITEM_RANGE => Self::Range(read(bytes)?),
             ITEM_NAME => {
-                let length = usize::from(read::<[u16; 2]>(bytes)?[1]);
+                let length = usize::from(read::<NameItem>(bytes)?.length);
                 Self::Name(&bytes.split_off(..length.next_multiple_of(4))?[..length])
             }
             _ => return None,

@@ -234,7 +234,7 @@ impl Gpu {
     }
 
     fn take(&mut self, session: &mut Session, Packet { kind, number, body, file }: Packet) {
-        match kind {
+        match u32::try_from(kind).unwrap_or(0) {
             protocol::PACKET_HELLO if number == u64::from(PROTOCOL) => {
                 session.account.name_devices(&mut self.ledger, &body);
             }
@@ -264,7 +264,7 @@ impl Gpu {
             (self.options.start_paused, protocol::ORDER_START_PAUSED),
             (session.stage == Stage::Ready, protocol::ORDER_READY),
         ];
-        let orders = orders.iter().filter(|order| order.0).map(|order| order.1).sum();
+        let orders = orders.iter().filter(|order| order.0).map(|order| order.1 as u8).sum();
         if session.orders.replace(orders) != Some(orders) {
             session.link.send(orders);
         }
