@@ -13,19 +13,28 @@ const RECORD: &str = "$UNSPOOL record --alloc -o out.pb.gz";
 pub fn run(bench: &Bench) -> Result<()> {
     install::debian(&["gcc", "heaptrack", "python3"])?;
     let python = "/usr/bin/python3 $CHECKOUT/xtask/bench/objects.py";
-    for allocator in ["pymalloc", "malloc"] {
+    // The script's own time varies by more than unspool adds, so that pair runs most often.
+    for (allocator, rounds, name, tool) in [
+        ("pymalloc", 3, "unspool", RECORD),
+        ("malloc", 7, "unspool", RECORD),
+        ("malloc", 1, "heaptrack", "heaptrack -o trace"),
+    ] {
         println!("Python with PYTHONMALLOC={allocator}");
-        let tools = [("bare", ""), ("unspool", RECORD), ("heaptrack", "heaptrack -o trace")];
-        let scripts =
-            tools.map(|(name, tool)| (name, format!("PYTHONMALLOC={allocator} {tool} {python}")));
-        // heaptrack does not see pymalloc's objects.
-        let scripts = scripts.iter().filter(|it| allocator == "malloc" || it.0 != "heaptrack");
-        compare(bench, 3, &Vec::from_iter(scripts.map(|(name, script)| (*name, script.as_str()))))?;
+        let [bare, recorded] =
+            ["", tool].map(|it| format!("PYTHONMALLOC={allocator} {it} {python}"));
+        compare(bench, rounds, &[("bare", &bare), (name, &recorded)])?;
     }
     print!("{}", bench.script("du -b out.pb.gz trace.*").read()?);
 
     bench.script("gcc -O2 $CHECKOUT/xtask/bench/calls.c -o calls").run()?;
     bench.script("gcc -O2 -static $CHECKOUT/xtask/bench/calls.c -o static").run()?;
+    println!("A run, and one that is ten times as long");
+    let [short, long] = [("short", 100), ("long", 1000)].map(|(name, millions)| {
+        format!("$UNSPOOL record --alloc -o {name}.pb.gz ./calls malloc {millions}000000")
+    });
+    compare(bench, 1, &[("short", &short), ("long", &long)])?;
+    print!("{}", bench.script("du -b short.pb.gz long.pb.gz").read()?);
+
     let nanoseconds = |line: String| -> Result<f64> {
         bench
             .script(&format!("{line} 2>log"))
