@@ -93,6 +93,7 @@ pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("python-3.10", &["python=3.10"]),
     ("python-3.12", &["python=3.12"]),
     ("node", &["nodejs=24"]),
+    ("ruby", &["ruby=3.4"]),
     #[cfg(target_arch = "x86_64")]
     ("samply", &["samply=0.13"]),
 ];

@@ -127,6 +127,9 @@ impl Interpreters {
                     let walk = Walk { raw: &raw, state, native: &native, end, thread };
                     interpreter.resolve(walk, memory, &mut placement).err()
                 }
+                Err(reason) if interpreter.has_ended_walk(&native, end) => {
+                    placement.cut(native.len(), reason).err()
+                }
                 Err(reason) => interpreter.is_running(&native).then_some(reason),
             };
             missing = missing.or(failure);

@@ -5,6 +5,7 @@
 //!
 //! Internal to unspool: this API changes without notice.
 
+mod eval_loop;
 mod files;
 mod inspection;
 mod interpreters;
@@ -17,6 +18,7 @@ mod go;
 mod hotspot;
 mod luajit;
 mod python;
+mod ruby;
 mod tarantool;
 mod v8;
 

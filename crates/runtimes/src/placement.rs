@@ -15,12 +15,15 @@ pub struct Placement<'a> {
     found: usize,
     /// The first native frame that cannot be trusted, and why.
     cut: Option<(usize, Reason)>,
+    /// The native frame in which the stack began, if the walk could not tell.
+    root: Option<usize>,
 }
 
 impl<'a> Placement<'a> {
     pub fn new(native: &'a [Frame]) -> Self {
         let is_hidden = vec![false; native.len()];
-        Self { native, scripts: Vec::new(), is_hidden, inserted: Vec::new(), found: 0, cut: None }
+        let (scripts, inserted, cut, root) = Default::default();
+        Self { native, scripts, is_hidden, inserted, found: 0, cut, root }
     }
 
     /// Starts on the frames of another runtime.
@@ -55,6 +58,11 @@ impl<'a> Placement<'a> {
         Err(reason)
     }
 
+    /// Makes the stack complete at the native frame with this index, because a fiber began there.
+    pub fn end_at_root(&mut self, index: usize) {
+        self.root = Some(index);
+    }
+
     /// Adds a native frame that the walk has passed over, as the caller of the one with this index.
     pub fn insert_after(&mut self, index: usize, frame: Frame) {
         self.inserted.push((index, frame));
@@ -62,7 +70,10 @@ impl<'a> Placement<'a> {
 
     /// Gives `stack` its frames. Returns false if it is complete, and yet some had no place in it.
     pub fn finish(mut self, stack: &mut Stack) -> bool {
-        if let Some((index, reason)) = self.cut {
+        if let Some(root) = self.root {
+            (self.native, stack.end) = (&self.native[..=root], End::Complete);
+        }
+        if let Some((index, reason)) = self.cut.filter(|(index, _)| *index <= self.native.len()) {
             (self.native, stack.end) = (&self.native[..index], End::Incomplete(reason));
             self.scripts.retain(|(host, _)| *host < index);
         }

@@ -88,6 +88,12 @@ pub trait Interpreter: Send {
     /// were not read, its stack is incomplete.
     fn is_running(&self, native: &[Frame]) -> bool;
 
+    /// Whether a walk that did not read its frames came to this `end` for that very reason, as in
+    /// generated code that only its steps can leave.
+    fn has_ended_walk(&self, _native: &[Frame], _end: End) -> bool {
+        false
+    }
+
     /// Names the frames of a walk, and places them, leaf first. With an error, those placed are kept.
     fn resolve(
         &mut self,

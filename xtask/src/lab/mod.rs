@@ -10,6 +10,7 @@ mod machine;
 mod node;
 mod recording;
 mod release;
+mod ruby;
 mod runtimes;
 mod tarantool;
 mod userlands;
@@ -53,6 +54,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     runtimes::steps,
     java::steps,
     node::steps,
+    ruby::steps,
     deploy::steps,
 ];
 

@@ -68,6 +68,8 @@ kinds! {
     JavaScript { "javascript", "JavaScript", "v8js", ["js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx"], script: true, (322, 58), [222, 135, 190], "magenta" }
     /// A WebAssembly function.
     WebAssembly { "webassembly", "WebAssembly", "v8js", [], script: true, (246, 48), [150, 145, 215], "darkgrey" }
+    /// A Ruby method or block.
+    Ruby { "ruby", "Ruby", "ruby", ["rb", "rake", "erb"], script: true, (345, 66), [225, 115, 140], "red" }
     /// Code generated at run time.
     Jit { "jit", "JIT", "jit", [], script: false, (60, 52), [205, 200, 95], "grey" }
     /// Code on a GPU.

@@ -3,7 +3,6 @@
 mod asyncio;
 mod code;
 mod dicts;
-mod eval_loop;
 mod frames;
 mod greenlet;
 mod layout;
@@ -31,7 +30,7 @@ use self::objects::Objects;
 use self::parked_greenlets::Greenlets;
 use self::threading::Threads;
 use crate::types::python::PythonState;
-use crate::{Build, Inspection, Interpreter, Placement, Runtime, Scheduler, Walk};
+use crate::{Build, Inspection, Interpreter, Placement, Runtime, Scheduler, Walk, eval_loop};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 

@@ -17,6 +17,7 @@ mod python;
 mod record;
 mod report;
 mod rescue;
+mod ruby;
 mod sudo;
 mod swift;
 mod top;
