@@ -81,7 +81,8 @@ pub fn judge(folder: &Path, shapes: &[Shape]) -> Result<String> {
     for (mode, chain) in shapes {
         let file = folder.join(format!("{mode}.folded"));
         let folded = fs::read_to_string(&file).with_context(|| file.display().to_string())?;
-        let (right, total) = count(&folded, chain);
+        // Each mode runs from its own copy of the program, whose name tells their functions apart.
+        let (right, total) = count(&folded.replace(&format!(" ({mode})"), ""), chain);
         let is_good = total >= 50 && right * 100 >= total * 99;
         ensure!(is_good, "{right} of {total} stacks are right in {}", file.display());
         (all_right, all) = (all_right + right, all + total);
