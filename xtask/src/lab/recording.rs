@@ -66,11 +66,12 @@ pub fn run(mut job: Job, folder: &Path, script: &str) -> Result<()> {
 /// The script that records `./shapes` in each of its `shapes`, with these `options`.
 ///
 /// Loading the BPF programs takes long under emulation, so one recording holds them all. Each mode
-/// runs from a copy of its own, which names its thread and has no rules in the kernel yet.
+/// runs from a copy of its own, which names its thread and has no rules in the kernel yet. A pause
+/// follows it, since the emulated recorder falls behind on the deepest and the largest stacks.
 pub fn record(options: &str, shapes: &[Shape]) -> String {
     let modes: Vec<_> = shapes.iter().map(|shape| shape.0).collect();
     let each = |command| format!("for mode in {}; do {command}; done", modes.join(" "));
-    let (copy, run) = (each("cp shapes /tmp/$mode"), each("/tmp/$mode $mode 700"));
+    let (copy, run) = (each("cp shapes /tmp/$mode"), each("/tmp/$mode $mode 700; sleep 1"));
     let split = each("unspool report all.pb.gz --label thread=$mode -o $mode.folded");
     format!("{copy}\nunspool record {options} -o all.pb.gz -- sh -ec '{run}'\n{split}\n")
 }
