@@ -20,6 +20,10 @@ pub const NAME: &str = "unspool-count";
 
 const LIBRARY: &str = "count-tool/libunspool_count_tool.a";
 
+/// The functions of Valgrind's core whose calls go to the shim.
+const WRAPPED: [&str; 6] =
+    ["client_exit", "debugLog", "di_notify_mmap", "do_syscall", "getenv", "kill_self"];
+
 /// Builds it, and puts it in `folder` or else beside this checkout's builds of `unspool`.
 pub fn run(folder: Option<&str>) -> Result<()> {
     let tool = build_for_host()?;
@@ -96,8 +100,8 @@ fn link(mut cc: Command, valgrind: &Valgrind, library: &Path, tool: &Path) -> Re
     cc.args([format!("-DVGA_{arch}"), format!("-DVGP_{arch}_linux")]);
     cc.arg(format!("-DVGPV_{arch}_linux_vanilla"));
     let shim = checkout().join("crates/count/tool/shim");
-    cc.args(["core.c", "instrument.c", "log.c", "main.c", "socket.c"].map(|file| shim.join(file)))
-        .arg(library);
+    let files = ["caches.c", "core.c", "instrument.c", "log.c", "main.c", "socket.c"];
+    cc.args(files.map(|file| shim.join(file))).arg(library);
     cc.args([
         "-static",
         "-no-pie",
@@ -107,8 +111,8 @@ fn link(mut cc: Command, valgrind: &Valgrind, library: &Path, tool: &Path) -> Re
         "-Wl,--build-id=none,--strip-debug",
     ]);
     cc.arg(format!("-Wl,-Ttext-segment={load_address}"));
-    cc.arg("-Wl,--wrap=vgPlain_getenv,--wrap=vgPlain_di_notify_mmap");
-    cc.arg("-Wl,--wrap=vgPlain_debugLog,--wrap=vgPlain_do_syscall");
+    cc.args(WRAPPED.map(|function| format!("-Wl,--wrap=vgPlain_{function}")));
+    cc.arg("-Wl,--wrap=sanityCheckIRSB");
     cc.args(["-L", libraries, "-Wl,--start-group", "-lgcc"]);
     cc.args(["coregrind", "vex", "gcc-sup"].map(|name| format!("-l{name}-{arch}-linux")));
     cc.args(["-Wl,--end-group", "-o"]).arg(tool).run()

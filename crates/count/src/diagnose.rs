@@ -53,9 +53,15 @@ fn cause_in(line: &str) -> Option<&str> {
     limit.or(FAULTS.iter().any(|sign| line.contains(sign)).then_some(without_pid))
 }
 
+/// The process and the text, if `line` is one that a program has printed with `VALGRIND_PRINTF`.
+pub fn printed(line: &str) -> Option<(u32, &str)> {
+    let (pid, text) = line.strip_prefix("**")?.split_once("** ")?;
+    Some((pid.parse().ok()?, text))
+}
+
 /// What matters in the messages of Valgrind's core.
 #[derive(Debug, Default, PartialEq)]
-pub struct Log<'a> {
+pub struct CoreLog<'a> {
     /// The system calls that it refused.
     pub unhandled_system_calls: Vec<&'a str>,
     /// Whether a child of `fork` could not connect to the launcher.
@@ -64,10 +70,10 @@ pub struct Log<'a> {
     pub failure: Option<&'a str>,
 }
 
-impl<'a> Log<'a> {
+impl<'a> CoreLog<'a> {
     pub fn parse(text: &'a str) -> Self {
         let (mut log, mut cause) = (Self::default(), None);
-        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        for line in text.lines().filter(|line| !line.trim().is_empty() && printed(line).is_none()) {
             tracing::debug!("{line}");
             if let Some((_, number)) = line.split_once("-linux syscall: ") {
                 let name = number.parse().ok().and_then(Sysno::new).map_or(number, |it| it.name());
@@ -102,7 +108,7 @@ mod tests {
     fn a_damaged_log_names_each_system_call_once() {
         let sound = "--7-- unhandled amd64-linux syscall: 434\n==7== out of memory\n".repeat(6);
         unspool_testkit::damaged_text(&sound, 300, |text| {
-            let mut names = Log::parse(text).unhandled_system_calls;
+            let mut names = CoreLog::parse(text).unhandled_system_calls;
             names.sort_unstable();
             assert!(names.is_sorted_by(|a, b| a < b));
         });
@@ -110,7 +116,7 @@ mod tests {
 
     #[test]
     fn finds_refusals_and_failures() {
-        let log = Log::parse(
+        let log = CoreLog::parse(
             "--7-- WARNING: unhandled amd64-linux syscall: 434\n\
              --8-- WARNING: unhandled amd64-linux syscall: 434\n\
              ==7== Assertion 'n > 0' failed.\n\
@@ -119,6 +125,6 @@ mod tests {
         );
         assert_eq!(log.unhandled_system_calls, ["pidfd_open"]);
         assert_eq!(log.failure, Some("Assertion 'n > 0' failed."));
-        assert_eq!(Log::parse("==7== out of memory\n").failure, None);
+        assert_eq!(CoreLog::parse("==7== out of memory\n").failure, None);
     }
 }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use unspool_profile::OutputError;
 
-const HOW_TO_GET_IT: &str = "It is in unspool's release tarball. In a checkout, `cargo xtask \
-                             count-tool FOLDER` builds it, with Valgrind, and puts it in FOLDER.";
+const HOW_TO_GET_IT: &str = "Run `unspool count-tool`, which builds it and puts it there.";
 
 /// A failure of unspool's own. The program's failures are in its exit status.
 #[derive(Debug, thiserror::Error)]
@@ -20,9 +19,18 @@ pub enum Error {
     /// It is from another version of unspool.
     #[error("{0:?} belongs to another version of unspool\n{HOW_TO_GET_IT}")]
     WrongTool(PathBuf),
+    /// It cannot be built, since the sources that unspool was built from are gone.
+    #[error(
+        "unspool was built from {0:?}, which is gone or belongs to another user\n\
+         Take unspool-count from a release tarball, or run `cargo xtask count-tool {1}` in a checkout."
+    )]
+    NoSources(PathBuf, PathBuf),
+    /// Its build has failed, and has said why.
+    #[error("unspool-count could not be built")]
+    Build,
     /// The command is missing, or is not one that Valgrind can run.
     #[error("cannot count {0:?}: {1}")]
-    Command(PathBuf, String),
+    Command(PathBuf, io::Error),
     /// Valgrind ended before the program began, and has said why.
     #[error("Valgrind could not start {0}")]
     NotStarted(String),

@@ -1,4 +1,4 @@
-//! The patterns of `--toggle-collect` and `--only`.
+//! The patterns of `--toggle-collect`, `--only` and `--trace-children-skip`.
 
 use std::fmt;
 use std::path::Path;
@@ -6,11 +6,45 @@ use std::str::FromStr;
 
 use glob::{Pattern, PatternError};
 
-/// A function's name, in which `*` and `?` are wildcards, as in Callgrind.
+/// A text in which `*` and `?` are wildcards, and nothing else is special, as in Valgrind.
+#[derive(Clone, Debug)]
+pub struct Wildcard(Pattern);
+
+impl FromStr for Wildcard {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        Pattern::new(&single_stars(text).replace('[', "[[]")).map(Self)
+    }
+}
+
+/// `--trace-children` and its skips.
+#[derive(Clone, Debug, Default)]
+pub struct Children {
+    /// Whether any program is counted after an `exec`.
+    pub follow: bool,
+    /// Those are not whose path, as it is given to `exec`, matches one of these.
+    pub skip: Vec<Wildcard>,
+    /// Nor are those with an argument that matches one of these.
+    pub skip_by_argument: Vec<Wildcard>,
+}
+
+impl Children {
+    pub(crate) fn follows(&self, path: &[u8], arguments: &[Vec<u8>]) -> bool {
+        let any = |patterns: &[Wildcard], text: &[u8]| {
+            patterns.iter().any(|pattern| pattern.0.matches(&String::from_utf8_lossy(text)))
+        };
+        self.follow
+            && !any(&self.skip, path)
+            && !arguments.iter().any(|argument| any(&self.skip_by_argument, argument))
+    }
+}
+
+/// A function's name, with wildcards.
 #[derive(Clone, Debug)]
 pub struct FunctionPattern {
     text: String,
-    pattern: Pattern,
+    pattern: Wildcard,
 }
 
 impl FunctionPattern {
@@ -22,7 +56,7 @@ impl FunctionPattern {
         }
         let has_parameters = name.trim_end_matches(" const").ends_with(')');
         let bare = name.match_indices('(').map(|(at, _)| &name[..at]).filter(|_| has_parameters);
-        bare.chain([name]).any(|name| self.pattern.matches(name))
+        bare.chain([name]).any(|name| self.pattern.0.matches(name))
     }
 }
 
@@ -35,8 +69,7 @@ impl FromStr for FunctionPattern {
     type Err = PatternError;
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
-        let pattern = Pattern::new(&single_stars(text).replace('[', "[[]"))?;
-        Ok(Self { text: text.to_owned(), pattern })
+        Ok(Self { text: text.to_owned(), pattern: text.parse()? })
     }
 }
 

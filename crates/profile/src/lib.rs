@@ -43,6 +43,6 @@ pub use model::{
     Definition, Ending, Excerpt, Frame, FrameId, Instruction, Kind, LabelsId, Levels, Listing,
     Metric, Module, ModuleId, Profile, Sample, Sampling, StackId, Thread, Timeline, Unit, label,
 };
-pub use output::{Destination, Output, OutputError};
+pub use output::{Destination, FileName, Output, OutputError};
 pub use read::{DEFAULT_INPUT_LIMIT, read, read_with};
 pub use transform::{Matches, MergeError, Pattern, Reading, SourceFrame};

@@ -83,8 +83,9 @@ impl DoctorArgs {
             self.try_kind(Time::on_cpu(19), Options::continuous()),
         ));
         checks.push(("dump, heap and swift on a process".into(), self.try_tracing(machine)));
-        let valgrind = unspool_count::find_tool()
-            .map(|tool| Some(format!("with the Valgrind in {}", tool.display())));
+        let valgrind = unspool_count::find_tool().and_then(|tool| {
+            Ok(Some(format!("with {} in {}", unspool_count::core_version()?, tool.display())))
+        });
         checks.push(("count".into(), valgrind.map_err(|error| error.to_string())));
         checks.push(("dump, heap and swift on a core; report; diff".into(), Ok(None)));
         checks

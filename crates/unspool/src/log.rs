@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -11,6 +12,10 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 use unspool_profile::text::printable;
+
+type Diversion = Box<dyn Fn(&str) + Send + Sync>;
+
+static DIVERSION: OnceLock<Diversion> = OnceLock::new();
 
 pub fn init() {
     let level = std::env::var("UNSPOOL_LOG").ok().and_then(|level| level.parse().ok());
@@ -23,9 +28,17 @@ pub fn init() {
         .init();
 }
 
+/// From now on, messages and warnings go to `log`, and leave standard error to the command.
+pub fn divert(log: impl Fn(&str) + Send + Sync + 'static) {
+    DIVERSION.get_or_init(|| Box::new(log));
+}
+
 /// Prints one line. `eprintln!` would panic if nobody reads it, and change the exit status.
 pub fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
+    match DIVERSION.get() {
+        Some(log) => log(&printable(line)),
+        None => drop(writeln!(io::stderr(), "{}", printable(line))),
+    }
 }
 
 /// Messages quote paths and names from other programs, so control characters are escaped.
@@ -45,6 +58,11 @@ where
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         let label = if *event.metadata().level() <= Level::WARN { "warning" } else { "debug" };
-        writeln!(writer, "unspool: {label}: {}", printable(&message))
+        let line = format!("unspool: {label}: {}", printable(&message));
+        match DIVERSION.get() {
+            Some(log) => log(&line),
+            None => writeln!(writer, "{line}")?,
+        }
+        Ok(())
     }
 }

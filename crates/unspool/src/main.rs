@@ -46,6 +46,7 @@ enum Command {
     Top(Box<top::TopArgs>),
     Agent(Box<agent::AgentArgs>),
     Count(count::CountArgs),
+    CountTool(count::CountToolArgs),
     Dump(dump::DumpArgs),
     Heap(heap::HeapArgs),
     Swift(swift::SwiftArgs),
@@ -59,8 +60,15 @@ enum Command {
 
 fn main() -> ExitCode {
     log::init();
-    unspool_caller::honour_sudo();
     output::survive_size_limits();
+    // As Valgrind does, this runs its program as whoever it runs as, even under sudo.
+    if count::valgrind::is_asked_for() {
+        return count::valgrind::run().unwrap_or_else(|error| {
+            complain(&error);
+            count::valgrind::failure(&error)
+        });
+    }
+    unspool_caller::honour_sudo();
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
         Err(error) => {
@@ -75,6 +83,7 @@ fn main() -> ExitCode {
         Command::Agent(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Heap(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Count(arguments) => arguments.run(),
+        Command::CountTool(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Swift(arguments) => arguments.run().map(|()| ExitCode::SUCCESS),
         Command::Report(arguments) => arguments.run(),
@@ -84,12 +93,16 @@ fn main() -> ExitCode {
         Command::Man(arguments) => arguments.run(Cli::command()),
     };
     result.unwrap_or_else(|error| {
-        // A message can quote a path or a name from another program.
-        let message = format!("{error:#}");
-        let lines: Vec<_> = message.lines().map(printable).collect();
-        let _ = writeln!(io::stderr(), "unspool: {}", lines.join("\n"));
+        complain(&error);
         failure()
     })
+}
+
+fn complain(error: &anyhow::Error) {
+    // A message can quote a path or a name from another program.
+    let message = format!("{error:#}");
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    let _ = writeln!(io::stderr(), "unspool: {}", lines.join("\n"));
 }
 
 /// The status for a failure of unspool's own. Where it passes on a command's status, it uses one

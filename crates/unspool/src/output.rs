@@ -46,6 +46,11 @@ pub enum Fallback {
 }
 
 impl OutputArgs {
+    /// Whether there is an `-o` or a `--format`.
+    pub fn is_given(&self) -> bool {
+        !self.outputs.is_empty() || self.format.is_some()
+    }
+
     /// Checks that every output can be written. Call it before doing any work.
     pub fn open(&self, fallback: Fallback) -> Result<Outputs> {
         let named = |name: &PathBuf| Output::new(name, self.format);

@@ -5,27 +5,30 @@ use core::mem::{replace, take};
 
 use unspool_count_protocol::{Counts, Location, Role, Settings};
 
-use crate::graph::{Edge, Graph, Site};
-use crate::stack::{Link, Stack};
-use crate::{Machine, Map, Target};
+use crate::graph::{Edge, Graph, Shelves, Site};
+use crate::stack::{Frame, Link, Stack};
+use crate::{Cost, Machine, Map, Target};
 
 /// The shadow stacks of one process, whose threads run one at a time.
-pub struct Engine {
+pub struct Engine<C: Cost = u64> {
     /// The running stack. Each of the others waits in one of the maps below.
-    pub(crate) stack: Stack,
-    pub(crate) graph: Graph,
+    pub(crate) stack: Stack<C>,
+    pub(crate) graph: Graph<C>,
     thread: u32,
-    threads: Map<u32, Stack>,
+    threads: Map<u32, Stack<C>>,
     /// By the address of their `g`.
-    pub(crate) goroutines: Map<u64, Stack>,
+    pub(crate) goroutines: Map<u64, Stack<C>>,
     /// By the stack pointer of their top frame.
-    pub(crate) fibers: BTreeMap<u64, Stack>,
+    pub(crate) fibers: BTreeMap<u64, Stack<C>>,
     pub(crate) unexplained_switches: u64,
     collect_at_start: bool,
     instrumenting: bool,
+    has_paths: bool,
+    /// If threads are kept apart, what each has counted in its earlier turns.
+    shelves: Option<Map<u32, Shelves<C>>>,
 }
 
-impl Engine {
+impl<C: Cost> Engine<C> {
     /// A process in which nothing has run.
     pub fn new(settings: Settings) -> Self {
         Self {
@@ -38,11 +41,13 @@ impl Engine {
             unexplained_switches: 0,
             collect_at_start: settings.collect_at_start,
             instrumenting: settings.instrument_at_start,
+            has_paths: settings.max_paths > 0,
+            shelves: settings.separate_threads.then(Map::default),
         }
     }
 
     /// The instruction at `location`, for the events that it causes.
-    pub fn site(&mut self, location: Location) -> &'static Site {
+    pub fn site(&mut self, location: Location) -> &'static Site<C> {
         self.graph.site(location)
     }
 
@@ -52,17 +57,40 @@ impl Engine {
         self.stack.collecting & self.instrumenting
     }
 
-    /// That many instructions have run since the last event.
+    /// That much has happened since the last event.
     #[inline(always)]
-    pub fn ran(&mut self, instructions: u64) {
+    pub fn ran(&mut self, cost: C) {
         if self.is_counting() {
-            self.stack.charge(instructions);
+            self.stack.charge(cost, self.has_paths);
         }
     }
 
     /// The instruction at `site` calls `callee`, which is to return to `returns`.
     #[inline(always)]
-    pub fn call(&mut self, machine: &mut impl Machine, site: &Site, callee: u64, returns: Target) {
+    pub fn call(
+        &mut self,
+        machine: &mut impl Machine,
+        site: &Site<C>,
+        callee: u64,
+        returns: Target,
+    ) {
+        let counting = self.is_counting();
+        if !site
+            .known_edge(callee)
+            .is_some_and(|it| self.stack.push_usual(it, Link::Call, returns, counting))
+        {
+            self.call_unusual(machine, site, callee, returns);
+        }
+    }
+
+    #[inline(never)]
+    fn call_unusual(
+        &mut self,
+        machine: &mut impl Machine,
+        site: &Site<C>,
+        callee: u64,
+        returns: Target,
+    ) {
         let edge = self.graph.edge(machine, site, callee);
         if matches!(edge.callee.role, Role::Scheduler | Role::Callback) {
             self.enter_go_runtime(machine, edge.callee.role);
@@ -75,7 +103,7 @@ impl Engine {
     pub fn call_indirect(
         &mut self,
         machine: &mut impl Machine,
-        site: &Site,
+        site: &Site<C>,
         callee: u64,
         returns: Target,
     ) {
@@ -87,7 +115,7 @@ impl Engine {
 
     /// The instruction at `site` returns.
     #[inline(always)]
-    pub fn ret(&mut self, machine: &mut impl Machine, site: &Site, to: Target) {
+    pub fn ret(&mut self, machine: &mut impl Machine, site: &Site<C>, to: Target) {
         if self.stack.frames.last().is_some_and(|top| top.returns == to) {
             while self.stack.pop().is_some_and(|frame| frame.link == Link::Jump) {}
         } else {
@@ -96,7 +124,20 @@ impl Engine {
     }
 
     /// The instruction at `site` leaves its function for a fixed address, or falls through to it.
-    pub fn jump(&mut self, machine: &mut impl Machine, site: &Site, to: u64) {
+    #[inline(always)]
+    pub fn jump(&mut self, machine: &mut impl Machine, site: &Site<C>, to: u64) {
+        let counting = self.is_counting();
+        if let Some(&Frame { role: Role::Plain, returns, .. }) = self.stack.frames.last()
+            && let Some(edge) = site.known_edge(to).filter(|edge| !edge.active.get())
+            && self.stack.push_usual(edge, Link::Jump, returns, counting)
+        {
+            return;
+        }
+        self.jump_unusual(machine, site, to);
+    }
+
+    #[inline(never)]
+    fn jump_unusual(&mut self, machine: &mut impl Machine, site: &Site<C>, to: u64) {
         if self.is_in_stub() {
             self.leave_stub(machine, to);
         } else {
@@ -111,7 +152,28 @@ impl Engine {
     pub fn jump_indirect(
         &mut self,
         machine: &mut impl Machine,
-        site: &Site,
+        site: &Site<C>,
+        to: Target,
+        loads_sp: bool,
+    ) {
+        let counting = self.is_counting();
+        if let Some(top) = self.stack.frames.last()
+            && top.role == Role::Stub
+            && let Some(edge) =
+                top.edge.site.known_edge(to.pc).filter(|edge| !edge.callee.is_stub())
+            && (top.link == Link::Call || !edge.active.get())
+            && self.stack.replace_usual(edge, counting)
+        {
+            return;
+        }
+        self.jump_indirect_unusual(machine, site, to, loads_sp);
+    }
+
+    #[inline(never)]
+    fn jump_indirect_unusual(
+        &mut self,
+        machine: &mut impl Machine,
+        site: &Site<C>,
         to: Target,
         loads_sp: bool,
     ) {
@@ -144,12 +206,13 @@ impl Engine {
 
     /// A jump opens a frame, so that the jumping function keeps the inclusive cost. A jump back to
     /// one that is still open ends those above it, so that a loop of jumps takes no room.
-    pub(crate) fn tail_call(&mut self, edge: &'static Edge) {
+    pub(crate) fn tail_call(&mut self, edge: &'static Edge<C>) {
         let Some(returns) = self.stack.frames.last().map(|top| top.returns) else { return };
         if edge.active.get() {
             let base = self.stack.base();
             let mut jumpers = self.stack.frames[base..].iter();
             if let Some(found) = jumpers.position(|frame| frame.function().id == edge.callee.id) {
+                self.graph.note_use(edge);
                 edge.count.update(|count| count + u64::from(self.is_counting() && edge.to_entry));
                 return self.stack.truncate(base + found + 1);
             }
@@ -158,7 +221,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, edge: &'static Edge, link: Link, returns: Target) {
+    pub(crate) fn push(&mut self, edge: &'static Edge<C>, link: Link, returns: Target) {
         let counting = self.is_counting();
         self.stack.push(&mut self.graph, edge, link, returns, counting);
     }
@@ -168,6 +231,10 @@ impl Engine {
         if thread != self.thread {
             let next = self.threads.remove(&thread).unwrap_or_else(|| self.new_stack());
             let previous = self.switch(next);
+            if let Some(shelves) = &mut self.shelves {
+                self.graph.shelve(shelves.entry(self.thread).or_default());
+                self.stack.note_uses(&mut self.graph);
+            }
             self.threads.insert(replace(&mut self.thread, thread), previous);
         }
     }
@@ -187,6 +254,7 @@ impl Engine {
     /// This is the child of a `fork`: it has one thread, and the parent keeps what was counted.
     pub fn forked(&mut self) {
         self.threads.clear();
+        self.shelves.iter_mut().for_each(Map::clear);
         self.take_counts();
     }
 
@@ -200,14 +268,23 @@ impl Engine {
         self.stack.collecting ^= true;
     }
 
+    /// Whether the process counts at all.
+    pub fn is_instrumenting(&self) -> bool {
+        self.instrumenting
+    }
+
     /// Turns all counting on or off. The stacks are followed either way.
     pub fn set_instrumenting(&mut self, on: bool) {
         self.instrumenting = on;
     }
 
     /// Takes the calls and paths that were counted since the last time, with open calls as far as
-    /// they have come. Of the instructions, it has only those in stubs.
+    /// they have come. Of the instructions, it has only those in stubs. If threads are kept apart,
+    /// these are the running thread's.
     pub fn take_counts(&mut self) -> Counts {
+        if let Some(own) = self.shelves.as_mut().and_then(|all| all.remove(&self.thread)) {
+            own.restore();
+        }
         self.each_stack(Stack::settle);
         Counts { unexplained_switches: take(&mut self.unexplained_switches), ..self.graph.take() }
     }
@@ -217,26 +294,35 @@ impl Engine {
         self.each_stack(Stack::recount);
     }
 
-    fn each_stack(&mut self, visit: fn(&mut Stack)) {
+    /// Visits the stacks whose counts are taken together.
+    fn each_stack(&mut self, visit: fn(&mut Stack<C>)) {
+        if self.shelves.is_some() {
+            return visit(&mut self.stack);
+        }
         let waiting = self.threads.values_mut().chain(self.goroutines.values_mut());
         for stack in waiting.chain(self.fibers.values_mut()).chain([&mut self.stack]) {
             visit(stack);
         }
     }
 
-    pub(crate) fn new_stack(&self) -> Stack {
+    pub(crate) fn new_stack(&self) -> Stack<C> {
         Stack::new(self.collect_at_start)
     }
 
     /// Runs `next`, and returns the stack that ran.
-    pub(crate) fn switch(&mut self, next: Stack) -> Stack {
+    pub(crate) fn switch(&mut self, next: Stack<C>) -> Stack<C> {
+        // A goroutine or a fiber may go on in another thread, which must not get this one's costs.
+        if self.shelves.is_some() {
+            self.stack.settle();
+            next.note_uses(&mut self.graph);
+        }
         self.stack.set_active(false);
         next.set_active(true);
         replace(&mut self.stack, next)
     }
 
     /// Runs `next`, and ends the calls on the stack that ran.
-    pub(crate) fn abandon_for(&mut self, next: Stack) {
+    pub(crate) fn abandon_for(&mut self, next: Stack<C>) {
         self.switch(next).settle();
     }
 }

@@ -10,7 +10,7 @@ use core::ops::Range;
 use unspool_count_protocol::Role;
 
 use crate::stack::Stack;
-use crate::{Engine, Machine, Target};
+use crate::{Cost, Engine, Machine, Target};
 
 #[derive(Clone)]
 pub struct Goroutine {
@@ -27,7 +27,7 @@ impl Goroutine {
     }
 }
 
-impl Stack {
+impl<C: Cost> Stack<C> {
     /// If the runtime has copied the goroutine's stack, moves the frames that lie on it along.
     pub(crate) fn follow_move(&mut self, machine: &impl Machine) {
         let Some(goroutine) = &mut self.goroutine else { return };
@@ -43,7 +43,7 @@ impl Stack {
     }
 }
 
-impl Engine {
+impl<C: Cost> Engine<C> {
     #[cold]
     pub(crate) fn enter_go_runtime(&mut self, machine: &impl Machine, role: Role) {
         if role == Role::Scheduler {

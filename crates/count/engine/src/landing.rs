@@ -6,7 +6,7 @@
 use unspool_count_protocol::FunctionId;
 
 use crate::stack::{Link, Stack};
-use crate::{Engine, Machine, Site, Target};
+use crate::{Cost, Engine, Machine, Site, Target};
 
 /// How far below its caller's the stack pointer of a running function is assumed to be, at most.
 const FRAME_SIZE: u64 = 8 << 10;
@@ -14,7 +14,7 @@ const FRAME_SIZE: u64 = 8 << 10;
 /// How many waiting fibers are tried, nearest first. Some are left from fibers that ended.
 const FIBER_CANDIDATES: usize = 8;
 
-impl Stack {
+impl<C: Cost> Stack<C> {
     /// The depth at which this stack runs `function` at `to`.
     pub(crate) fn depth_of(&self, function: FunctionId, to: Target) -> Option<usize> {
         let mut lowest = self.frames.last()?.returns.sp.saturating_sub(FRAME_SIZE);
@@ -38,11 +38,11 @@ impl Stack {
     }
 }
 
-impl Engine {
+impl<C: Cost> Engine<C> {
     pub(crate) fn jump_anywhere(
         &mut self,
         machine: &mut impl Machine,
-        site: &Site,
+        site: &Site<C>,
         to: Target,
         loads_sp: bool,
     ) {
@@ -58,7 +58,12 @@ impl Engine {
     }
 
     #[cold]
-    pub(crate) fn return_elsewhere(&mut self, machine: &mut impl Machine, site: &Site, to: Target) {
+    pub(crate) fn return_elsewhere(
+        &mut self,
+        machine: &mut impl Machine,
+        site: &Site<C>,
+        to: Target,
+    ) {
         if self.end_preemption() {
             return;
         }
@@ -131,7 +136,7 @@ impl Engine {
     }
 
     /// Fibers are a thread's own affair, so its collection carries over from one to the next.
-    fn switch_fiber(&mut self, mut next: Stack) {
+    fn switch_fiber(&mut self, mut next: Stack<C>) {
         next.collecting = self.stack.collecting;
         let waiting = self.switch(next);
         let key = waiting.frames.last().map_or(0, |top| top.returns.sp);

@@ -5,9 +5,9 @@ use alloc::boxed::Box;
 use unspool_count_protocol::Role;
 
 use crate::stack::{Interrupted, Link};
-use crate::{Engine, Machine, Target};
+use crate::{Cost, Engine, Machine, Target};
 
-impl Engine {
+impl<C: Cost> Engine<C> {
     /// A signal stops the thread `at`. [`run`](Self::run) then tells where its handler starts.
     pub fn interrupt(&mut self, at: Target) {
         let stack = self.switch(self.new_stack());

@@ -6,10 +6,10 @@ use core::mem::replace;
 
 use unspool_count_protocol::{Function, Role};
 
-use crate::Target;
 use crate::go::Goroutine;
 use crate::graph::{Edge, Graph};
 use crate::paths::PathNode;
+use crate::{Cost, Target};
 
 /// How a frame began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,16 +22,16 @@ pub enum Link {
 }
 
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub struct Frame<C: Cost> {
     /// Where its return leads. A root has only a stack pointer, just above its own.
     pub returns: Target,
-    pub edge: &'static Edge,
+    pub edge: &'static Edge<C>,
     pub link: Link,
     /// Its function's, but for the loader's resolver, which acts as a stub.
     pub role: Role,
     /// The time on the stack's clock up to which its edge has been charged.
-    since: u64,
-    path: &'static PathNode,
+    since: C,
+    path: &'static PathNode<C>,
     /// The index of the nearest frame, from this one down, that is not a recursive call.
     outermost: u32,
     /// Whether its edge's count includes it.
@@ -39,22 +39,22 @@ pub struct Frame {
 }
 
 /// A stack that waits for a signal handler to end, and where it stopped.
-pub struct Interrupted {
-    pub stack: Stack,
+pub struct Interrupted<C: Cost> {
+    pub stack: Stack<C>,
     pub at: Target,
 }
 
 #[derive(Default)]
-pub struct Stack {
-    pub frames: Vec<Frame>,
+pub struct Stack<C: Cost> {
+    pub frames: Vec<Frame<C>>,
     pub collecting: bool,
     pub goroutine: Option<Goroutine>,
-    pub interrupted: Option<Box<Interrupted>>,
-    /// The instructions that were counted while it ran.
-    clock: u64,
+    pub interrupted: Option<Box<Interrupted<C>>>,
+    /// What was counted while it ran.
+    clock: C,
 }
 
-impl Stack {
+impl<C: Cost> Stack<C> {
     pub fn new(collecting: bool) -> Self {
         Self { collecting, ..Self::default() }
     }
@@ -65,15 +65,15 @@ impl Stack {
     }
 
     #[inline(always)]
-    pub fn charge(&mut self, instructions: u64) {
-        self.clock += instructions;
-        if let Some(top) = self.frames.last() {
-            top.path.own.update(|own| own + instructions);
+    pub fn charge(&mut self, cost: C, has_paths: bool) {
+        self.clock = self.clock.plus(cost);
+        if has_paths && let Some(top) = self.frames.last() {
+            top.path.own.update(|own| own.plus(cost));
         }
     }
 
     /// Starts the running stack, which is empty, in `function`.
-    pub fn push_root(&mut self, graph: &mut Graph, function: Function, sp: u64) {
+    pub fn push_root(&mut self, graph: &mut Graph<C>, function: Function, sp: u64) {
         let edge = graph.root(function);
         self.push(graph, edge, Link::Root, Target { pc: 0, sp: sp.saturating_add(8) }, true);
     }
@@ -83,8 +83,8 @@ impl Stack {
     #[inline(always)]
     pub fn push(
         &mut self,
-        graph: &mut Graph,
-        edge: &'static Edge,
+        graph: &mut Graph<C>,
+        edge: &'static Edge<C>,
         link: Link,
         returns: Target,
         counted: bool,
@@ -94,17 +94,72 @@ impl Stack {
             None => (graph.paths.empty(), 0),
         };
         let path = graph.follow(edge, path);
-        edge.count.update(|count| count + u64::from(counted));
-        if !edge.active.replace(true) {
+        if !edge.active.get() {
             outermost = self.frames.len() as u32;
             self.collecting ^= edge.callee.toggles;
         }
+        edge.enter(counted);
         let (role, since) = (edge.callee.role, self.clock);
         self.frames.push(Frame { returns, edge, link, role, since, path, outermost, counted });
     }
 
+    /// [`Self::push`] for the usual call, which has been made from the same path before and toggles
+    /// nothing. For any other, it does nothing and returns false.
+    #[inline(always)]
+    pub fn push_usual(
+        &mut self,
+        edge: &'static Edge<C>,
+        link: Link,
+        returns: Target,
+        counted: bool,
+    ) -> bool {
+        let index = self.frames.len();
+        if index == 0 || index == self.frames.capacity() {
+            return false;
+        }
+        let Some(frame) = self.usual_frame(index, edge, link, returns, counted) else {
+            return false;
+        };
+        self.frames.push(frame);
+        edge.enter(counted);
+        true
+    }
+
+    /// The top frame, which is a stub's, gives way to the usual call along `edge`.
+    #[inline(always)]
+    pub fn replace_usual(&mut self, edge: &'static Edge<C>, counted: bool) -> bool {
+        let [.., _, mut stub] = self.frames[..] else { return false };
+        if !stub.edge.is_usual {
+            return false;
+        }
+        let index = self.frames.len() - 1;
+        let Some(frame) = self.usual_frame(index, edge, stub.link, stub.returns, counted) else {
+            return false;
+        };
+        self.frames[index] = frame;
+        stub.end(index, self.clock);
+        edge.enter(counted);
+        true
+    }
+
+    #[inline(always)]
+    fn usual_frame(
+        &self,
+        index: usize,
+        edge: &'static Edge<C>,
+        link: Link,
+        returns: Target,
+        counted: bool,
+    ) -> Option<Frame<C>> {
+        let caller = self.frames.get(index - 1)?;
+        let path = edge.known_path(caller.path).filter(|_| edge.is_usual)?;
+        let outermost = if edge.active.get() { caller.outermost } else { index as u32 };
+        let (role, since) = (edge.callee.role, self.clock);
+        Some(Frame { returns, edge, link, role, since, path, outermost, counted })
+    }
+
     /// Goes on with a call that began on another stack.
-    pub fn reopen(&mut self, graph: &mut Graph, frame: &Frame) {
+    pub fn reopen(&mut self, graph: &mut Graph<C>, frame: &Frame<C>) {
         self.push(graph, frame.edge, frame.link, frame.returns, false);
         if let Some(top) = self.frames.last_mut() {
             top.counted = frame.counted;
@@ -113,13 +168,10 @@ impl Stack {
 
     /// Ends the top frame of the running stack.
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Frame> {
+    pub fn pop(&mut self) -> Option<Frame<C>> {
         let mut frame = self.frames.pop()?;
-        let index = self.frames.len();
-        frame.settle(index, self.clock);
-        if frame.outermost as usize == index {
-            frame.edge.active.set(false);
-            self.collecting ^= frame.edge.callee.toggles;
+        if frame.end(self.frames.len(), self.clock) && frame.edge.callee.toggles {
+            self.collecting ^= true;
         }
         Some(frame)
     }
@@ -142,6 +194,14 @@ impl Stack {
         while let Some(top) = below.last() {
             below[top.outermost as usize].edge.active.set(active);
             below = &below[..top.outermost as usize];
+        }
+    }
+
+    /// Tells `graph` that the open calls and their paths are about to be charged.
+    pub fn note_uses(&self, graph: &mut Graph<C>) {
+        for frame in &self.frames {
+            graph.note_use(frame.edge);
+            graph.paths.note_use(frame.path);
         }
     }
 
@@ -168,20 +228,31 @@ impl Stack {
     }
 }
 
-impl Frame {
+impl<C: Cost> Frame<C> {
     pub fn function(&self) -> Function {
         self.edge.callee
     }
 
+    /// Returns whether that was its function's outermost call.
     #[inline(always)]
-    fn settle(&mut self, index: usize, now: u64) {
-        let cost = now - replace(&mut self.since, now);
-        if !self.counted && cost > 0 {
+    fn end(&mut self, index: usize, now: C) -> bool {
+        let (active, is_outermost) = (self.edge.active, self.outermost as usize == index);
+        self.settle(index, now);
+        if is_outermost {
+            active.set(false);
+        }
+        is_outermost
+    }
+
+    #[inline(always)]
+    fn settle(&mut self, index: usize, now: C) {
+        let cost = now.since(replace(&mut self.since, now));
+        if !self.counted && !cost.is_zero() {
             self.counted = true;
             self.edge.count.update(|count| count + 1);
         }
         if self.outermost as usize == index {
-            self.edge.inclusive.update(|inclusive| inclusive + cost);
+            self.edge.inclusive.update(|inclusive| inclusive.plus(cost));
         }
     }
 }

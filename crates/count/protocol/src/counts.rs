@@ -4,13 +4,13 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FunctionId, Location};
+use crate::{Costs, Event, FunctionId, Location};
 
 /// The counts of one process over some time. An instruction or a call may be listed twice.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
-    /// How many instructions ran at each location.
-    pub instructions: Vec<(Location, u64)>,
+    /// How often each instruction caused each event.
+    pub own: Vec<(Location, Event, u64)>,
     /// The edges of the call graph.
     pub calls: Vec<Call>,
     /// The tree of call paths, parents first.
@@ -28,9 +28,9 @@ pub struct Call {
     pub callee: FunctionId,
     /// How many calls there were.
     pub count: u64,
-    /// The instructions that ran during them, unless the callee was already on the stack. So the
+    /// What was counted during them, unless the callee was already on the stack. So the
     /// calls into a function add up to its inclusive cost, with or without recursion.
-    pub inclusive: u64,
+    pub inclusive: Costs,
 }
 
 /// A chain of calls from a root, in which no function comes twice.
@@ -40,6 +40,6 @@ pub struct Path {
     pub parent: Option<u32>,
     /// Its last function.
     pub function: FunctionId,
-    /// The instructions that ran in that function on this path.
-    pub own: u64,
+    /// What was counted in that function on this path.
+    pub own: Costs,
 }

@@ -10,7 +10,9 @@
 extern crate alloc;
 
 mod code;
+mod costs;
 mod counts;
+mod settings;
 
 use alloc::vec::Vec;
 
@@ -18,19 +20,26 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use code::{Function, FunctionId, Layout, Location, ObjectId, Role, Span};
+pub use costs::{Costs, Event};
 pub use counts::{Call, Counts, Path};
+pub use settings::{Geometry, Hierarchy, Settings};
 
 /// Raised with each change to a message.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+
+/// Stands for a thread's number where threads are not kept apart. Valgrind's own start at one.
+pub const ALL_THREADS: u32 = 0;
 
 /// A message from the tool.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// The first on each connection, answered by [`Reply::Settings`]. Its encoding never changes.
+    /// The first from each program, answered by [`Reply::Settings`]. Its encoding never changes.
     Hello {
         /// The tool's [`VERSION`].
         version: u32,
     },
+    /// The first from the child of a `fork`, in place of that.
+    HelloFromChild,
     /// Code in a file is about to run. Answered by [`Reply::Layout`].
     Object {
         /// The path by which the process opened it.
@@ -39,13 +48,33 @@ pub enum Request {
         inode: u64,
     },
     /// What was counted since the last such message.
-    Counts(Counts),
+    Counts {
+        /// Whose counts they are.
+        thread: u32,
+        /// The figures.
+        counts: Counts,
+    },
     /// The program asks to forget what was counted since the last dump.
-    Zero,
-    /// The program asks for a profile of what was counted since the last dump, with this label.
-    Dump(Vec<u8>),
-    /// The process is about to execute this file. Answered by [`Reply::Follow`].
-    Exec(Vec<u8>),
+    Zero {
+        /// Whose counts it means.
+        thread: u32,
+    },
+    /// The program asks for a profile of what was counted since the last dump.
+    Dump {
+        /// Whose counts it means.
+        thread: u32,
+        /// What it calls the profile.
+        label: Vec<u8>,
+    },
+    /// The process has a new child, which is about to connect.
+    Forked,
+    /// The process is about to execute a file. Answered by [`Reply::Follow`].
+    Exec {
+        /// The file.
+        path: Vec<u8>,
+        /// The new program's arguments.
+        arguments: Vec<Vec<u8>>,
+    },
     /// That failed, and the process runs on.
     ExecFailed,
     /// The program reached an instruction that Valgrind cannot run.
@@ -57,8 +86,11 @@ pub enum Request {
     },
     /// A fault ends the process, at an instruction that is known only roughly.
     Crashed,
-    /// The process ends, and has reported everything.
-    Exit,
+    /// The process ends, and has reported everything. May be answered by [`Reply::ExitWith`].
+    Exit {
+        /// Its status, as `wait` will give it.
+        status: i32,
+    },
 }
 
 /// The launcher's answer.
@@ -72,17 +104,8 @@ pub enum Reply {
     Layout(Layout),
     /// Whether the new program runs under the tool.
     Follow(bool),
-}
-
-/// How to count.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Settings {
-    /// Whether each thread, goroutine and signal handler starts with collection on.
-    pub collect_at_start: bool,
-    /// Whether the process starts with instrumentation on.
-    pub instrument_at_start: bool,
-    /// The most call paths to tell apart. With zero, none are kept.
-    pub max_paths: u32,
+    /// The launcher has failed, and the process is to exit with this status in place of its own.
+    ExitWith(u8),
 }
 
 /// The bytes to send for `message`: its length as a little-endian `u64`, and then itself.

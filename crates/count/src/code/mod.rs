@@ -26,7 +26,6 @@ pub struct Source {
 }
 
 /// The code at one instruction.
-#[derive(Clone, Default)]
 pub struct Sources {
     /// In the function that was inlined last.
     pub inner: Source,
@@ -142,8 +141,17 @@ impl Catalog {
     }
 
     /// What [`Self::look_up`] found for `at`.
-    pub fn sources(&self, at: Location) -> Sources {
-        self.object(at.object()).sources.get(&at.offset()).cloned().unwrap_or_default()
+    pub fn sources(&self, at: Location) -> &Sources {
+        const NOWHERE: Source = Source { file: None, line: 0 };
+        static UNKNOWN: Sources = Sources { inner: NOWHERE, outer: NOWHERE, definition: NOWHERE };
+        self.object(at.object()).sources.get(&at.offset()).unwrap_or(&UNKNOWN)
+    }
+
+    /// The address that a disassembler of its file gives `at`. For generated code, it is the real one.
+    pub fn address(&self, at: Location) -> u64 {
+        let symbols = self.object(at.object()).symbols.as_ref();
+        let address = symbols.and_then(|it| it.binary().elf.address_of(FileOffset(at.offset())));
+        address.map_or(at.offset(), |address| address.0)
     }
 
     /// The file that process `pid` has mapped from `path`. It stays open, since a test's program

@@ -1,10 +1,11 @@
 //! Starts the command, under the tool or, with `--only`, under watch.
 
+pub mod detach;
 mod only;
 mod ptrace;
 pub mod server;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
@@ -16,10 +17,8 @@ use std::thread;
 use rustix::process::{Resource, getrlimit};
 use unspool_binary::{Arch, Root};
 
-use self::server::Event;
-use crate::{Error, ProgramPattern};
-
-const TOOL: &str = "unspool-count";
+use self::server::{Event, Server};
+use crate::{Error, ProgramPattern, find_tool};
 
 const VALGRIND_OPTIONS: [&str; 7] = [
     "--tool=unspool-count",
@@ -37,17 +36,6 @@ const STACK_SIZES: RangeInclusive<u64> = 16 << 20..=1 << 30;
 
 pub const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
-/// The executable that holds Valgrind, which lies beside unspool's own.
-pub fn find_tool() -> Result<PathBuf, Error> {
-    let own = std::env::current_exe().map_err(|error| Error::Io("find unspool", error))?;
-    let path = own.with_file_name(TOOL);
-    match rustix::fs::access(&path, rustix::fs::Access::EXEC_OK) {
-        Err(rustix::io::Errno::ACCESS) => Err(Error::ForbiddenTool(path)),
-        _ if path.is_file() => Ok(path),
-        _ => Err(Error::NoTool(path)),
-    }
-}
-
 /// The second executable, and the options that lead it back to this launcher.
 #[derive(Clone)]
 pub struct Tool {
@@ -56,16 +44,19 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub fn find(socket: &Path, log: &Path) -> Result<Self, Error> {
+    pub fn find(server: &Server, core_options: &[OsString]) -> Result<Self, Error> {
         let path = find_tool()?;
         let mut options = Vec::from(VALGRIND_OPTIONS.map(OsString::from));
-        for (option, value) in [("--unspool-socket=", socket), ("--unspool-log=", log)] {
+        for (option, value) in
+            [("--unspool-socket=", server.socket()), ("--unspool-log=", server.log())]
+        {
             options.push([option.as_ref(), value.as_os_str()].into_iter().collect());
         }
         let stack = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).min(*STACK_SIZES.end());
         if STACK_SIZES.contains(&stack) {
             options.push(format!("--main-stacksize={stack}").into());
         }
+        options.extend_from_slice(core_options);
         options.push("--".into());
         Ok(Self { path, options })
     }
@@ -77,26 +68,40 @@ impl Tool {
         only: Vec<ProgramPattern>,
         events: Sender<Event>,
     ) -> Result<u32, Error> {
-        let refuse = |why: String| Error::Command(command[0].clone().into(), why);
-        let program = find_program(Path::new(&command[0])).map_err(|it| refuse(it.to_string()))?;
-        let callers = |program: &OsStr, arguments: &[OsString]| {
-            let mut command = Command::new(program);
-            unspool_caller::run_as_caller(command.args(arguments))
-                .map_err(|error| Error::Io("start the command", error))?;
-            Ok(command)
-        };
+        let mut started = if only.is_empty() { self.command(command)? } else { native(command)? };
+        unspool_caller::run_as_caller(&mut started)
+            .map_err(|error| Error::Io("start the command", error))?;
         if !only.is_empty() {
-            return only::start(self.clone(), callers(&command[0], &command[1..])?, only, events);
+            return only::start(self.clone(), started, only, events);
         }
-        if let Some(why) = obstacle(&program) {
-            return Err(refuse(why.to_owned()));
-        }
-        let child = callers(self.path.as_ref(), &self.options)?.args(command).spawn();
-        let mut child = child.map_err(|error| Error::Io("start the counting tool", error))?;
+        let mut child =
+            started.spawn().map_err(|error| Error::Io("start the counting tool", error))?;
         let pid = child.id();
         thread::spawn(move || events.send(Event::Ended(child.wait())).is_ok());
         Ok(pid)
     }
+
+    /// What runs `command` under the tool.
+    pub fn command(&self, command: &[OsString]) -> Result<Command, Error> {
+        if let Some(why) = obstacle(&program_of(command)?) {
+            return Err(Error::Command(command[0].clone().into(), io::Error::other(why)));
+        }
+        let mut tool = Command::new(&self.path);
+        tool.args(&self.options).args(command);
+        Ok(tool)
+    }
+}
+
+fn native(command: &[OsString]) -> Result<Command, Error> {
+    program_of(command)?;
+    let mut native = Command::new(&command[0]);
+    native.args(&command[1..]);
+    Ok(native)
+}
+
+fn program_of(command: &[OsString]) -> Result<PathBuf, Error> {
+    let name = Path::new(&command[0]);
+    find_program(name).map_err(|error| Error::Command(name.into(), error))
 }
 
 /// The file that a shell would run for `name`.
@@ -110,7 +115,7 @@ fn find_program(name: &Path) -> io::Result<PathBuf> {
     }
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let found = std::env::split_paths(&folders).find_map(|it| executable(it.join(name)).ok());
-    found.ok_or_else(|| io::Error::other("it is not on the PATH"))
+    found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it is not on the PATH"))
 }
 
 /// Why the tool cannot run what process `pid` is about to execute, or reach `socket` from there.
@@ -157,4 +162,19 @@ pub fn command_of(pid: u32) -> String {
     let line = String::from_utf8_lossy(&line);
     let words = line.split_terminator('\0').skip(1).skip_while(|word| word.starts_with("--"));
     words.collect::<Vec<_>>().join(" ")
+}
+
+/// The variables that the program of a process was started with.
+pub fn environment_of(pid: u32) -> Vec<u8> {
+    std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default()
+}
+
+pub fn parent_of(pid: u32) -> Option<u32> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+/// Whether `path` is a program for process `pid`. A search of the `PATH` executes many that are not.
+pub fn is_program(pid: u32, path: &Path) -> bool {
+    find_program(&live_thread(pid).join("cwd").join(path)).is_ok()
 }

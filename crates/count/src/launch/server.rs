@@ -23,7 +23,7 @@ pub enum Event {
     Closed { pid: u32 },
     /// A program that `--only` may have matched runs natively, for the reason given.
     Uncounted(String),
-    /// The command has ended.
+    /// The command has ended. Only its parent learns how.
     Ended(io::Result<ExitStatus>),
 }
 
@@ -34,7 +34,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(events: Sender<Event>) -> io::Result<Self> {
+    /// A process can connect from now on, and waits until [`Self::serve`] is called.
+    pub fn bind() -> io::Result<Self> {
         let usable =
             |folder: &PathBuf| folder.is_absolute() && folder.as_os_str().len() <= LONGEST_FOLDER;
         let parent = Some(std::env::temp_dir()).filter(usable).unwrap_or_else(|| "/tmp".into());
@@ -43,7 +44,11 @@ impl Server {
         let folder = builder.tempdir_in(parent)?;
         let server = Self { listener: UnixListener::bind(folder.path().join("socket"))?, folder };
         File::create(server.log())?;
-        let listener = server.listener.try_clone()?;
+        Ok(server)
+    }
+
+    pub fn serve(&self, events: Sender<Event>) -> io::Result<()> {
+        let listener = self.listener.try_clone()?;
         thread::spawn(move || {
             while let Ok((stream, _)) = listener.accept() {
                 let events = events.clone();
@@ -52,7 +57,12 @@ impl Server {
             // A process that cannot be served must not wait for ever.
             stop_listening(&listener);
         });
-        Ok(server)
+        Ok(())
+    }
+
+    /// Removes the folder early, when no other process is to come.
+    pub fn close(&self) {
+        let _ = std::fs::remove_dir_all(self.folder.path());
     }
 
     pub fn socket(&self) -> PathBuf {

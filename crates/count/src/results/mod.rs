@@ -4,21 +4,26 @@
 //! all. A dump goes at once to a numbered file in the Callgrind format; other formats add dumps up.
 
 mod callgrind;
+mod files;
 mod paths;
 mod tally;
+#[cfg(test)]
+mod tests;
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::path::PathBuf;
 
-use unspool_profile::{Ending, Format, Output, OutputError, Profile};
+use indexmap::IndexMap;
+use unspool_count_protocol::{Costs, Event};
+use unspool_profile::{Ending, Format, Output, Profile};
 
 use self::callgrind::Header;
-pub use self::paths::metric;
-use self::tally::Tally;
-use crate::Error;
+pub use self::callgrind::Style;
+use self::files::Files;
+pub use self::paths::metrics;
+use self::tally::Threads;
 use crate::code::Catalog;
-
-const TERMINATION: &str = "Program termination";
+use crate::{Error, Options};
 
 /// What a run counted, and where it went.
 #[derive(Debug, Default)]
@@ -36,195 +41,225 @@ pub struct Summary {
 /// What is known of a process and has not been written.
 pub struct Process {
     pub command: String,
+    pub environment: Vec<u8>,
     /// The counts since its last dump.
-    pub tally: Tally,
+    pub threads: Threads,
     pid: u32,
     dumps: u32,
+    dumped: Costs,
     profile: Profile,
 }
 
 impl Process {
-    pub fn new(pid: u32) -> Self {
-        let (command, tally, dumps) = Default::default();
-        Self { command, tally, pid, dumps, profile: Profile::new([metric()]) }
-    }
-
     /// Its program's file name.
     pub fn name(&self) -> &str {
         let program = self.command.split(' ').next().unwrap_or_default();
         program.rsplit('/').next().unwrap_or_default()
     }
+
+    /// All that it has counted, with its dumps.
+    pub fn total(&self) -> Costs {
+        let mut total = self.dumped;
+        self.threads.values().for_each(|tally| tally::add_all(&mut total, tally.total));
+        total
+    }
+
+    pub fn has_dumped(&self) -> bool {
+        self.dumps > 0
+    }
+}
+
+/// A Callgrind file whose name has no `%p`.
+struct Sum {
+    output: Output,
+    /// The process that it is named for.
+    pid: u32,
+    command: String,
+    dumps: u32,
+    threads: Threads,
 }
 
 pub struct Results {
-    outputs: Vec<Output>,
-    /// The sum of all processes, under the command's ID.
+    /// The outputs of call paths, and those of the call graph.
+    profiles: Vec<Output>,
+    graphs: Vec<Output>,
+    callgrind_file: Option<Output>,
+    files: Files,
+    /// A profile with the metrics and nothing else.
+    blank: Profile,
+    /// The call paths of all processes, under the command's ID and title.
     all: Process,
+    sums: IndexMap<PathBuf, Sum>,
     /// The command's own process, whose files wait until it is known how it ended.
     first: Option<Process>,
     /// Whether any process has had a file of its own.
     has_own_files: bool,
     summary: Summary,
-    /// A file that cannot be written keeps no other from it.
-    failures: Vec<OutputError>,
 }
 
 impl Results {
-    pub fn new(outputs: Vec<Output>, pid: u32, command: String) -> Self {
-        let all = Process { command, ..Process::new(pid) };
-        Self {
-            outputs,
-            all,
+    pub fn new(options: &Options, pid: u32, command: String) -> Self {
+        let is_graph = |output: &Output| output.format() == Format::Callgrind;
+        let (graphs, profiles) = options.outputs.iter().cloned().partition(is_graph);
+        let mut blank = Profile::new(metrics(&options.settings));
+        blank.default_metric = options.metric;
+        let mut results = Self {
+            profiles,
+            graphs,
+            callgrind_file: options.callgrind_file.clone(),
+            files: Files::new(options.style, options.settings),
+            all: Process { command, ..blank_process(pid, &blank) },
+            blank,
+            sums: IndexMap::new(),
             first: None,
             has_own_files: false,
             summary: Summary::default(),
-            failures: vec![],
+        };
+        let whole = Process { command: results.all.command.clone(), ..results.process(pid) };
+        for output in results.graphs_of(&whole).iter().filter(|it| !it.is_per_process()) {
+            results.sum(output, &whole);
         }
+        results
+    }
+
+    pub fn process(&self, pid: u32) -> Process {
+        blank_process(pid, &self.blank)
     }
 
     pub fn needs_paths(&self) -> bool {
-        self.outputs.iter().any(|output| !is_graph(output))
+        !self.profiles.is_empty()
     }
 
-    /// Takes the counts of `process` as one dump.
-    pub fn add_dump(&mut self, process: &mut Process, label: &str, catalog: &mut Catalog) {
-        self.add_paths(process, catalog);
-        (process.dumps, self.all.dumps) = (process.dumps + 1, self.all.dumps + 1);
-        let trigger = format!("Client Request{}{label}", if label.is_empty() { "" } else { ": " });
-        let tally = take(&mut process.tally);
-        for output in self.outputs.clone().into_iter().filter(is_graph) {
-            let part = if output.is_per_process() { process.dumps } else { self.all.dumps };
-            let header = Header {
-                pid: process.pid,
-                command: &process.command,
-                part,
-                trigger: &trigger,
-                ending: None,
-            };
-            let (output, pid) = (output.part(part, process.pid), process.pid);
-            let written =
-                output.write_with(pid, |out| callgrind::write(&header, &tally, catalog, out));
-            self.record(output.path(pid), written);
+    /// Takes what `thread` of `process` has counted as one dump.
+    pub fn add_dump(
+        &mut self,
+        process: &mut Process,
+        thread: u32,
+        label: &str,
+        catalog: &mut Catalog,
+    ) {
+        let tally = take(process.threads.entry(thread).or_default());
+        tally::add_all(&mut process.dumped, tally.total);
+        let threads = Threads::from([(thread, tally)]);
+        self.add_paths(process, &threads, catalog);
+        process.dumps += 1;
+        for output in self.graphs_of(process) {
+            let mut part = process.dumps;
+            if !output.is_per_process() {
+                let sum = self.sum(&output, process);
+                sum.dumps += 1;
+                part = sum.dumps;
+            }
+            let (pid, command) = (process.pid, &process.command);
+            let header = Header { pid, command, part, dump: Some(label), ending: None };
+            self.files.write_graph(&output, &header, &threads, catalog);
         }
     }
 
-    /// Takes the last counts of a process. One that counted nothing gets no file.
-    pub fn add_process(&mut self, mut process: Process, catalog: &mut Catalog) {
+    /// Takes the last counts of a process. If it counted nothing, it gets a file only if `must_write`.
+    pub fn add_process(&mut self, mut process: Process, must_write: bool, catalog: &mut Catalog) {
         self.summary.processes += 1;
-        self.add_paths(&mut process, catalog);
-        if self.outputs.iter().any(|output| is_graph(output) && !output.is_per_process()) {
-            self.all.tally.add_graph(&process.tally);
+        let threads = take(&mut process.threads);
+        self.add_paths(&mut process, &threads, catalog);
+        for output in self.graphs_of(&process).iter().filter(|it| !it.is_per_process()) {
+            let sum = self.sum(output, &process);
+            for (&thread, tally) in &threads {
+                sum.threads.entry(thread).or_default().add_graph(tally);
+            }
         }
-        if process.tally.total() > 0 || process.dumps > 0 {
+        process.threads = threads;
+        if must_write || process.total() != Costs::ZERO || process.has_dumped() {
             self.has_own_files = true;
             if process.pid == self.all.pid && self.first.is_none() {
                 self.first = Some(process);
             } else {
-                self.write(process, None, catalog, Output::is_per_process);
+                self.write_own(process, None, catalog);
             }
         }
     }
 
-    pub fn finish(mut self, ending: Ending, catalog: &mut Catalog) -> Result<Summary, Error> {
-        if let Some(first) = self.first.take() {
-            self.write(first, Some(ending), catalog, Output::is_per_process);
-        }
-        let (all, has_own_files) =
-            (std::mem::replace(&mut self.all, Process::new(0)), self.has_own_files);
-        self.write(all, Some(ending), catalog, |output| {
-            !(output.is_per_process() && has_own_files)
-        });
-        self.summary.is_partial = catalog.is_partial;
-        if self.failures.is_empty() { Ok(self.summary) } else { Err(Error::Output(self.failures)) }
-    }
-
-    fn add_paths(&mut self, process: &mut Process, catalog: &mut Catalog) {
-        tally::add(&mut self.summary.instructions, process.tally.total());
-        let wanted =
-            |own| self.outputs.iter().any(|it| !is_graph(it) && it.is_per_process() == own);
-        if wanted(false) {
-            paths::add(&mut self.all.profile, process, catalog);
-        }
-        if wanted(true) {
-            let mut profile = std::mem::replace(&mut process.profile, Profile::new([metric()]));
-            paths::add(&mut profile, process, catalog);
-            process.profile = profile;
-        }
-    }
-
-    fn write(
+    /// Writes what is left. If more processes are added afterwards, it can be called again.
+    pub fn finish(
         &mut self,
-        process: Process,
         ending: Option<Ending>,
         catalog: &mut Catalog,
-        chosen: impl Fn(&Output) -> bool,
-    ) {
-        let Process { command, tally, pid, dumps, mut profile } = process;
-        (profile.title, profile.notes) = (command.clone(), catalog.notes.clone());
-        profile.ending = ending;
-        let header =
-            Header { pid, command: &command, part: dumps + 1, trigger: TERMINATION, ending };
-        for output in self.outputs.clone().into_iter().filter(chosen) {
-            let written = match output.format() {
-                Format::Callgrind => {
-                    output.write_with(pid, |out| callgrind::write(&header, &tally, catalog, out))
-                }
-                _ => output.write(&profile, 0, pid),
-            };
-            self.record(output.path(pid), written);
+    ) -> Result<Summary, Error> {
+        if !replace(&mut self.has_own_files, true) {
+            let command = self.all.command.clone();
+            self.first = Some(Process { command, ..self.process(self.all.pid) });
+        }
+        if let Some(first) = self.first.take() {
+            self.write_own(first, ending, catalog);
+        }
+        for Sum { output, pid, command, dumps, threads } in self.sums.values_mut() {
+            let header = Header { pid: *pid, command, part: *dumps + 1, dump: None, ending };
+            self.files.write_graph(output, &header, threads, catalog);
+            // A combined file keeps this part, where another is replaced by the next sum.
+            if self.files.style.combines_parts {
+                (*dumps, *threads) = (*dumps + 1, Threads::new());
+            }
+        }
+        describe(&mut self.all, ending, catalog);
+        for output in self.profiles.iter().filter(|it| !it.is_per_process()) {
+            self.files.write_profile(output, &self.all.profile, self.all.pid);
+        }
+        let (files, failures) = (take(&mut self.files.written), take(&mut self.files.failures));
+        let (files, is_partial) = (Vec::from_iter(files), catalog.is_partial);
+        let summary = Summary { files, is_partial, ..take(&mut self.summary) };
+        if failures.is_empty() { Ok(summary) } else { Err(Error::Output(failures)) }
+    }
+
+    fn graphs_of(&self, process: &Process) -> Vec<Output> {
+        let own = self.callgrind_file.as_ref().map(|it| it.in_environment(&process.environment));
+        self.graphs.iter().cloned().chain(own).collect()
+    }
+
+    fn sum(&mut self, output: &Output, process: &Process) -> &mut Sum {
+        self.sums.entry(output.path(process.pid)).or_insert_with(|| Sum {
+            output: output.clone(),
+            pid: process.pid,
+            command: process.command.clone(),
+            dumps: 0,
+            threads: Threads::new(),
+        })
+    }
+
+    fn add_paths(&mut self, process: &mut Process, threads: &Threads, catalog: &mut Catalog) {
+        let wanted = |own| self.profiles.iter().any(|it| it.is_per_process() == own);
+        let events = self.files.settings.events();
+        for (&thread, tally) in threads {
+            tally::add(&mut self.summary.instructions, tally.total[Event::Ir]);
+            if wanted(false) {
+                paths::add(&mut self.all.profile, process, (thread, tally), &events, catalog);
+            }
+            if wanted(true) {
+                let mut profile = replace(&mut process.profile, self.blank.clone());
+                paths::add(&mut profile, process, (thread, tally), &events, catalog);
+                process.profile = profile;
+            }
         }
     }
 
-    fn record(&mut self, path: PathBuf, written: Result<(), OutputError>) {
-        match written {
-            Ok(()) => self.summary.files.push(path),
-            Err(error) => self.failures.push(error),
+    fn write_own(&mut self, mut process: Process, ending: Option<Ending>, catalog: &mut Catalog) {
+        describe(&mut process, ending, catalog);
+        let Process { pid, ref command, dumps, .. } = process;
+        let header = Header { pid, command, part: dumps + 1, dump: None, ending };
+        for output in self.graphs_of(&process).iter().filter(|it| it.is_per_process()) {
+            self.files.write_graph(output, &header, &process.threads, catalog);
+        }
+        for output in self.profiles.iter().filter(|it| it.is_per_process()) {
+            self.files.write_profile(output, &process.profile, pid);
         }
     }
 }
 
-/// Whether the output is of the call graph, and not of call paths.
-fn is_graph(output: &Output) -> bool {
-    output.format() == Format::Callgrind
+fn blank_process(pid: u32, blank: &Profile) -> Process {
+    let (command, environment, threads, dumps, dumped) = Default::default();
+    Process { command, environment, threads, pid, dumps, dumped, profile: blank.clone() }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-    use std::io::Read;
-
-    use unspool_count_protocol::{Call, Counts, FunctionId, Location, ObjectId, Path, Request};
-    use unspool_count_protocol::{decode, encode};
-
-    use super::*;
-
-    #[test]
-    fn damaged_messages_are_refused_or_give_a_profile() {
-        let (site, function, most) = (Location::new(ObjectId(3), 9), FunctionId(1), u64::MAX);
-        let sound = encode(&Request::Counts(Counts {
-            instructions: vec![(site, most); 20],
-            calls: vec![Call { site, callee: function, count: most, inclusive: most }; 9],
-            paths: (0..20)
-                .map(|n: u32| Path { parent: n.checked_sub(1), function, own: most })
-                .collect(),
-            unexplained_switches: 0,
-        }));
-        let accepted = Cell::new(0);
-        unspool_testkit::damaged(&sound, 2000, |bytes| {
-            let mut rest = &bytes[..];
-            let Some(Request::Counts(counts)) = decode(|it| rest.read_exact(it).ok()) else {
-                return;
-            };
-            let (mut process, mut catalog) =
-                (Process::new(1), Catalog::new(Default::default(), vec![]));
-            process.tally.add(counts);
-            paths::add(&mut Profile::new([metric()]), &process, &mut catalog);
-            let (header, mut text) =
-                (Header { pid: 1, command: "a", part: 1, trigger: "b", ending: None }, vec![]);
-            callgrind::write(&header, &process.tally, &mut catalog, &mut text).unwrap();
-            assert!(text.ends_with(format!("totals: {}\n", process.tally.total()).as_bytes()));
-            accepted.set(accepted.get() + 1);
-        });
-        assert!(accepted.get() > 20, "only {} were accepted", accepted.get());
-    }
+fn describe(process: &mut Process, ending: Option<Ending>, catalog: &Catalog) {
+    let profile = &mut process.profile;
+    (profile.title, profile.notes) = (process.command.clone(), catalog.notes.clone());
+    profile.ending = ending;
 }

@@ -19,6 +19,7 @@ extern Bool VG_(is_exiting)(ThreadId thread);
 extern Bool VG_(extend_stack)(ThreadId thread, Addr address);
 extern void VG_(env_remove_valgrind_env_stuff)(HChar **environment, Bool copy, void (*)(void *));
 extern Bool VG_(clo_trace_children);
+extern Int VG_(clo_sanity_level);
 
 #if defined(VGA_amd64)
 #define G_REGISTER offsetof(VexGuestArchState, guest_R14)
@@ -41,6 +42,14 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own_files, Int fd) 
     return 0;
 }
 
+// VEX checks the types in each translation twice, which is a sixth of the time that translating
+// takes. --sanity-level=2 brings that back, for tests of the code that this tool generates.
+void __real_sanityCheckIRSB(const IRSB *, const HChar *, Bool, IRType);
+void __wrap_sanityCheckIRSB(const IRSB *block, const HChar *stage, Bool is_flat, IRType word) {
+    if (VG_(clo_sanity_level) > 1)
+        __real_sanityCheckIRSB(block, stage, is_flat, word);
+}
+
 void shim_set_up_core(void) {
     // The program needs no vgpreload library, and so the tool needs no installed Valgrind.
     VG_(env_remove_valgrind_env_stuff)(VG_(client_envp), False, NULL);
@@ -50,12 +59,27 @@ bool shim_is_exiting(ThreadId thread) {
     return VG_(is_exiting)(thread);
 }
 
+void shim_translate_again(void) {
+    VG_(discard_translations)(0x1000, ~0xfffULL, "unspool");
+}
+
+static ULong nanoseconds(vki_clockid_t clock) {
+    struct vki_timespec time;
+    VG_(clock_gettime)(&time, clock);
+    return time.tv_sec * 1000000000ULL + time.tv_nsec;
+}
+
+struct clocks shim_clocks(void) {
+    return (struct clocks){nanoseconds(VKI_CLOCK_MONOTONIC),
+                           nanoseconds(VKI_CLOCK_THREAD_CPUTIME_ID)};
+}
+
 // A program that catches faults, as Go does for a nil pointer, goes on with the registers that it
 // had at the fault. Writing them all back before each memory access is too slow for every program.
 void shim_keep_registers_exact(void) {
     if (!shim_has_exact_registers()) {
         VG_(clo_px_file_backed) = VexRegUpdAllregsAtMemAccess;
-        VG_(discard_translations)(0x1000, ~0xfffULL, "unspool");
+        shim_translate_again();
     }
 }
 

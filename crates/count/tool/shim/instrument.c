@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // Adds counters to VEX's translation of a block, and a call wherever it leaves a function.
 
-#include "shim.h"
-
-#include "pub_tool_machine.h"
+#include "writer.h"
 
 // VEX takes at most 100 instructions into a translation.
 #define MAX_INSTRUCTIONS 128
@@ -14,31 +12,10 @@
 #define RETURN_ADDRESS_SIZE 0
 #endif
 
-// The translation that is being written, and its latest instruction.
-struct writer {
-    IRSB *out;
-    const VexGuestLayout *layout;
-    Addr address, next_address;
-    struct place place;
-};
-
-static IRExpr *word(HWord value) {
-    return mkIRExpr_HWord(value);
-}
-
-// Instrumented code must be flat: every operand is a constant or a temporary.
-static IRExpr *temporary(struct writer *w, IRExpr *value) {
-    IRTemp name = newIRTemp(w->out->tyenv, typeOfIRExpr(w->out->tyenv, value));
-    addStmtToIRSB(w->out, IRStmt_WrTmp(name, value));
-    return IRExpr_RdTmp(name);
-}
-
-static IRExpr *load(struct writer *w, const ULong *variable) {
-    return temporary(w, IRExpr_Load(Iend_LE, Ity_I64, word((HWord)variable)));
-}
+struct transfers shim_transfers;
 
 static void increase(struct writer *w, ULong *variable, IRExpr *amount) {
-    IRExpr *sum = temporary(w, IRExpr_Binop(Iop_Add64, load(w, variable), amount));
+    IRExpr *sum = binary(w, Iop_Add64, load(w, word((HWord)variable)), amount);
     addStmtToIRSB(w->out, IRStmt_Store(Iend_LE, word((HWord)variable), sum));
 }
 
@@ -46,14 +23,8 @@ static IRExpr *stack_pointer(struct writer *w) {
     return temporary(w, IRExpr_Get(w->layout->offset_SP, Ity_I64));
 }
 
-// Calls `hook` if `guard` holds or is null.
-#define CALL(w, guard, hook, arguments) call(w, guard, #hook, hook, arguments)
-static void call(struct writer *w, IRExpr *guard, const HChar *name, void *hook,
-                 IRExpr **arguments) {
-    IRDirty *dirty = unsafeIRDirty_0_N(0, name, VG_(fnptr_to_fnentry)(hook), arguments);
-    if (guard)
-        dirty->guard = guard;
-    addStmtToIRSB(w->out, IRStmt_Dirty(dirty));
+static IRExpr *now(struct writer *w) {
+    return temporary(w, IRExpr_Get(w->layout->total_sizeB + CLOCK_REGISTER, Ity_I64));
 }
 
 static IRExpr *site(struct writer *w) {
@@ -74,33 +45,47 @@ static bool is_branch(const IRStmt *statement) {
 
 // Counts the instructions from statement `first` to the next branch or the end of the function,
 // and returns the index of the statement after them.
-static Int count_run_of_instructions(struct writer *w, const IRSB *in, Int first) {
-    UChar lengths[MAX_INSTRUCTIONS];
+static Int count_run_of_instructions(struct writer *w, Int first) {
+    struct instruction run[MAX_INSTRUCTIONS];
     SizeT count = 0;
     bool has_branched = false;
     Int index;
-    for (index = first; index < in->stmts_used; index++) {
-        const IRStmt *statement = in->stmts[index];
+    for (index = first; index < w->in->stmts_used; index++) {
+        const IRStmt *statement = w->in->stmts[index];
         has_branched |= is_branch(statement);
-        if (statement->tag != Ist_IMark)
+        if (statement->tag != Ist_IMark) {
+            if (w->has_caches && !has_branched && count > 0)
+                shim_tally_access(w, index, &run[count - 1]);
             continue;
+        }
         bool goes_on = !has_branched && holds(&w->place, statement->Ist.IMark.addr);
         if (index > first && (!goes_on || count == MAX_INSTRUCTIONS))
             break;
         // An instruction that VEX cannot decode has no length.
         if (statement->Ist.IMark.len > 0)
-            lengths[count++] = statement->Ist.IMark.len;
+            run[count++] = (struct instruction){.length = statement->Ist.IMark.len};
     }
-    increase(w, &count_elapsed, word(count));
+    ULong reads = 0, writes = 0;
+    for (SizeT each = 0; each < count; each++) {
+        reads += run[each].reads;
+        writes += run[each].writes;
+    }
+    IRExpr *later = binary(w, Iop_Add64, now(w), word(count));
+    addStmtToIRSB(w->out, IRStmt_Put(w->layout->total_sizeB + CLOCK_REGISTER, later));
+    if (reads > 0)
+        increase(w, &count_pending[READ], word(reads));
+    if (writes > 0)
+        increase(w, &count_pending[WRITE], word(writes));
     // The engine charges a stub's instructions to its caller.
     if (!w->place.is_stub)
-        increase(w, count_block(w->place.location, lengths, count), load(w, &count_step));
+        increase(w, count_block(w->place.location, run, count),
+                 count_can_pause() ? load(w, word((HWord)&count_step)) : word(1));
     return index;
 }
 
 static void jump(struct writer *w, IRExpr *guard, Addr target) {
     if (!holds(&w->place, target))
-        CALL(w, guard, count_jump, mkIRExprVec_2(site(w), word(target)));
+        CALL(w, guard, shim_transfers.jump, mkIRExprVec_3(site(w), word(target), now(w)));
 }
 
 // On arm64, VEX labels B as a call too.
@@ -143,34 +128,36 @@ static void leave(struct writer *w, IRJumpKind kind, IRExpr *target) {
     if (kind == Ijk_NoDecode) {
         CALL(w, NULL, count_unknown_instruction, mkIRExprVec_1(word(w->address)));
     } else if (kind == Ijk_Ret) {
-        CALL(w, NULL, count_return, mkIRExprVec_3(site(w), target, stack_pointer(w)));
+        CALL(w, NULL, shim_transfers.ret, mkIRExprVec_4(site(w), target, stack_pointer(w), now(w)));
     } else if (kind == Ijk_Call && links(w->address)) {
         IRExpr *sp = IRExpr_Binop(Iop_Add64, stack_pointer(w), word(RETURN_ADDRESS_SIZE));
         // If a function's last call does return, that is also a jump into the next function.
         Addr back = holds(&w->place, w->next_address) ? w->next_address : 0;
-        IRExpr **arguments = mkIRExprVec_4(site(w), target, temporary(w, sp), word(back));
+        IRExpr **arguments = mkIRExprVec_5(site(w), target, temporary(w, sp), word(back), now(w));
         if (is_direct)
-            CALL(w, NULL, count_call, arguments);
+            CALL(w, NULL, shim_transfers.call, arguments);
         else
-            CALL(w, NULL, count_call_indirect, arguments);
+            CALL(w, NULL, shim_transfers.call_indirect, arguments);
     } else if (is_direct) {
         // After a system call or a trap, the next instruction may never run.
         if (kind == Ijk_Boring || kind == Ijk_Call)
             jump(w, NULL, target->Iex.Const.con->Ico.U64);
     } else {
         // A jump within the function, as in an interpreter's loop, costs only this comparison.
-        IRExpr *distance = temporary(w, IRExpr_Binop(Iop_Sub64, target, word(w->place.start)));
+        IRExpr *distance = binary(w, Iop_Sub64, target, word(w->place.start));
         IRExpr *size = word(w->place.end - w->place.start);
-        IRExpr *leaves = temporary(w, IRExpr_Binop(Iop_CmpLE64U, size, distance));
-        IRExpr **arguments = mkIRExprVec_4(site(w), target, stack_pointer(w), word(loads_sp(w)));
-        CALL(w, leaves, count_jump_indirect, arguments);
+        IRExpr *leaves = binary(w, Iop_CmpLE64U, size, distance);
+        IRExpr **arguments =
+            mkIRExprVec_5(site(w), target, stack_pointer(w), word(loads_sp(w)), now(w));
+        CALL(w, leaves, shim_transfers.jump_indirect, arguments);
     }
 }
 
 IRSB *shim_instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
                       const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
                       IRType host_word) {
-    struct writer w = {.out = deepCopyIRSBExceptStmts(in), .layout = layout};
+    struct writer w = {.in = in, .out = deepCopyIRSBExceptStmts(in), .layout = layout};
+    w.has_caches = count_caches(&w.caches);
     Int counted_until = 0;
     for (Int index = 0; index < in->stmts_used; index++) {
         IRStmt *statement = in->stmts[index];
@@ -187,10 +174,15 @@ IRSB *shim_instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout
                 count_place(address, &w.place);
             w.address = address;
             w.next_address = address + statement->Ist.IMark.len;
+            w.has_branched = false;
             if (index >= counted_until)
-                counted_until = count_run_of_instructions(&w, in, index);
+                counted_until = count_run_of_instructions(&w, index);
         }
         addStmtToIRSB(w.out, statement);
+        w.has_branched |= is_branch(statement);
+        // What comes before the first instruction is the core's own.
+        if (w.has_caches && w.address)
+            shim_simulate(&w, index);
     }
     if (w.address)
         leave(&w, in->jumpkind, in->next);

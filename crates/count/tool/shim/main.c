@@ -34,12 +34,39 @@ static void start(void) {
         VG_(fmsg_bad_option)("", "Run `unspool count`, which starts this tool.\n");
     shim_set_up_core();
     shim_start_log();
-    count_start(socket_path);
+    shim_transfers = count_start(socket_path);
 }
 
 static void finish(Int status) {
-    count_exit();
+    count_report();
     shim_end_well();
+}
+
+// The core tells a tool nothing of how the program ends. It calls one of these two after `finish`.
+void __real_vgPlain_client_exit(Int status);
+void __wrap_vgPlain_client_exit(Int status) {
+    UChar failure = count_exit((status & 0xff) << 8);
+    __real_vgPlain_client_exit(failure ? failure : status);
+}
+
+void __real_vgPlain_kill_self(Int signal);
+void __wrap_vgPlain_kill_self(Int signal) {
+    UChar failure = count_exit(signal);
+    if (failure)
+        __real_vgPlain_client_exit(failure);
+    __real_vgPlain_kill_self(signal);
+}
+
+static ULong clock_of(ThreadId thread) {
+    ULong now;
+    VG_(get_shadow_regs_area)(thread, (UChar *)&now, 1, CLOCK_REGISTER, sizeof now);
+    return now;
+}
+
+// Only differences between readings count, so it does no harm that a signal's return sets it back.
+static void read_clock(ThreadId thread) {
+    count_pending[INSTRUCTION] += clock_of(thread) - count_clock;
+    count_clock = clock_of(thread);
 }
 
 static void before_blocks(ThreadId thread, ULong blocks) {
@@ -48,10 +75,12 @@ static void before_blocks(ThreadId thread, ULong blocks) {
         count_report();
     }
     count_run(thread, VG_(get_IP)(thread), VG_(get_SP)(thread));
+    count_clock = clock_of(thread);
     in_block = true;
 }
 
 static void after_blocks(ThreadId thread, ULong blocks) {
+    read_clock(thread);
     // Only a fault without a handler ends a thread from within generated code.
     if (shim_is_exiting(thread)) {
         count_fault(VG_(get_IP)(thread));
@@ -62,8 +91,10 @@ static void after_blocks(ThreadId thread, ULong blocks) {
 }
 
 static void before_signal(ThreadId thread, Int signal, Bool on_alternate_stack) {
-    if (in_block)
+    if (in_block) {
+        read_clock(thread);
         count_fault(VG_(get_IP)(thread));
+    }
     count_signal(thread, VG_(get_IP)(thread), VG_(get_SP)(thread));
 }
 
@@ -78,16 +109,27 @@ static bool catches_faults(UWord signal, Addr action) {
 }
 
 static void before_system_call(ThreadId thread, UInt number, UWord *arguments, UInt count) {
-    if (number == __NR_execve || number == __NR_execveat)
-        shim_follow_exec(count_exec(arguments[number == __NR_execveat]));
+    count_system_call(thread);
+    // It does not return to its caller, who is charged now.
+    if (number == __NR_rt_sigreturn)
+        count_system_call_return(thread, VG_(get_IP)(thread));
+    if (number == __NR_execve)
+        shim_follow_exec(count_exec(arguments[0], arguments[1]));
+    if (number == __NR_execveat)
+        shim_follow_exec(count_exec(arguments[1], arguments[2]));
     if (number == __NR_rt_sigaction && catches_faults(arguments[0], arguments[1]))
         shim_keep_registers_exact();
 }
 
 static void after_system_call(ThreadId thread, UInt number, UWord *arguments, UInt count,
                               SysRes result) {
+    count_system_call_return(thread, VG_(get_IP)(thread));
     if (number == __NR_execve || number == __NR_execveat)
         count_exec_failed();
+}
+
+static void in_parent(ThreadId thread) {
+    count_has_child();
 }
 
 static void in_child(ThreadId thread) {
@@ -131,7 +173,7 @@ static void register_tool(void) {
     VG_(track_post_deliver_signal)(after_signal);
     VG_(track_new_mem_mmap)(mapped);
     VG_(track_die_mem_munmap)(count_unmapped);
-    VG_(atfork)(NULL, NULL, in_child);
+    VG_(atfork)(NULL, in_parent, in_child);
 }
 
 VG_DETERMINE_INTERFACE_VERSION(register_tool)

@@ -2,53 +2,87 @@
 
 #![expect(unsafe_code, reason = "C calls these by name, with raw pointers")]
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::Cell;
 use core::ffi::{CStr, c_char};
+use core::ptr;
 
-use unspool_count_engine::{Machine, Site, Target};
-use unspool_count_protocol::{Location, Request};
+use unspool_count_engine::{Cache, Site, Target};
+use unspool_count_protocol::{Costs, Event, Location, Reply, Request, VERSION};
 
+use crate::blocks::Instruction;
+use crate::extras::Access;
+use crate::launcher::Launcher;
+use crate::state::{self, Mode, at, with};
 use crate::tool::Tool;
 use crate::valgrind;
 
-/// A global of the process. Valgrind runs one thread at a time, and no signal interrupts a hook.
-#[repr(transparent)]
-struct Serialized<T>(T);
-
-// SAFETY: see above.
-unsafe impl<T> Sync for Serialized<T> {}
-
-static TOOL: Serialized<UnsafeCell<Option<Tool>>> = Serialized(UnsafeCell::new(None));
-
-#[unsafe(export_name = "count_elapsed")]
-static ELAPSED: Serialized<Cell<u64>> = Serialized(Cell::new(0));
-
-#[unsafe(export_name = "count_step")]
-static STEP: Serialized<Cell<u64>> = Serialized(Cell::new(0));
-
-/// Brings the engine up to date, lets `event` happen, and tells generated code whether to count.
-/// Valgrind reports its first mappings before the tool starts, and those events are dropped.
-#[inline(always)]
-fn with<R: Default>(event: impl FnOnce(&mut Tool) -> R) -> R {
-    // SAFETY: no hook calls another, so this is the only reference.
-    let Some(tool) = (unsafe { &mut *TOOL.0.get() }) else { return R::default() };
-    tool.engine.ran(ELAPSED.0.take());
-    let result = event(tool);
-    STEP.0.set(tool.engine.is_counting().into());
-    result
+/// Runs the body with whichever tool the process has, on the given thread if there is one.
+/// Valgrind reports its first mappings before there is a tool, and those events are dropped.
+macro_rules! either {
+    ($thread:ident, |$tool:ident| $body:expr) => {
+        either!(|$tool| {
+            $tool.switch_thread($thread);
+            $body
+        })
+    };
+    (|$tool:ident| $body:expr) => {
+        with::<u64, _>(|$tool| $body)
+            .or_else(|| with::<Costs, _>(|$tool| $body))
+            .unwrap_or_default()
+    };
 }
 
-fn on_thread<R: Default>(thread: u32, event: impl FnOnce(&mut Tool) -> R) -> R {
-    with(|tool| {
-        tool.engine.switch_thread(thread);
-        event(tool)
-    })
+/// `struct transfers` in `shim.h`.
+#[repr(C)]
+struct Transfers([*const (); 5]);
+
+fn start<C: Mode>(tool: Tool<C>) -> Transfers {
+    state::install(tool);
+    Transfers([
+        call::<C> as _,
+        call_indirect::<C> as _,
+        ret::<C> as _,
+        jump::<C> as _,
+        jump_indirect::<C> as _,
+    ])
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn count_start(socket: *const c_char) {
-    // SAFETY: the shim passes a string, once, before any code runs.
-    unsafe { *TOOL.0.get() = Some(Tool::new(CStr::from_ptr(socket))) }
+unsafe extern "C" fn count_start(socket: *const c_char) -> Transfers {
+    // SAFETY: the shim passes a string.
+    let mut launcher = Launcher::new(unsafe { CStr::from_ptr(socket) });
+    let settings = launcher.connect(&Request::Hello { version: VERSION }).unwrap_or_default();
+    match settings.events()[..] {
+        [Event::Ir] => start(Tool::<u64>::new(launcher, settings)),
+        _ => start(Tool::<Costs>::new(launcher, settings)),
+    }
+}
+
+extern "C" fn call<C: Mode>(site: &Site<C>, callee: u64, sp: u64, pc: u64, now: u64) {
+    at(now, |tool| tool.engine.call(&mut tool.code, site, callee, Target { pc, sp }));
+}
+
+extern "C" fn call_indirect<C: Mode>(site: &Site<C>, callee: u64, sp: u64, pc: u64, now: u64) {
+    at(now, |tool| tool.engine.call_indirect(&mut tool.code, site, callee, Target { pc, sp }));
+}
+
+extern "C" fn ret<C: Mode>(site: &Site<C>, pc: u64, sp: u64, now: u64) {
+    at(now, |tool| tool.engine.ret(&mut tool.code, site, Target { pc, sp }));
+}
+
+extern "C" fn jump<C: Mode>(site: &Site<C>, pc: u64, now: u64) {
+    at(now, |tool| tool.engine.jump(&mut tool.code, site, pc));
+}
+
+extern "C" fn jump_indirect<C: Mode>(site: &Site<C>, pc: u64, sp: u64, loads_sp: usize, now: u64) {
+    at(now, |tool| {
+        tool.engine.jump_indirect(&mut tool.code, site, Target { pc, sp }, loads_sp != 0)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn count_access(location: Location, address: u64, access: Access) {
+    state::peek(|tool: &mut Tool<Costs>| tool.access(location, address, access));
 }
 
 /// `struct place` in `shim.h`.
@@ -62,94 +96,106 @@ struct RawPlace {
 
 #[unsafe(no_mangle)]
 extern "C" fn count_place(address: u64, raw: &mut RawPlace) {
-    with(|tool| {
+    either!(|tool| {
         let (place, around) = tool.code.describe(address);
         let (location, is_stub) = (place.location, place.function.is_stub());
         *raw = RawPlace { location, start: around.start, end: around.end, is_stub };
     });
 }
 
+/// `struct cache` in `shim.h`.
+#[repr(C)]
+struct RawCache {
+    newest: *const Cell<u64>,
+    sets: u32,
+    line: u32,
+}
+
 #[unsafe(no_mangle)]
-unsafe extern "C" fn count_block(start: Location, lengths: *const u8, count: usize) -> *mut u64 {
+extern "C" fn count_caches(raw: &mut [RawCache; 3]) -> bool {
+    let describe = |cache: &Cache| {
+        let geometry = cache.geometry();
+        RawCache { newest: cache.newest().as_ptr(), sets: geometry.sets, line: geometry.line }
+    };
+    let caches = state::peek(|tool: &mut Tool<Costs>| {
+        tool.caches.as_ref().map(|caches| [&caches.i1, &caches.d1, &caches.ll].map(describe))
+    });
+    caches.flatten().map(|caches| *raw = caches).is_some()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn count_block(
+    start: Location,
+    first: *const Instruction,
+    count: usize,
+) -> *mut u64 {
     // SAFETY: the shim passes an array of that size.
-    let lengths = unsafe { core::slice::from_raw_parts(lengths, count) };
-    with(|tool| tool.blocks.counter(start, lengths).as_ptr())
+    let block = unsafe { core::slice::from_raw_parts(first, count) };
+    either!(|tool| tool.blocks.counter(start, block).as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn count_site(location: Location) -> Option<&'static Site> {
-    with(|tool| Some(tool.engine.site(location)))
+extern "C" fn count_can_pause() -> bool {
+    either!(|tool| tool.can_pause)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn count_call(site: &Site, callee: u64, sp: u64, pc: u64) {
-    with(|tool| tool.engine.call(&mut tool.code, site, callee, Target { pc, sp }));
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn count_call_indirect(site: &Site, callee: u64, sp: u64, pc: u64) {
-    with(|tool| tool.engine.call_indirect(&mut tool.code, site, callee, Target { pc, sp }));
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn count_return(site: &Site, pc: u64, sp: u64) {
-    with(|tool| tool.engine.ret(&mut tool.code, site, Target { pc, sp }));
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn count_jump(site: &Site, pc: u64) {
-    with(|tool| tool.engine.jump(&mut tool.code, site, pc));
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn count_jump_indirect(site: &Site, pc: u64, sp: u64, loads_sp: usize) {
-    with(|tool| tool.engine.jump_indirect(&mut tool.code, site, Target { pc, sp }, loads_sp != 0));
+extern "C" fn count_site(location: Location) -> *const () {
+    either!(|tool| ptr::from_ref(tool.engine.site(location)).cast::<()>())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_unknown_instruction(address: u64) {
-    with(|tool| tool.unknown_instruction(address));
+    either!(|tool| tool.unknown_instruction(address));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_run(thread: u32, pc: u64, sp: u64) {
-    on_thread(thread, |tool| tool.engine.run(&mut tool.code, Target { pc, sp }));
+    either!(thread, |tool| tool.engine.run(&mut tool.code, Target { pc, sp }));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_thread_exit(thread: u32) {
-    on_thread(thread, |tool| tool.engine.exit_thread());
+    either!(thread, |tool| tool.engine.exit_thread());
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_fault(pc: u64) {
-    let elapsed = ELAPSED.0.take();
-    with(|tool| {
-        if tool.engine.is_counting() {
-            let undone = tool.blocks.take_back(tool.code.place(pc).location);
-            tool.engine.ran(elapsed.saturating_sub(undone));
-        }
-    });
+    let pending = Costs::take_pending();
+    let undone = either!(|tool| tool.take_back(pc));
+    for (event, count) in pending.iter() {
+        state::pending()[event as usize].set(count.saturating_sub(undone[event]));
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_crashed() {
-    with(|tool| drop(tool.code.launcher.ask(&Request::Crashed)));
+    either!(|tool| drop(tool.code.launcher.ask(&Request::Crashed)));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_signal(thread: u32, pc: u64, sp: u64) {
-    on_thread(thread, |tool| tool.engine.interrupt(Target { pc, sp }));
+    either!(thread, |tool| tool.engine.interrupt(Target { pc, sp }));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_signal_return(thread: u32, pc: u64, sp: u64) {
-    on_thread(thread, |tool| tool.engine.return_from_signal(&mut tool.code, Target { pc, sp }));
+    either!(thread, |tool| tool.engine.return_from_signal(&mut tool.code, Target { pc, sp }));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn count_system_call(thread: u32) {
+    either!(thread, |tool| tool.enter_system_call());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn count_system_call_return(thread: u32, pc: u64) {
+    either!(thread, |tool| tool.leave_system_call(pc));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_unmapped(start: u64, size: usize) {
-    with(|tool| {
+    either!(|tool| {
         if tool.code.forget(&(start..start.saturating_add(size as u64))) {
             tool.engine.unmapped();
         }
@@ -158,30 +204,38 @@ extern "C" fn count_unmapped(start: u64, size: usize) {
 
 #[unsafe(no_mangle)]
 extern "C" fn count_client_request(thread: u32, request: u64, argument: u64) -> bool {
-    on_thread(thread, |tool| tool.client_request(request, argument))
+    either!(thread, |tool| tool.client_request(request, argument))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn count_has_child() {
+    either!(|tool| drop(tool.code.launcher.ask(&Request::Forked)));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_forked(thread: u32) -> bool {
-    on_thread(thread, Tool::forked)
+    either!(thread, |tool| tool.forked())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn count_exec(path: u64) -> bool {
-    with(|tool| tool.exec(valgrind::read_string(path)))
+extern "C" fn count_exec(path: u64, arguments: u64) -> bool {
+    either!(|tool| tool.exec(valgrind::read_string(path), valgrind::read_strings(arguments)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_exec_failed() {
-    with(|tool| drop(tool.code.launcher.ask(&Request::ExecFailed)));
+    either!(|tool| drop(tool.code.launcher.ask(&Request::ExecFailed)));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn count_report() {
-    with(Tool::send_counts);
+    either!(|tool| tool.send_all_counts());
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn count_exit() {
-    with(Tool::exit);
+extern "C" fn count_exit(status: i32) -> u8 {
+    match either!(|tool| tool.code.launcher.ask(&Request::Exit { status })) {
+        Some(Reply::ExitWith(failure)) => failure,
+        _ => 0,
+    }
 }

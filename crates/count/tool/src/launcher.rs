@@ -3,7 +3,7 @@
 use alloc::ffi::CString;
 use core::ffi::CStr;
 
-use unspool_count_protocol::{Reply, Request, Settings, VERSION, decode, encode};
+use unspool_count_protocol::{Reply, Request, Settings, decode, encode};
 
 use crate::valgrind::Socket;
 
@@ -18,10 +18,10 @@ impl Launcher {
         Self { path: path.into(), socket: None }
     }
 
-    /// Opens a connection of this process's own.
-    pub fn connect(&mut self) -> Option<Settings> {
+    /// Opens a connection of this process's own, and says `hello` on it.
+    pub fn connect(&mut self, hello: &Request) -> Option<Settings> {
         self.socket = Socket::connect(&self.path);
-        match self.ask(&Request::Hello { version: VERSION })? {
+        match self.ask(hello)? {
             Reply::Settings(settings) => Some(settings),
             _ => None,
         }

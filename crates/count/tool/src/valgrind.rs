@@ -27,6 +27,17 @@ unsafe extern "C" {
     pub safe fn shim_goroutine() -> u64;
     /// Sets Valgrind up for Go, before any of its code is translated.
     pub safe fn shim_prepare_for_go();
+    /// Discards all generated code. It may not be called from there.
+    pub safe fn shim_translate_again();
+    #[link_name = "shim_clocks"]
+    pub safe fn clocks() -> Clocks;
+}
+
+/// `struct clocks` in `shim.h`.
+#[repr(C)]
+pub struct Clocks {
+    pub wall: u64,
+    pub cpu: u64,
 }
 
 /// A range of the program's memory that may hold code.
@@ -63,6 +74,12 @@ pub fn read<const N: usize>(address: u64) -> Option<[u8; N]> {
 /// The program's string at `address`, as far as it can be read.
 pub fn read_string(address: u64) -> alloc::vec::Vec<u8> {
     (address..).map_while(|at| read(at).map(|[byte]| byte).filter(|&byte| byte != 0)).collect()
+}
+
+/// The strings of a list such as `argv`.
+pub fn read_strings(list: u64) -> alloc::vec::Vec<alloc::vec::Vec<u8>> {
+    let pointers = (list..).step_by(8).map_while(read).map(u64::from_le_bytes);
+    pointers.take_while(|&pointer| pointer != 0).map(read_string).collect()
 }
 
 /// A connection that the program can neither see nor close.

@@ -58,6 +58,13 @@ impl Destination {
         !matches!(self.target, Target::File(_))
     }
 
+    /// Makes writes add to a regular file, as they do to a stream.
+    pub(super) fn append(&mut self) {
+        if !self.is_stream() {
+            self.target = Target::Stream;
+        }
+    }
+
     /// Fails if writing would. It leaves no trace, and opens no pipe, whose reader would see an end.
     pub fn check(&self) -> Result<(), OutputError> {
         let writable = |path: &Path| {

@@ -12,7 +12,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 pub use destination::Destination;
-use pattern::Pattern;
+pub use pattern::FileName;
 
 use crate::{Format, Profile};
 
@@ -56,10 +56,11 @@ impl OutputError {
 /// One `-o`, checked before any work is done.
 #[derive(Clone, Debug)]
 pub struct Output {
-    pattern: Pattern,
+    pattern: FileName,
     format: Format,
     gzip: bool,
     keep_old: bool,
+    appends: bool,
     is_irreplaceable: bool,
 }
 
@@ -68,7 +69,7 @@ impl Output {
     /// Without `format`, the name picks one, and a pipe or a device gets folded stacks.
     pub fn new(name: impl AsRef<Path>, format: Option<Format>) -> Result<Self, OutputError> {
         let name = name.as_ref();
-        let pattern = Pattern::parse(name).map_err(|why| OutputError::Pattern(name.into(), why))?;
+        let pattern = FileName::parse(name)?;
         let path = pattern.expand(std::process::id());
         let destination = Destination::of(&path)?;
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -80,7 +81,7 @@ impl Output {
         }
         destination.check()?;
         let gzip = format != Format::Pprof && file_name.to_ascii_lowercase().ends_with(".gz");
-        Ok(Self { pattern, format, gzip, keep_old: false, is_irreplaceable: false })
+        Ok(Self { pattern, format, gzip, keep_old: false, appends: false, is_irreplaceable: false })
     }
 
     /// Keeps the file that this replaces: `unspool.html` becomes `unspool.old.html`.
@@ -93,12 +94,24 @@ impl Output {
         Self { is_irreplaceable: true, ..self }
     }
 
-    /// The output for part `number` of several: `NAME.1`, `NAME.2`, or the same stream for all.
-    pub fn part(&self, number: u32, pid: u32) -> Self {
-        if Destination::of(&self.path(pid)).is_ok_and(|whole| whole.is_stream()) {
+    /// Adds to the file, which an earlier write has begun.
+    pub fn appending(self) -> Self {
+        Self { appends: true, ..self }
+    }
+
+    /// See [`FileName::in_environment`].
+    pub fn in_environment(&self, environment: &[u8]) -> Self {
+        Self { pattern: self.pattern.in_environment(environment), ..*self }
+    }
+
+    /// The output for one part of several: the name with `ending`, or the same stream for all.
+    pub fn part(&self, ending: &str, pid: u32) -> Self {
+        if ending.is_empty()
+            || Destination::of(&self.path(pid)).is_ok_and(|whole| whole.is_stream())
+        {
             return self.clone();
         }
-        Self { pattern: self.pattern.followed_by(&format!(".{number}")), gzip: false, ..*self }
+        Self { pattern: self.pattern.followed_by(ending), gzip: false, ..*self }
     }
 
     /// The format.
@@ -134,6 +147,9 @@ impl Output {
         let path = self.path(pid);
         let written = Destination::of(&path).and_then(|mut destination| {
             destination.keep_old = self.keep_old;
+            if self.appends {
+                destination.append();
+            }
             destination.write_all(&mut contents)
         });
         let Err(mut error) = written else { return Ok(()) };

@@ -1,17 +1,19 @@
 //! The engine, driven by plain sequences of events.
 
+mod caches;
 mod chaos;
 mod control;
 mod go;
 mod model;
 mod native;
 mod signals;
+mod threads;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use unspool_count_engine::{Engine, Machine, Place, Site, Target};
-use unspool_count_protocol::{Function, FunctionId, Location, ObjectId, Role, Settings};
+use unspool_count_protocol::{Event, Function, FunctionId, Location, ObjectId, Role, Settings};
 
 /// Each function is one letter, and has this many addresses.
 const SIZE: u64 = 0x100;
@@ -79,8 +81,11 @@ struct Program {
 
 impl Program {
     fn with(collect_at_start: bool, max_paths: u32) -> Self {
-        let engine =
-            Engine::new(Settings { collect_at_start, instrument_at_start: true, max_paths });
+        Self::set_up(Settings { collect_at_start, max_paths, ..Settings::default() })
+    }
+
+    fn set_up(settings: Settings) -> Self {
+        let engine = Engine::new(Settings { instrument_at_start: true, ..settings });
         let mut program = Self { engine, machine: Fake::default(), at: Target { pc: 0, sp: 0 } };
         program.start('m', 0x100_0000);
         program
@@ -147,15 +152,15 @@ impl Program {
         for call in counts.calls {
             let caller = letter(FunctionId((call.site.offset() / SIZE) as u32));
             let edge = figures.edges.entry(format!("{caller}{}", letter(call.callee))).or_default();
-            *edge = (edge.0 + call.count, edge.1 + call.inclusive);
+            *edge = (edge.0 + call.count, edge.1 + call.inclusive[Event::Ir]);
         }
         let mut names = Vec::<String>::new();
         for path in counts.paths {
             let parent = path.parent.map_or("", |parent| &names[parent as usize]);
             names.push(format!("{parent}{}", letter(path.function)));
-            figures.paths.insert(names[names.len() - 1].clone(), path.own);
+            figures.paths.insert(names[names.len() - 1].clone(), path.own[Event::Ir]);
         }
-        figures.in_stubs = counts.instructions.iter().map(|(_, count)| count).sum();
+        figures.in_stubs = counts.own.iter().map(|(_, _, count)| count).sum();
         figures
     }
 }

@@ -47,6 +47,15 @@ fn client_requests_start_stop_zero_and_dump() {
 }
 
 #[test]
+fn a_request_stops_a_count_that_began_with_nothing_to_stop_it() {
+    let scratch = built("gcc -O2 -static $W/count/requests.c -o requests");
+    scratch.run("./unspool count -o callgrind.out ./requests");
+    let [second, last] =
+        ["callgrind.out.2", "callgrind.out"].map(|it| Graph::parse(&scratch.read(it)));
+    assert_eq!((second.own["counted"], second.own.get("ignored"), last.total), (2, None, 0));
+}
+
+#[test]
 fn only_matching_programs_are_counted() {
     let scratch = flow();
     scratch.run("cp flow other; printf '#!./other recursion\n' > script; chmod +x script");
@@ -164,11 +173,21 @@ fn mistakes_are_refused_before_the_program_runs() {
     refused(&scratch, "./unspool count absent", "not on the PATH");
     refused(&scratch, "./unspool count ./setuid", "changes its user");
     refused(&scratch, "./unspool count -o absent/a.html echo", "folder does not exist");
-    refused(&scratch, "./unspool count --cache-sim=yes echo", "does not simulate caches");
+    refused(&scratch, "./unspool count --branch-sim=yes echo", "does not simulate branch");
+    refused(&scratch, "./unspool count --metric D1mr echo", "there is: instructions");
+    refused(&scratch, "./unspool count --only a --trace-children=no echo", "--only chooses");
     refused(&scratch, "./unspool count --only '[' echo", "--only");
-    refused(
-        &scratch,
-        "mkdir alone; cp unspool alone; alone/unspool count echo",
-        "cargo xtask count-tool",
-    );
+}
+
+#[test]
+fn a_missing_tool_has_one_cure() {
+    let scratch = built("true");
+    // A link would lead back to the folder that has the tool.
+    scratch.run("mkdir alone; ln -L unspool alone 2>/dev/null || cp unspool alone");
+    const CURE: &str = "Run `unspool count-tool`";
+    refused(&scratch, "alone/unspool count echo", CURE);
+    let doctor = scratch.try_run("alone/unspool doctor").stdout;
+    assert!(String::from_utf8_lossy(&doctor).contains(CURE));
+    let asked = scratch.try_run("mv alone/unspool alone/valgrind; alone/valgrind --version");
+    assert!(!asked.status.success() && String::from_utf8_lossy(&asked.stderr).contains(CURE));
 }

@@ -152,3 +152,13 @@ fn an_unknown_runtime_is_reported() {
     assert!(String::from_utf8_lossy(&counted.stderr).contains(warning));
     assert!(scratch.read("callgrind.out").contains(warning));
 }
+
+#[test]
+fn goroutines_that_change_threads_lose_nothing() {
+    let scratch = go("switches", "go build");
+    let options = "--separate-threads=yes --combine-dumps=yes --cache-sim=yes";
+    let graph = count(&scratch, &format!("{options} ./prog")).clean().graph;
+    assert!(scratch.read("callgrind.out").contains("\nthread: 2\n"));
+    assert!(graph.inclusive("main.job") > graph.own["main.fib"]);
+    assert!(graph.inclusive("main.wait") < 20_000, "{}", graph.inclusive("main.wait"));
+}

@@ -13,13 +13,22 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Callgrind's copies of a function for each depth of recursion become one.
+    /// The instructions.
     pub fn parse(text: &str) -> Self {
+        Self::of_event(text, "Ir")
+    }
+
+    /// Callgrind's copies of a function for each depth of recursion become one.
+    pub fn of_event(text: &str, event: &str) -> Self {
+        let events = text.lines().find_map(|line| line.strip_prefix("events: ")).unwrap();
+        let column = events.split(' ').position(|it| it == event).unwrap();
+        let cost_in =
+            |row: &str| row.split(' ').nth(column).map_or(0, |it| it.parse().unwrap_or(0));
         let (mut graph, mut names) = (Self::default(), HashMap::new());
         let (mut caller, mut callee, mut calls) = (String::new(), String::new(), None);
         for line in text.lines() {
             let mut name = |spelled: &str| {
-                let (number, name) = spelled.split_once(')').unwrap();
+                let (number, name) = spelled.split_once(')').unwrap_or((spelled, spelled));
                 let name = names.entry(number.to_owned()).or_insert_with(|| name.trim().to_owned());
                 name.trim_end_matches("'2").to_owned()
             };
@@ -30,10 +39,10 @@ impl Graph {
             } else if let Some(rest) = line.strip_prefix("calls=") {
                 calls = rest.split(' ').next().unwrap().parse::<u64>().ok();
             } else if let Some(total) = line.strip_prefix("totals: ") {
-                graph.total = total.parse().unwrap();
+                graph.total += cost_in(total);
             } else if let Some((Ok(line), cost)) = line.split_once(' ').map(|(a, b)| (a.parse(), b))
             {
-                let cost = cost.trim().parse::<u64>().unwrap_or(0);
+                let cost = cost_in(cost);
                 if let Some(calls) = calls.take() {
                     let edge = graph.edges.entry((caller.clone(), callee.clone())).or_default();
                     *edge = (edge.0 + calls, edge.1 + cost);

@@ -1,10 +1,13 @@
 //! `unspool count`.
 
+mod caches;
 mod command;
 mod go;
 mod graph;
+mod layouts;
 mod native;
 mod peers;
+mod valgrind;
 
 use std::collections::BTreeMap;
 
@@ -12,11 +15,13 @@ use unspool_testkit::{Folded, Scratch};
 
 use self::graph::Graph;
 
-/// A folder with `unspool` for its scripts, in which `script` has built a workload.
+/// A folder with `unspool` and its link `valgrind`, in which `script` has built a workload.
 fn built(script: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.build(script);
-    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_unspool"), scratch.path("unspool")).unwrap();
+    for name in ["unspool", "valgrind"] {
+        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_unspool"), scratch.path(name)).unwrap();
+    }
     scratch
 }
 
@@ -24,6 +29,15 @@ fn built(script: &str) -> Scratch {
 fn flow() -> Scratch {
     built("gcc -O2 -g -static $W/count/flow.c -o flow")
 }
+
+fn harnessed() -> Scratch {
+    built("gcc -O2 -g -static $W/count/harnessed.c -o harnessed")
+}
+
+/// The two commands that take Callgrind's options: unspool's link, and the real one. Debian's
+/// `valgrind` is a script that adds to the environment, which the program then reads.
+const OURS: &str = "./valgrind --tool=callgrind";
+const THEIRS: &str = "valgrind.bin --tool=callgrind";
 
 /// The two views of one run.
 struct Counted {

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use unspool_testkit::{Scratch, environment};
 
-use super::{Graph, built, count};
+use super::{Graph, THEIRS, built, count};
 
 /// Both profiles of `command`: unspool's, and Callgrind's. Their totals agree to one part in `parts`.
 fn both(scratch: &Scratch, variables: &str, command: &str, parts: u64) -> (Graph, Graph) {
-    // Debian's `valgrind` is a script that adds to the environment, which the program then reads.
-    let callgrind =
-        "valgrind.bin -q --tool=callgrind --compress-pos=no --callgrind-out-file=theirs";
+    let callgrind = format!("{THEIRS} -q --compress-pos=no --callgrind-out-file=theirs");
     scratch.run(&format!("{variables} {callgrind} {command}"));
     scratch.run(&format!("{variables} ./unspool count -o callgrind.out {command}"));
     let [ours, theirs] = ["callgrind.out", "theirs"].map(|file| Graph::parse(&scratch.read(file)));
