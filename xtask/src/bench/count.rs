@@ -23,29 +23,44 @@ const WORKLOADS: [(&str, &str); 4] = [
 ];
 
 const ENVIRONMENT: &str = "LC_ALL=C.UTF-8 PYTHONHASHSEED=0";
-const ROUNDS: usize = 3;
 const REPEATS: usize = 10;
+
+/// The options for both tools, and the number of rounds. Callgrind takes a minute for a round with caches.
+const SETTINGS: [(&str, usize); 2] =
+    [("--cache-sim=no", 3), ("--I1=32768,8,64 --D1=32768,8,64 --LL=8388608,16,64", 1)];
 
 /// Runs each workload under both tools, and then a Go benchmark again and again.
 pub fn run(bench: &Bench) -> Result<()> {
     install::debian(&["python3", "valgrind", "xz-utils"])?;
     count_tool::run(None)?;
     bench.script(INPUTS).run()?;
-    let mut product = 1.0;
-    for (name, command) in WORKLOADS {
-        let callgrind =
-            format!("valgrind.bin --tool=callgrind --callgrind-out-file=theirs {command}");
-        let unspool = format!("$UNSPOOL count -o callgrind.out -- {command}");
-        let [callgrind, unspool] = [callgrind, unspool].map(|line| format!("{ENVIRONMENT} {line}"));
-        println!("{name}");
-        let costs = compare(bench, ROUNDS, &[("callgrind", &callgrind), ("unspool", &unspool)])?;
-        let ratios = costs[1].iter().zip(&costs[0]).map(|(ours, theirs)| ours.cpu / theirs.cpu);
-        product *= Spread::of(ratios).median;
-        let (ours, theirs) = (total(bench, "callgrind.out")?, total(bench, "theirs")?);
-        println!("{ours} instructions, {:+.4}% from Callgrind's\n", 100.0 * (ours / theirs - 1.0));
+    for (options, rounds) in SETTINGS {
+        let mut product = 1.0;
+        for (name, command) in WORKLOADS {
+            println!("{name} {options}");
+            product *= side_by_side(bench, &format!("{options} {command}"), rounds)?;
+        }
+        let mean = product.powf(1.0 / WORKLOADS.len() as f64);
+        println!("geometric mean of CPU ratios with {options}: {mean:.2}\n");
     }
-    println!("geometric mean of CPU ratios: {:.2}\n", product.powf(1.0 / WORKLOADS.len() as f64));
     repeatability(bench)
+}
+
+/// Prints the times and the totals, and returns the ratio of CPU times.
+fn side_by_side(bench: &Bench, arguments: &str, rounds: usize) -> Result<f64> {
+    let [callgrind, unspool] = [
+        "valgrind.bin --tool=callgrind --callgrind-out-file=theirs",
+        "$UNSPOOL count -o callgrind.out",
+    ]
+    .map(|tool| format!("{ENVIRONMENT} {tool} {arguments}"));
+    let costs = compare(bench, rounds, &[("callgrind", &callgrind), ("unspool", &unspool)])?;
+    let (ours, theirs) = (totals(bench, "callgrind.out")?, totals(bench, "theirs")?);
+    for ((event, ours), (_, theirs)) in ours.iter().zip(theirs) {
+        println!("{event:<5}{ours:>14}, {:+.4}% from Callgrind's", 100.0 * (ours / theirs - 1.0));
+    }
+    println!();
+    let ratios = costs[1].iter().zip(&costs[0]).map(|(ours, theirs)| ours.cpu / theirs.cpu);
+    Ok(Spread::of(ratios).median)
 }
 
 fn repeatability(bench: &Bench) -> Result<()> {
@@ -58,7 +73,8 @@ fn repeatability(bench: &Bench) -> Result<()> {
             "{environment} $UNSPOOL count -o callgrind.out --toggle-collect '*.Benchmark{name}' \
              ./tree.test -test.bench {name} -test.benchtime 200x &> log"
         );
-        let once = |_| bench.script(&count).run().and_then(|()| total(bench, "callgrind.out"));
+        let once =
+            |_| bench.script(&count).run().and_then(|()| Ok(totals(bench, "callgrind.out")?[0].1));
         let Spread { low, median, high } =
             Spread::of((0..REPEATS).map(once).collect::<Result<Vec<_>>>()?);
         let range = 100.0 * (high - low) / median;
@@ -67,8 +83,12 @@ fn repeatability(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn total(bench: &Bench, file: &str) -> Result<f64> {
+/// Each event of a Callgrind file, and its total.
+fn totals(bench: &Bench, file: &str) -> Result<Vec<(String, f64)>> {
     let text = fs::read_to_string(bench.folder.join(file))?;
-    let total = text.lines().rev().find_map(|line| line.strip_prefix("totals: "));
-    Ok(total.with_context(|| format!("{file} has no total"))?.trim().parse()?)
+    let [events, totals] = ["events: ", "totals: "].map(|key| {
+        let words = text.lines().find_map(|line| line.strip_prefix(key)).map(str::split_whitespace);
+        words.with_context(|| format!("{file} has no `{key}`"))
+    });
+    events?.zip(totals?).map(|(event, total)| Ok((event.to_owned(), total.parse()?))).collect()
 }

@@ -2,6 +2,7 @@
 
 mod compilers;
 mod cores;
+mod count;
 mod deploy;
 mod heap;
 mod java;
@@ -55,6 +56,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     java::steps,
     node::steps,
     ruby::steps,
+    count::steps,
     deploy::steps,
 ];
 
