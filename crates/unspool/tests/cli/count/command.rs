@@ -183,7 +183,7 @@ fn mistakes_are_refused_before_the_program_runs() {
 fn a_missing_tool_has_one_cure() {
     let scratch = built("true");
     // A link would lead back to the folder that has the tool.
-    scratch.run("mkdir alone; ln -L unspool alone 2>/dev/null || cp unspool alone");
+    scratch.run("mkdir alone; cp unspool alone");
     const CURE: &str = "Run `unspool count-tool`";
     refused(&scratch, "alone/unspool count echo", CURE);
     let doctor = scratch.try_run("alone/unspool doctor").stdout;
