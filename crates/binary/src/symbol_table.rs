@@ -13,6 +13,8 @@ type Header = elf::FileHeader64<LE>;
 pub struct SymbolTable<'a> {
     entries: &'a [Sym64<LE>],
     strings: &'a [u8],
+    /// The loader's index of `.dynsym`, from its start to the end of its segment.
+    gnu_hash: Option<&'a [u8]>,
 }
 
 /// An entry of a [`SymbolTable`].
@@ -40,10 +42,26 @@ impl<'a> SymbolTable<'a> {
         defined.map(move |entry| Symbol { entry, strings })
     }
 
-    /// The symbol defined as `name`, a global one before a local one. Scans the table.
+    /// The symbol defined as `name`, a global one before a local one. Without the loader's index,
+    /// this scans the table.
     pub fn find(&self, name: &str) -> Option<Symbol<'a>> {
-        let named = self.defined().filter(|symbol| symbol.is_called(name.as_bytes()));
+        let candidates = Self { entries: self.chain_of(name).unwrap_or(self.entries), ..*self };
+        let named = candidates.defined().filter(|symbol| symbol.is_called(name.as_bytes()));
         named.min_by_key(|symbol| symbol.entry.st_bind() == elf::STB_LOCAL)
+    }
+
+    /// The entries whose names have the same bucket as `name` in the loader's index.
+    fn chain_of(&self, name: &str) -> Option<&'a [Sym64<LE>]> {
+        let words = self.gnu_hash?.as_chunks().0;
+        let word = |index: usize| words.get(index).map(|&it| u32::from_le_bytes(it) as usize);
+        // A header and a Bloom filter come first, then the buckets, and then a word for each entry.
+        let (count, first, buckets) = (word(0)?, word(1)?, 4 + 2 * word(2)?);
+        let start = word(buckets + (elf::gnu_hash(name.as_bytes()) as usize).checked_rem(count)?)?;
+        if start == 0 {
+            return Some(&[]);
+        }
+        let chain = words.get(buckets + count + start.checked_sub(first)?..)?;
+        self.entries.get(start..=start + chain.iter().position(|hash| hash[0] & 1 == 1)?)
     }
 }
 
@@ -98,7 +116,8 @@ impl Elf {
 
     /// Its `.dynsym`, found through the program headers if no section header leads to it.
     pub fn dynamic_symbols(&self) -> SymbolTable<'_> {
-        self.symbol_section(elf::SHT_DYNSYM).or_else(|| self.loaded_symbols()).unwrap_or_default()
+        let table = self.symbol_section(elf::SHT_DYNSYM).or_else(|| self.loaded_symbols());
+        SymbolTable { gnu_hash: self.dynamic_bytes(elf::DT_GNU_HASH), ..table.unwrap_or_default() }
     }
 
     /// The symbol that this file defines as `name` (mangled), in either table.
@@ -138,7 +157,7 @@ impl Elf {
         let table = sections.iter().find(|section| section.sh_type(LE) == kind)?;
         let strings = sections.section(SectionIndex(table.sh_link(LE) as usize)).ok()?;
         let entries = table.data_as_array(LE, data).ok()?;
-        Some(SymbolTable { entries, strings: strings.data(LE, data).ok()? })
+        Some(SymbolTable { entries, strings: strings.data(LE, data).ok()?, gnu_hash: None })
     }
 
     /// Only the hash tables say how many dynamic symbols there are.
@@ -153,7 +172,8 @@ impl Elf {
         };
         let bytes = self.dynamic_bytes(elf::DT_SYMTAB)?;
         let (entries, _) = object::slice_from_bytes(bytes, count as usize).ok()?;
-        Some(SymbolTable { entries, strings: self.dynamic_array(elf::DT_STRTAB, elf::DT_STRSZ)? })
+        let strings = self.dynamic_array(elf::DT_STRTAB, elf::DT_STRSZ)?;
+        Some(SymbolTable { entries, strings, gnu_hash: None })
     }
 
     fn dynamic_bytes(&self, start: DynamicTag) -> Option<&[u8]> {

@@ -57,6 +57,19 @@ fn dynamic_symbols_need_no_section_headers() {
 }
 
 #[test]
+fn the_loaders_index_finds_each_symbol_that_nm_lists() {
+    let (scratch, path) = (Scratch::new(), "/usr/bin/perl");
+    let elf = Elf::open(path).unwrap();
+    let listed = scratch.run(&format!("nm -D --defined-only --without-symbol-versions {path}"));
+    assert!(elf.has_section(".gnu.hash") && listed.lines().count() > 1000);
+    for line in listed.lines() {
+        let (address, name) = (hex(&line[..16]), &line[19..]);
+        let found = |name: &str| elf.dynamic_symbols().find(name).map(|it| it.address().0);
+        assert_eq!((found(name), found(&format!("{name}?"))), (Some(address), None), "{name}");
+    }
+}
+
+#[test]
 fn mini_debug_info_names_local_functions() {
     let scratch = Scratch::new();
     scratch.build(SPLIT);
