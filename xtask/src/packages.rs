@@ -36,6 +36,7 @@ pub const TEST: &[&str] = &[
     "man-db",
     "musl-tools",
     "openssl",
+    "perl",
     "procps",
     "python3",
     "python3-greenlet",

@@ -17,6 +17,7 @@ mod scheduler;
 mod go;
 mod hotspot;
 mod luajit;
+mod perl;
 mod python;
 mod ruby;
 mod tarantool;

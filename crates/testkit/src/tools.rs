@@ -29,6 +29,11 @@ pub fn java() -> String {
     std::env::var("UNSPOOL_JAVA").unwrap_or_else(|_| "java".into())
 }
 
+/// The command that starts Perl: Debian's own, which is stripped, unless the lab names another.
+pub fn perl() -> String {
+    std::env::var("UNSPOOL_PERL").unwrap_or_else(|_| "/usr/bin/perl".into())
+}
+
 /// Node's executable. A guest has Debian's.
 pub fn node() -> PathBuf {
     if is_emulated() { "/usr/bin/node".into() } else { environment("node").join("bin/node") }

@@ -13,6 +13,7 @@ mod node;
 mod overhead;
 mod perf;
 mod scale;
+mod scripts;
 mod tasks;
 mod usage;
 mod viewer;
@@ -45,6 +46,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("gpu", gpu::run),
     ("overhead", overhead::run),
     ("node", node::run),
+    ("perl", scripts::perl),
     ("perf", perf::run),
     ("walker", walker::run),
     ("scale", scale::run),

@@ -9,6 +9,7 @@ mod java;
 mod kernels;
 mod machine;
 mod node;
+mod perl;
 mod recording;
 mod release;
 mod ruby;
@@ -55,6 +56,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     runtimes::steps,
     java::steps,
     node::steps,
+    perl::steps,
     ruby::steps,
     count::steps,
     deploy::steps,

@@ -62,6 +62,8 @@ kinds! {
     Python { "python", "Python", "cpython", ["py"], script: true, (217, 76), [120, 160, 228], "blue" }
     /// A Lua function.
     Lua { "lua", "Lua", "luajit", ["lua"], script: true, (268, 62), [175, 140, 225], "purple" }
+    /// A Perl sub or eval.
+    Perl { "perl", "Perl", "perl", ["pl", "pm"], script: true, (201, 34), [130, 170, 195], "blue" }
     /// A method that a JVM runs.
     Java { "java", "Java", "jvm", ["java", "kt", "scala"], script: true, (152, 46), [100, 195, 150], "brown" }
     /// A JavaScript function, or a regular expression.

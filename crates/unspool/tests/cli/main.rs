@@ -13,6 +13,7 @@ mod java;
 mod lua;
 mod names;
 mod node;
+mod perl;
 mod python;
 mod record;
 mod report;

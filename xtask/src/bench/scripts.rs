@@ -1,0 +1,30 @@
+//! What recording a real program in a scripting language adds to its CPU time.
+
+use anyhow::Result;
+
+use super::Bench;
+use super::measure::compare;
+use crate::install;
+use crate::shell::Run;
+
+const ROUNDS: usize = 3;
+
+/// Has pod2man format every module of Perl's own library that has a manual.
+pub fn perl(bench: &Bench) -> Result<()> {
+    install::debian(&["perl"])?;
+    let list = "grep -rl '^=head1 NAME' /usr/share/perl/*/ --include=*.pm --include=*.pod \
+                | xargs realpath | sort -u | sed 's|$| /dev/null|' >files";
+    bench.script(list).run()?;
+    record(bench, "/usr/bin/pod2man $(<files)", &[])
+}
+
+/// Runs the command `work` alone, under each of the `peers`, and under unspool at 499 Hz. A peer is
+/// a name, and what goes before a command to record it.
+fn record(bench: &Bench, work: &str, peers: &[(&str, &str)]) -> Result<()> {
+    let unspool = ("unspool", "rm -rf .cache; $UNSPOOL record -F 499 -o out.pb.gz --");
+    let tools = [&[("alone", "")], peers, &[unspool]].concat();
+    let scripts: Vec<_> = tools.iter().map(|(_, tool)| format!("{tool} {work}")).collect();
+    let named = tools.iter().zip(&scripts).map(|((name, _), script)| (*name, script.as_str()));
+    compare(bench, ROUNDS, &named.collect::<Vec<_>>())?;
+    bench.script("grep 'stacks are complete' log").run()
+}
