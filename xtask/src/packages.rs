@@ -31,6 +31,8 @@ pub const TEST: &[&str] = &[
     "linux-perf",
     "lld",
     "llvm",
+    "lua5.1",
+    "lua5.4",
     "luajit",
     "lz4",
     "man-db",
@@ -43,6 +45,7 @@ pub const TEST: &[&str] = &[
     "python3-yappi",
     "strace",
     "systemd",
+    "tcl8.6",
     "tmux",
     "util-linux",
     "valgrind",
@@ -80,6 +83,7 @@ pub const AGENT_ORACLES: &[&str] = &[
 /// A test finds one with `unspool_testkit::environment(NAME)`. `go` is also on its `PATH`.
 #[rustfmt::skip]
 pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    ("erlang", &["erlang=29"]),
     ("go", &["go-nocgo=1.26"]),
     ("go-1.18", &["go-nocgo=1.18"]),
     ("go-1.20", &["go-nocgo=1.20"]),

@@ -21,6 +21,7 @@ mod perl;
 mod python;
 mod ruby;
 mod tarantool;
+mod unsupported;
 mod v8;
 
 pub use self::files::{TargetFiles, label_place, module, search_of};

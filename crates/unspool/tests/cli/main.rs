@@ -23,6 +23,7 @@ mod sudo;
 mod swift;
 mod top;
 mod two_runtimes;
+mod unread_runtimes;
 
 const UNSPOOL: &str = env!("CARGO_BIN_EXE_unspool");
 /// Runs the command that follows as a user without privileges.
