@@ -24,7 +24,7 @@ use libbpf_rs::{
 };
 use unspool_runtimes::Set;
 use unspool_unwind::slots::Descriptors;
-use unspool_unwind::{AddressSpace, End, Frame};
+use unspool_unwind::{AddressSpace, Frame};
 use zerocopy::{FromZeros, IntoBytes};
 
 use self::arena::Arena;
@@ -213,8 +213,8 @@ impl Source for Bpf {
         Losses { by_event, short_waits: self.tables.arena.short_waits(), ..Losses::default() }
     }
 
-    fn learn(&mut self, space: &AddressSpace, frames: &[Frame], end: End) {
-        self.tables.learn(space, frames, end);
+    fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
+        self.tables.learn(space, frames);
     }
 
     fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {

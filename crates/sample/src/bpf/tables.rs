@@ -24,9 +24,8 @@ const LOAD_AT_ONCE: u64 = 12;
 /// One of up to this many is loaded whole at its first miss. Every stack runs through the program
 /// and the C library, which counts as one, so those do not wait for a miss.
 const LOAD_AT_FIRST_MISS: u64 = 32;
-/// A miss costs less than loading one chunk, so a larger file is loaded whole only once samples
-/// have needed one of its chunks in this many, or a miss in it has cost a stack its root.
-const LOAD_AFTER_ONE_IN: u64 = 2;
+/// A larger one is loaded whole after this many misses. One that is barely used never pays for it.
+const LOAD_AFTER_MISSES: u32 = 16;
 /// Beyond 4 GiB of code, headers are damaged. Such a file is walked in user space.
 const MAX_CHUNKS: u64 = 1 << 16;
 
@@ -53,6 +52,7 @@ struct File {
     loaded: FxHashMap<ChunkIndex, u64>,
     /// The arena's number for each of the file's rules, or zero.
     rule_numbers: Vec<u16>,
+    misses: u32,
     is_queued: bool,
 }
 
@@ -88,9 +88,9 @@ impl Tables {
         let _ = self.spaces.delete(pid.as_bytes());
     }
 
-    /// Loads the rules that these frames used. Their walk came to this `end`.
-    pub fn learn(&mut self, space: &AddressSpace, frames: &[Frame], end: End) {
-        let (mut last, was_cut) = (None, end == End::Incomplete(Reason::ShortCopy));
+    /// Loads the rules that these frames used.
+    pub fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
+        let mut last = None;
         for frame in frames {
             // The frame of a signal trampoline was looked up one byte earlier than it is shown.
             let raw = frame.address().raw();
@@ -99,7 +99,7 @@ impl Tables {
                 let Some((module, address)) = place else { continue };
                 let chunk = ChunkIndex::of(address);
                 if last.replace((module.id(), chunk)) != Some((module.id(), chunk)) {
-                    self.or_clear(|tables| tables.load_missed(module, chunk, was_cut));
+                    self.or_clear(|tables| tables.load_missed(module, chunk));
                 }
             }
         }
@@ -184,6 +184,7 @@ impl Tables {
                 chunks: chunks.clone(),
                 loaded: FxHashMap::default(),
                 rule_numbers: Vec::new(),
+                misses: 0,
                 is_queued,
             };
             self.files.insert(module.id(), file);
@@ -195,19 +196,15 @@ impl Tables {
         self.files.get_mut(&module.id()).ok_or(Full)
     }
 
-    fn load_missed(
-        &mut self,
-        module: &Arc<Module>,
-        chunk: ChunkIndex,
-        was_cut: bool,
-    ) -> Result<(), Full> {
+    fn load_missed(&mut self, module: &Arc<Module>, chunk: ChunkIndex) -> Result<(), Full> {
         if !self.load(module, chunk)? || self.is_frugal {
             return Ok(());
         }
         let file = self.file(module)?;
+        file.misses += 1;
         let chunks = file.chunks.clone();
-        let (count, needed) = (chunks.end - chunks.start, file.loaded.len() as u64);
-        let is_due = count <= LOAD_AT_FIRST_MISS || needed * LOAD_AFTER_ONE_IN >= count || was_cut;
+        let is_due =
+            chunks.end - chunks.start <= LOAD_AT_FIRST_MISS || file.misses >= LOAD_AFTER_MISSES;
         if is_due && !std::mem::replace(&mut file.is_queued, true) {
             self.ahead.push_back((Arc::downgrade(module), chunks));
         }

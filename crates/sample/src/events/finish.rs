@@ -90,8 +90,7 @@ impl EventSampler {
                 user
             }
         };
-        let missed = user.frames.get(known..).unwrap_or_default();
-        self.source.learn(&process.code.space, missed, user.end);
+        self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
         let has_new_descriptors =
             !is_asleep && process.code.finish(&mut user, &reading, sampled(tid), &process.memory);
         process.name_thread(tid, &user);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use unspool_unwind::slots::Descriptors;
-use unspool_unwind::{AddressSpace, Cursor, End, Frame, Reading};
+use unspool_unwind::{AddressSpace, Cursor, Frame, Reading};
 
 use crate::perf::{Start, Subject};
 use crate::shared::WaitRecord;
@@ -148,8 +148,8 @@ pub trait Source {
         None
     }
 
-    /// Says that user space had to walk these frames, and how that walk ended.
-    fn learn(&mut self, _space: &AddressSpace, _frames: &[Frame], _end: End) {}
+    /// Says that user space had to walk these frames.
+    fn learn(&mut self, _space: &AddressSpace, _frames: &[Frame]) {}
 
     /// Gives a process's mappings, with every change before the time `as_of`.
     fn publish(&mut self, _pid: u32, _space: &AddressSpace, _as_of: u64) {}
