@@ -18,6 +18,7 @@ pub fn for_tests() -> Result<()> {
     }
     pip("agent", packages::AGENT_ORACLES)?;
     crate::cuda::install()?;
+    crate::php::for_tests()?;
     crate::tarantool::unpack()?;
     crate::viewer::tools()?;
     swift::root()?;

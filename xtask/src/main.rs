@@ -18,6 +18,7 @@ mod lab;
 mod lint;
 mod mutants;
 mod packages;
+mod php;
 mod shell;
 mod swift;
 mod tarantool;

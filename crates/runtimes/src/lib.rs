@@ -18,6 +18,7 @@ mod go;
 mod hotspot;
 mod luajit;
 mod perl;
+mod php;
 mod python;
 mod ruby;
 mod tarantool;

@@ -39,6 +39,18 @@ pub fn node() -> PathBuf {
     if is_emulated() { "/usr/bin/node".into() } else { environment("node").join("bin/node") }
 }
 
+/// The options that turn on PHP's tracing JIT.
+pub const PHP_TRACING: &str = "-d opcache.enable_cli=1 -d opcache.file_update_protection=0 \
+                               -d opcache.jit_buffer_size=16M -d opcache.jit=tracing";
+
+/// The command that starts PHP, with OPcache loaded. A guest has Debian's.
+pub fn php() -> String {
+    match is_emulated() {
+        true => "/usr/bin/php8.4 -n -d zend_extension=opcache".into(),
+        false => environment("php").join("bin/php").display().to_string(),
+    }
+}
+
 /// The lab names other releases to take an environment's place.
 fn folder_of(name: &str) -> PathBuf {
     let other = std::env::var_os(format!("UNSPOOL_TEST_{}", name.to_uppercase()));

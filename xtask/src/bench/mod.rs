@@ -47,6 +47,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("overhead", overhead::run),
     ("node", node::run),
     ("perl", scripts::perl),
+    ("php", scripts::php),
     ("perf", perf::run),
     ("walker", walker::run),
     ("scale", scale::run),

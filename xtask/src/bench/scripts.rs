@@ -18,6 +18,16 @@ pub fn perl(bench: &Bench) -> Result<()> {
     record(bench, "/usr/bin/pod2man $(<files)", &[])
 }
 
+/// Has PHP-Parser parse and print its own sources a few times, without the JIT and then with it.
+pub fn php(bench: &Bench) -> Result<()> {
+    install::debian(&["php-cli", "php-parser"])?;
+    let list = "for _ in 1 2 3; do find /usr/share/php/PhpParser -name '*.php'; done >files";
+    bench.script(list).run()?;
+    ["", unspool_testkit::PHP_TRACING].iter().try_for_each(|flags| {
+        record(bench, &format!("php {flags} /usr/bin/php-parse -N -p $(<files)"), &[])
+    })
+}
+
 /// Runs the command `work` alone, under each of the `peers`, and under unspool at 499 Hz. A peer is
 /// a name, and what goes before a command to record it.
 fn record(bench: &Bench, work: &str, peers: &[(&str, &str)]) -> Result<()> {

@@ -10,6 +10,7 @@ mod kernels;
 mod machine;
 mod node;
 mod perl;
+mod php;
 mod recording;
 mod release;
 mod ruby;
@@ -57,6 +58,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     java::steps,
     node::steps,
     perl::steps,
+    php::steps,
     ruby::steps,
     count::steps,
     deploy::steps,

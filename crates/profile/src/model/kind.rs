@@ -72,6 +72,8 @@ kinds! {
     WebAssembly { "webassembly", "WebAssembly", "v8js", [], script: true, (246, 48), [150, 145, 215], "darkgrey" }
     /// A Ruby method or block.
     Ruby { "ruby", "Ruby", "ruby", ["rb", "rake", "erb"], script: true, (345, 66), [225, 115, 140], "red" }
+    /// A PHP function.
+    Php { "php", "PHP", "php", ["php", "phtml"], script: true, (292, 44), [200, 145, 210], "purple" }
     /// Code generated at run time.
     Jit { "jit", "JIT", "jit", [], script: false, (60, 52), [205, 200, 95], "grey" }
     /// Code on a GPU.

@@ -14,6 +14,7 @@ mod lua;
 mod names;
 mod node;
 mod perl;
+mod php;
 mod python;
 mod record;
 mod report;
