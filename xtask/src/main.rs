@@ -8,6 +8,7 @@ mod cargo;
 mod count_tool;
 mod coverage;
 mod cross;
+mod csc;
 mod cuda;
 mod demo;
 mod dist;

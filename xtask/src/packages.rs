@@ -83,6 +83,8 @@ pub const AGENT_ORACLES: &[&str] = &[
 /// A test finds one with `unspool_testkit::environment(NAME)`. `go` is also on its `PATH`.
 #[rustfmt::skip]
 pub const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    #[cfg(target_arch = "x86_64")]
+    ("dotnet", &["dotnet-sdk=10"]),
     ("erlang", &["erlang=29"]),
     ("go", &["go-nocgo=1.26"]),
     ("go-1.18", &["go-nocgo=1.18"]),

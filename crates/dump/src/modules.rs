@@ -31,8 +31,9 @@ pub struct Modules(pub Vec<Arc<Module>>);
 impl Modules {
     /// Looks for each file that `target` can run code from. Stops nothing.
     pub fn of(target: &Target) -> Self {
+        let is_generated = |file: &TargetFile| file.is_memfd() || target.is_assembly(file);
         let files =
-            target.programs().filter(|file| target.binary(file).is_ok() || !file.is_memfd());
+            target.programs().filter(|file| target.binary(file).is_ok() || !is_generated(file));
         Self(files.filter_map(|file| Module::of(target, file)).map(Arc::new).collect())
     }
 

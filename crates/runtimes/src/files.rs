@@ -64,13 +64,19 @@ impl TargetFiles {
     /// The code that `target` has mapped now.
     pub fn space_of(&mut self, target: &Target) -> AddressSpace {
         let mut space = AddressSpace::new(target.arch);
-        for mapping in target.mappings().iter().filter(|mapping| mapping.executable) {
+        for mapping in target.mappings() {
             let file = target.file_at(mapping.range.start);
+            // A core from .NET's `createdump` does not say which parts of an assembly are code.
+            let is_assembly_in_core = |file| target.process().is_none() && target.is_assembly(file);
+            if !mapping.executable && !file.is_some_and(is_assembly_in_core) {
+                continue;
+            }
             let contents = match file.map(|file| (file, target.binary(file))) {
                 Some((file, Ok(binary))) => {
                     let new = || module(binary.clone(), Some(search_of(target)));
                     Contents::Module(self.0.entry(file.index).or_insert_with(new).clone())
                 }
+                Some((file, Err(_))) if target.is_assembly(file) => Contents::Generated,
                 Some((file, Err(_))) => Contents::of_unreadable(&file.path),
                 None => Contents::Generated,
             };

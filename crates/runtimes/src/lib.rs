@@ -13,7 +13,9 @@ mod placement;
 mod process;
 mod runtime;
 mod scheduler;
+mod side_files;
 
+mod dotnet;
 mod go;
 mod hotspot;
 mod luajit;

@@ -133,11 +133,15 @@ pub struct Sampled {
     pub id: u32,
     /// Whether the thread with an ID has yet to end.
     pub is_alive: fn(u32) -> bool,
+    /// When it was sampled, if its walk can have been finished later.
+    pub time: u64,
+    /// The clock of that time.
+    pub now: fn() -> u64,
 }
 
 impl Sampled {
     /// Any thread of a snapshot, in which none starts or ends.
-    pub const IN_SNAPSHOT: Self = Self { id: 0, is_alive: |_| true };
+    pub const IN_SNAPSHOT: Self = Self { id: 0, is_alive: |_| true, time: 0, now: || 0 };
 }
 
 /// Some runtimes, with a bit for each one's number.

@@ -13,7 +13,7 @@ struct {
     __type(value, struct descriptors);
 } interpreters SEC(".maps");
 
-enum { SEEN_FUNCTIONS = 1 << 15, HINTS = 1 << 12 };
+enum { SEEN_FUNCTIONS = 1 << 15, HINTS = 1 << 15 };
 
 // Digests of the functions that user space has been woken for. A collision costs one more wake-up.
 struct {

@@ -25,6 +25,9 @@ pub use receiver::Receiver;
 pub use ruby::{Backtraces, ruby};
 pub use running::Running;
 pub use scratch::{Scratch, workloads};
-pub use tools::{PHP_TRACING, PROTECT_BRANCHES, environment, is_emulated, java, node, perl, php};
+pub use tools::{
+    PHP_TRACING, PROTECT_BRANCHES, dotnet, dotnet_root, environment, is_emulated, java, node, perl,
+    php,
+};
 pub use tracee::Tracee;
 pub use wait::eventually;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::Running;
 use crate::cache::dev_cache;
-use crate::tools::search_path;
+use crate::tools::{dotnet_root, search_path};
 
 /// The folder of test programs, which shell commands know as `$W`.
 pub fn workloads() -> PathBuf {
@@ -48,6 +48,8 @@ impl Scratch {
         command.env("W", workloads()).env("XDG_CACHE_HOME", self.path(".cache"));
         command.env("PATH", search_path()).env("GOCACHE", dev_cache().join("go-build"));
         command.env("GOTOOLCHAIN", "local").env("UNSPOOL_DEV_CACHE", dev_cache());
+        // A .NET program that is killed would leave its debugger's pipes in /tmp.
+        command.env("DOTNET_EnableDiagnostics", "0");
         command.env_remove("SUDO_UID").env_remove("DEBUGINFOD_URLS").stdin(Stdio::null());
         command
     }
@@ -79,6 +81,14 @@ impl Scratch {
         if let Err(error) = crate::host::build(Path::new(&requests), self.0.path(), script) {
             panic!("`{script}` failed on the host:\n{error}");
         }
+    }
+
+    /// Compiles `dotnet/NAME.cs` into `NAME.dll`. The name can be followed by the compiler's options.
+    #[track_caller]
+    pub fn build_dotnet(&self, name: &str) {
+        let libraries = std::env::var("UNSPOOL_DOTNET_LIBRARIES").unwrap_or_default();
+        let root = dotnet_root();
+        self.build(&format!("LIBRARIES={libraries} $W/dotnet/build.sh {} {name}", root.display()));
     }
 
     /// Starts one program and waits until it prints `ready`.

@@ -34,6 +34,17 @@ pub fn perl() -> String {
     std::env::var("UNSPOOL_PERL").unwrap_or_else(|_| "/usr/bin/perl".into())
 }
 
+/// The command that runs a .NET assembly: the SDK's own, unless the lab names another.
+pub fn dotnet() -> String {
+    std::env::var("UNSPOOL_DOTNET")
+        .unwrap_or_else(|_| format!("{}/dotnet", dotnet_root().display()))
+}
+
+/// The folder of .NET's SDK and its runtime. In a guest, only the host has it.
+pub fn dotnet_root() -> PathBuf {
+    if is_emulated() { folder_of("dotnet") } else { environment("dotnet") }.join("lib/dotnet")
+}
+
 /// Node's executable. A guest has Debian's.
 pub fn node() -> PathBuf {
     if is_emulated() { "/usr/bin/node".into() } else { environment("node").join("bin/node") }

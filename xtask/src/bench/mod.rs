@@ -3,6 +3,7 @@
 mod agent;
 mod alloc;
 mod count;
+mod dotnet;
 mod dump;
 mod events;
 mod gpu;
@@ -57,6 +58,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("tasks", tasks::run),
     ("agent", agent::run),
     ("java", java::run),
+    ("dotnet", dotnet::run),
     ("viewer", viewer::run),
 ];
 

@@ -4,6 +4,7 @@ mod compilers;
 mod cores;
 mod count;
 mod deploy;
+mod dotnet;
 mod heap;
 mod java;
 mod kernels;
@@ -61,6 +62,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     php::steps,
     ruby::steps,
     count::steps,
+    dotnet::steps,
     deploy::steps,
 ];
 

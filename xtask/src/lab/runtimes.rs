@@ -19,6 +19,22 @@ struct Runtime {
 
 const RUNTIMES: &[Runtime] = &[
     Runtime {
+        name: "dotnet",
+        releases: &[("8", "dotnet-sdk=8"), ("9", "dotnet-sdk=9")],
+        tests: &[
+            "dotnet::dump::a_parked_process_its_waits_and_its_core",
+            "dotnet::dump::inlined_code_has_the_line_of_its_call",
+            "dotnet::dump::self_contained_and_single_file_programs",
+            "dotnet::record::code_never_gets_the_name_of_other_code_that_had_its_memory",
+            "dotnet::record::ptrace_gives_the_same_with_an_embedded_pdb_and_no_optimization",
+            "dotnet::record::samples_are_the_programs_own_traces_in_each_tier",
+            "dotnet::record::samples_in_short_methods_and_stubs_skip_no_caller",
+            "each_instruction_of_optimized_code",
+            "each_instruction_of_the_first_tier_and_of_ready_to_run_code",
+        ],
+        finding: "samples in every tier, a snapshot and a core have the frames of its own stack traces",
+    },
+    Runtime {
         name: "go",
         releases: &[
             ("1.21", "go-nocgo=1.21"),
@@ -92,7 +108,7 @@ fn run(runtime: &Runtime, name: &str, package: &str) -> Result<String> {
     let mut tests = test::native_tests();
     tests.env(format!("UNSPOOL_TEST_{}", runtime.name.to_uppercase()), name);
     tests
-        .args(["--quiet", "--test", "cli", "--test", "v8_steps", "--", "--exact"])
+        .args(["--quiet", "--test", "cli", "--test", "*_steps", "--", "--exact"])
         .args(runtime.tests);
     let output = tests.stderr(Stdio::inherit()).output()?;
     let printed = String::from_utf8_lossy(&output.stdout);

@@ -74,6 +74,8 @@ kinds! {
     Ruby { "ruby", "Ruby", "ruby", ["rb", "rake", "erb"], script: true, (345, 66), [225, 115, 140], "red" }
     /// A PHP function.
     Php { "php", "PHP", "php", ["php", "phtml"], script: true, (292, 44), [200, 145, 210], "purple" }
+    /// A method that .NET runs.
+    Dotnet { "dotnet", ".NET", "dotnet", ["cs", "fs", "vb", "cshtml", "razor"], script: true, (86, 46), [165, 200, 105], "brown" }
     /// Code generated at run time.
     Jit { "jit", "JIT", "jit", [], script: false, (60, 52), [205, 200, 95], "grey" }
     /// Code on a GPU.

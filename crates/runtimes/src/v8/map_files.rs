@@ -1,7 +1,6 @@
 //! Finding a script's source map, in its `sourceMappingURL` comment or in the process's files.
 
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -9,12 +8,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use percent_encoding::percent_decode_str;
 use unspool_binary::Root;
-use unspool_binary::patience::{self, Place};
 
 use super::heap::Text;
 use super::source_map::{SourceMap, locate};
-
-const MAX_BYTES: u64 = 64 << 20;
+use crate::side_files::read;
 
 /// How many segments all the maps of a process may have. Each takes 24 bytes, and so much of
 /// their names and paths counts as one too.
@@ -91,21 +88,4 @@ fn on_disk(map: &Path, script: &Path, text: &Text, root: Option<&Root>) -> io::R
         return Err(io::Error::other("the file is no longer the script that is running"));
     }
     Ok(bytes)
-}
-
-fn read(path: &Path, root: Option<&Root>) -> io::Result<Vec<u8>> {
-    let file = root.map_or_else(|| Root::open_own(path), |root| root.open(path))?;
-    let about = file.metadata()?;
-    if about.len() > MAX_BYTES {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
-    }
-    let device = ((about.dev() >> 32) as u32, about.dev() as u32);
-    patience::within(
-        Place::inode(device, about.ino()),
-        || path.to_owned(),
-        move || {
-            let mut bytes = Vec::with_capacity(about.len() as usize);
-            file.take(about.len()).read_to_end(&mut bytes).map(|_| bytes)
-        },
-    )
 }

@@ -1,6 +1,7 @@
 //! From the kernel's records to reports: each walk is checked, and finished if need be.
 
 use unspool_binary::ProcessAddress;
+use unspool_runtimes::Sampled;
 use unspool_target::{Memory, PageCache};
 use unspool_unwind::{Code, End, Frame, Handover, Reason, Stack};
 
@@ -91,8 +92,9 @@ impl EventSampler {
             }
         };
         self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
+        let thread = Sampled { time, ..sampled(tid) };
         let has_new_descriptors =
-            !is_asleep && process.code.finish(&mut user, &reading, sampled(tid), &process.memory);
+            !is_asleep && process.code.finish(&mut user, &reading, thread, &process.memory);
         process.name_thread(tid, &user);
         self.kernel_frames.note(&kernel, |address| self.source.kernel_name(address));
         // The innermost user frame would seem to call a function deep in the kernel.

@@ -24,6 +24,8 @@ pub struct Files {
     /// For a mapping's numbers that are not those of `stat`, the files that have had them. On
     /// btrfs, a file in each subvolume can.
     aliases: FxHashMap<FileId, FxHashSet<FileId>>,
+    /// Files in memory that hold a JIT's code. .NET maps another piece of one for every few methods.
+    generated: FxHashSet<FileId>,
     vdso: Option<Arc<Module>>,
     search: Arc<DebugSearch>,
     sweep_at: usize,
@@ -40,6 +42,7 @@ impl Files {
         Self {
             modules: FxHashMap::default(),
             aliases: FxHashMap::default(),
+            generated: FxHashSet::default(),
             vdso,
             search,
             sweep_at: SPARE_FILES,
@@ -72,6 +75,10 @@ impl Files {
         if let Some(module) = self.known(id) {
             return Contents::Module(module);
         }
+        let is_in_memory = matches!(Contents::of_unreadable(path), Contents::Generated);
+        if is_in_memory && self.generated.contains(&id) {
+            return Contents::Generated;
+        }
         let root = root();
         let module = match open_mapped_file(pid, tid, mapping, root.as_deref()) {
             Ok(file) => self.add(file, id, (path, root)),
@@ -79,7 +86,11 @@ impl Files {
         };
         match module {
             Ok(module) => Contents::Module(module),
-            Err(Error::NotElf) => Contents::Generated,
+            Err(Error::NotElf) => {
+                let is_kept = is_in_memory && self.generated.len() < SPARE_FILES;
+                self.generated.extend(is_kept.then_some(id));
+                Contents::Generated
+            }
             Err(error) => {
                 let contents = Contents::of_unreadable(path);
                 let is_news = matches!(contents, Contents::Missing) && !self.is_quiet;
@@ -140,6 +151,7 @@ impl Files {
     /// largest tables are dropped if need be: the kernel has its own copy.
     pub fn trim(&mut self) {
         let now = Instant::now();
+        self.generated.clear();
         self.modules.retain(|_, (module, used)| {
             if Arc::strong_count(module) > 1 {
                 *used = now;

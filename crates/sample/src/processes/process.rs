@@ -17,7 +17,7 @@ use super::files::Files;
 use super::memory::LazyMemory;
 use super::roots::Roots;
 use super::survey::is_alive;
-use crate::{Identity, Program, Thread, identity};
+use crate::{Identity, Program, Thread, clock, identity};
 
 /// How many of a process's exited threads keep their names.
 const MAX_EXITING: usize = 16;
@@ -203,5 +203,5 @@ fn jit_process(program: &Program, root: Arc<Root>) -> JitProcess {
 pub fn sampled(id: u32) -> Sampled {
     let is_alive =
         |id| Pid::from_raw(id as i32).is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH));
-    Sampled { id, is_alive }
+    Sampled { id, is_alive, time: 0, now: clock::now }
 }

@@ -8,7 +8,7 @@ use unspool_binary::{Binary, BuildId, Elf, FileOffset, ProcessAddress};
 use super::from_core::is_code;
 use super::{Source, Target};
 use crate::files::{Wanted, header_at, image_in_memory};
-use crate::{Backing, Missing, Origin, TargetFile, open_mapped_file};
+use crate::{Backing, Mapping, Memory, Missing, Origin, TargetFile, open_mapped_file};
 
 impl Target {
     /// The program or library that `file` is, and never another build of it. The first call
@@ -43,6 +43,15 @@ impl Target {
         Some(ProcessAddress(self.load_bias(file)?).plus(symbol.address().0))
     }
 
+    /// Whether `file` is in Windows' format, as .NET's assemblies are. Only a runtime knows its code.
+    pub fn is_assembly(&self, file: &TargetFile) -> bool {
+        let is_header = |it: &&Mapping| it.file_offset() == Some(FileOffset(0)) && !it.executable;
+        let mut magic = [0; 2];
+        let header = self.mappings_of(file).find(is_header);
+        header.and_then(|header| self.read(header.range.start, &mut magic)).is_some()
+            && magic == *b"MZ"
+    }
+
     pub(super) fn header(&self, file: &TargetFile) -> Option<Elf> {
         let starts = self.mappings_of(file).filter(|m| m.file_offset() == Some(FileOffset(0)));
         starts.filter_map(|mapping| header_at(self.source.memory(), mapping.range.start)).next()
@@ -75,6 +84,10 @@ impl Target {
             Err(_) => {
                 let is_data = || !mapping.executable && self.header(file).is_none();
                 let open = || is_data().then(|| self.search.open_data(&file.path).ok())?;
+                // This opens it through its header, which is never executable.
+                if mapping.executable && !self.is_assembly(file) {
+                    return None;
+                }
                 let data = file.data.get_or_init(open).as_ref()?;
                 (data.read_at(buffer, offset).ok()?, data.metadata().ok()?.len())
             }

@@ -4,6 +4,7 @@ mod agent;
 mod alloc;
 mod bad_stacks;
 mod count;
+mod dotnet;
 mod dump;
 mod go;
 mod gpu;
