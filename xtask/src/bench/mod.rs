@@ -13,6 +13,7 @@ mod measure;
 mod node;
 mod overhead;
 mod perf;
+mod ruby;
 mod scale;
 mod scripts;
 mod tasks;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("php", scripts::php),
     ("perf", perf::run),
     ("walker", walker::run),
+    ("ruby", ruby::run),
     ("scale", scale::run),
     ("waits", waits::run),
     ("alloc", alloc::run),

@@ -66,7 +66,9 @@ OUTLINED int ruby_stamp_class(struct walker *w, u64 klass) {
         s->owner_stamp = mix(klass, ruby_word(w, klass + RUBY_CLASS_VARIABLES));
         return 0;
     }
-    if (ruby_word(w, klass) & d->singleton_flag) {
+    // In a module, that flag has another meaning.
+    u64 flags = ruby_word(w, klass) & (d->singleton_flag | RUBY_TYPE_MASK);
+    if (flags == (d->singleton_flag | RUBY_CLASS)) {
         klass = ruby_class_field(w, klass, d->class_attached);
         if ((ruby_word(w, klass) & RUBY_TYPE_MASK & ~1) != RUBY_CLASS)
             return 0;

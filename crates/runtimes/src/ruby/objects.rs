@@ -74,7 +74,10 @@ impl<'a> Objects<'a> {
     }
 
     pub fn is_singleton(&self, class: u64) -> bool {
-        self.word(class, 0).is_some_and(|flags| flags & self.layout.singleton_flag != 0)
+        // In a module, that flag has another meaning.
+        self.word(class, 0).is_some_and(|flags| {
+            flags as u32 & RUBY_TYPE_MASK == RUBY_CLASS && flags & self.layout.singleton_flag != 0
+        })
     }
 
     /// Where a string has its bytes, and how many.

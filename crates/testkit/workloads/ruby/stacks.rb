@@ -61,6 +61,8 @@ module Shop
   end
 end
 
+using(Module.new { refine(String) { def refined = rest } })
+
 def rescued
   raise "no"
 rescue RuntimeError
@@ -100,6 +102,7 @@ CALLS = [
   -> { CART.method(:helped).call },
   -> { SINGLE.alone },
   -> { NAMELESS.anonymous },
+  -> { "".refined },
   -> { rescued },
   -> { ensured },
   -> { with_matches },
