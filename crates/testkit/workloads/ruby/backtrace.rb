@@ -22,3 +22,7 @@ def spin(milliseconds)
 end
 
 def ready = $stdout.syswrite("ready\n")
+
+# On a busy machine, a recorder needs a moment to notice a process, and to read its last names.
+sleep 0.2
+at_exit { sleep 0.2 }

@@ -20,6 +20,7 @@ def round
   FIBER.resume
 end
 
+GC.disable
 count, go = 0, File.open("go", "r+")
 while true
   round

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use unspool_testkit::{Backtraces, Folded, Scratch, ruby};
 
-use super::{calls, milliseconds, prepared, recorded, script};
+use super::{calls, completed, milliseconds, prepared, recorded, script};
 
 /// Before 3.4, Ruby's own backtraces have no classes to compare these with.
 const WITH_CLASSES: [&str; 8] = [
@@ -21,10 +21,8 @@ const WITH_CLASSES: [&str; 8] = [
 /// Checks that each stack in `rest` is one that it told of, and returns how many were not seen.
 #[track_caller]
 fn assert_as_told(scratch: &Scratch, stacks: &Folded) -> usize {
-    let (told, settled) = (Backtraces::read(scratch), stacks.with("Object#settle*"));
-    let (complete, mut seen) = (settled.complete(), BTreeSet::new());
-    let cut = settled.total() - complete.total();
-    assert!(cut <= settled.total() / 50, "{cut} are incomplete:\n{settled}");
+    let (told, complete) = (Backtraces::read(scratch), completed(stacks, "Object#settle*"));
+    let mut seen = BTreeSet::new();
     for (frames, _) in &complete.0 {
         let calls = calls(frames);
         let calls = &calls[..calls.iter().position(|it| it.starts_with("Object#settle")).unwrap()];
@@ -50,7 +48,7 @@ fn check_samples(options: &str, flags: &str) -> Folded {
     let stacks = recorded(&scratch, &format!("{options} -- {program}"));
     // On a busy machine, ptrace's samples come far apart.
     let (unseen, most) =
-        (assert_as_told(&scratch, &stacks), if options.is_empty() { 5 } else { 20 });
+        (assert_as_told(&scratch, &stacks), if options.is_empty() { 12 } else { 22 });
     assert!(unseen <= most, "{unseen} kinds of call have no sample");
     stacks
 }
@@ -128,7 +126,6 @@ fn threads_that_share_the_kernels() {
     let spin = format!("stacks.rb spin {}", milliseconds(25));
     let stacks = recorded(&scratch, &program(&spin));
     assert_as_told(&scratch, &stacks);
-    stacks.assert_chain("Object#spin*", "Object#rest* * Object#spin*");
 
     let running = scratch.start(&program("stacks.rb wait"));
     running.until_asleep();

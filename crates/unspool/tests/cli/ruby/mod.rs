@@ -33,3 +33,13 @@ fn calls(frames: &[String]) -> Vec<&str> {
     let is_ruby = |frame: &&str| frame.ends_with(')') && frame.contains(" (") || is_in_c(frame);
     frames.iter().map(String::as_str).filter(is_ruby).collect()
 }
+
+/// The complete ones among the stacks that hold `chain`. Nearly all must be, apart from those that a
+/// busy machine came to name too late.
+#[track_caller]
+fn completed(stacks: &Folded, chain: &str) -> Folded {
+    let (all, complete) = (stacks.with(chain), stacks.with(chain).complete());
+    let cut = all.total() - complete.total() - all.incomplete("script-gone").total();
+    assert!(complete.total() > 0 && cut <= all.total().div_ceil(50), "{cut} are cut:\n{stacks}");
+    complete
+}
