@@ -13,7 +13,6 @@ mod measure;
 mod node;
 mod overhead;
 mod perf;
-mod ruby;
 mod scale;
 mod scripts;
 mod tasks;
@@ -52,7 +51,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("php", scripts::php),
     ("perf", perf::run),
     ("walker", walker::run),
-    ("ruby", ruby::run),
+    ("ruby", scripts::ruby),
     ("scale", scale::run),
     ("waits", waits::run),
     ("alloc", alloc::run),

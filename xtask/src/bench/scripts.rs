@@ -28,6 +28,18 @@ pub fn php(bench: &Bench) -> Result<()> {
     })
 }
 
+/// Has rdoc document a part of Ruby's own library, with YJIT.
+pub fn ruby(bench: &Bench) -> Result<()> {
+    let ruby = install::environment("ruby")?.display().to_string();
+    let rbspy = install::conda("rbspy", &["rbspy=0.45"])?.join("bin/rbspy").display().to_string();
+    let options = "record --silent --rate 499 --format collapsed --file out.txt --raw-file raw.gz";
+    let rdoc = format!(
+        "{ruby}/bin/rdoc --quiet --force-update --op doc {ruby}/lib/ruby/3.4.0/optparse.rb"
+    );
+    let work = format!("{ruby}/bin/ruby --yjit {rdoc}");
+    record(bench, &work, &[("rbspy", &format!("{rbspy} {options} --"))])
+}
+
 /// Runs the command `work` alone, under each of the `peers`, and under unspool at 499 Hz. A peer is
 /// a name, and what goes before a command to record it.
 fn record(bench: &Bench, work: &str, peers: &[(&str, &str)]) -> Result<()> {
