@@ -63,13 +63,16 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("viewer", viewer::run),
 ];
 
-/// Runs the benchmark called `only`, or all of them.
+/// Runs the benchmark called `only`, or all of them. `UNSPOOL` can name another build to measure.
 pub fn run(only: Option<&str>) -> Result<()> {
     let chosen: Vec<_> =
         BENCHMARKS.iter().filter(|b| only.is_none_or(|only| only == b.0)).collect();
     let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     ensure!(!chosen.is_empty(), "there is no such benchmark; choose from {}", names.join(", "));
-    let unspool = build_release()?;
+    let unspool = match std::env::var_os("UNSPOOL") {
+        Some(path) => std::path::absolute(path)?,
+        None => build_release()?,
+    };
     for (name, benchmark) in chosen {
         announce(name);
         let folder = target_dir().join("bench").join(name);
