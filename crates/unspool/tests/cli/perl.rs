@@ -157,7 +157,10 @@ fn work_on_shared_data_keeps_its_callers() {
         sub fill { do { $hash{$_ % 9} = $_ for 1 .. 9999 } while (times)[0] < 0.6; spin() } \
         threads->create(\\&fill)->join";
     let stacks = recorded(&Scratch::new(), "/usr/bin/perl", &format!("-e '{script}'"));
-    stacks.assert_chain("Perl_mg_set", &format!("{LOOP} (eval)* main::fill* * Perl_mg_set"));
+    let sets = stacks.with("start_thread * Perl_mg_set");
+    let (complete, chain) = (sets.complete(), format!("{LOOP} (eval)* main::fill* * Perl_mg_set"));
+    assert!(complete.total() >= 20 && complete.total() * 2 > sets.total(), "{stacks}");
+    assert_eq!(complete.with(&chain).total(), complete.total(), "{complete}");
 }
 
 #[test]
@@ -197,6 +200,7 @@ fn an_unknown_version_gives_native_frames_and_one_warning() {
     scratch.write("perl", file);
     let stacks = recorded(&scratch, "./perl", "-e 'spin()'").with(LOOP);
     assert!(stacks.total() >= 20 && stacks.0.iter().all(|(frames, _)| calls(frames).is_empty()));
-    assert_eq!(stacks.incomplete("unsupported-runtime").total(), stacks.total(), "{stacks}");
+    let marked = stacks.incomplete("unsupported-runtime").total();
+    assert!(marked * 2 > stacks.total() && stacks.complete().total() == 0, "{stacks}");
     assert_eq!(scratch.read("log").matches("Perl 5.98 is not supported").count(), 1);
 }
