@@ -53,9 +53,18 @@ impl Log {
 
     /// A log in the files that `name` gives, with its `%` forms. It checks that they can be made.
     pub fn in_files(name: &Path) -> Result<Self, OutputError> {
-        let name = FileName::parse(name)?;
-        Destination::of(&name.expand(std::process::id()))?.check()?;
-        Ok(Self::new(Sink::Files(name)))
+        let pattern = FileName::parse(name)?;
+        let path = pattern.expand(std::process::id());
+        let destination = Destination::of(&path)?;
+        destination.check()?;
+        // A stream is opened once, and now. A named pipe's reader leaves at the first close, and a
+        // detached launcher has no `/dev/tty`.
+        if path == name && destination.is_stream() {
+            let stream = File::options().create(true).append(true).open(&path);
+            let stream = stream.map_err(|error| OutputError::Io(path, error))?;
+            return Ok(Self::new(Sink::Stream(stream)));
+        }
+        Ok(Self::new(Sink::Files(pattern)))
     }
 
     fn new(sink: Sink) -> Self {

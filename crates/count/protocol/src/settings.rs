@@ -23,6 +23,8 @@ pub struct Settings {
     pub caches: Option<Hierarchy>,
     /// If system calls are timed, the nanoseconds in a unit of [`Event::SysTime`].
     pub system_time_unit: Option<u32>,
+    /// The status to end with if the launcher has gone by then, for a process that a harness watches.
+    pub status_if_unheard: Option<u8>,
 }
 
 impl Settings {

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use unspool_count_protocol::{Location, Reply, Request, VERSION};
+use unspool_count_protocol::{Location, Reply, Request, Settings, VERSION};
 
 use super::{Live, Session};
 use crate::launch::server::Event;
@@ -30,7 +30,7 @@ impl Session {
     }
 
     fn answer(&mut self, pid: u32, request: Request) -> Reply {
-        self.has_news = true;
+        self.has_news |= matches!(request, Request::Exit { .. } | Request::Dump { .. });
         match request {
             _ if self.is_wrong_tool => return Reply::Done,
             Request::Hello { version: VERSION } => return self.greet(pid, false),
@@ -92,7 +92,8 @@ impl Session {
         if let Some(log) = &self.log {
             log.begin(pid, &live.process.command, &live.process.environment, is_forked);
         }
-        Reply::Settings(self.settings)
+        let status_if_unheard = (self.stands_in && pid == self.pid).then_some(crate::FAILURE);
+        Reply::Settings(Settings { status_if_unheard, ..self.settings })
     }
 
     /// Whether the tool is to follow the process into the program at `path`.

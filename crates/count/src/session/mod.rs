@@ -83,7 +83,7 @@ pub struct Session {
     is_wrong_tool: bool,
     /// How the command ended, once that has been written.
     concluded: Option<Option<Ending>>,
-    /// Whether a process has reported anything since.
+    /// Whether a process has ended or dumped since. Another run may have taken the files by then.
     has_news: bool,
 }
 

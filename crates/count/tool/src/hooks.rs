@@ -236,6 +236,7 @@ extern "C" fn count_report() {
 extern "C" fn count_exit(status: i32) -> u8 {
     match either!(|tool| tool.code.launcher.ask(&Request::Exit { status })) {
         Some(Reply::ExitWith(failure)) => failure,
-        _ => 0,
+        Some(_) => 0,
+        None => either!(|tool| tool.code.launcher.status_if_unheard.unwrap_or(0)),
     }
 }

@@ -11,20 +11,21 @@ use crate::valgrind::Socket;
 pub struct Launcher {
     path: CString,
     socket: Option<Socket>,
+    /// See [`Settings::status_if_unheard`].
+    pub status_if_unheard: Option<u8>,
 }
 
 impl Launcher {
     pub fn new(path: &CStr) -> Self {
-        Self { path: path.into(), socket: None }
+        Self { path: path.into(), socket: None, status_if_unheard: None }
     }
 
     /// Opens a connection of this process's own, and says `hello` on it.
     pub fn connect(&mut self, hello: &Request) -> Option<Settings> {
-        self.socket = Socket::connect(&self.path);
-        match self.ask(hello)? {
-            Reply::Settings(settings) => Some(settings),
-            _ => None,
-        }
+        (self.socket, self.status_if_unheard) = (Socket::connect(&self.path), None);
+        let Reply::Settings(settings) = self.ask(hello)? else { return None };
+        self.status_if_unheard = settings.status_if_unheard;
+        Some(settings)
     }
 
     pub fn ask(&mut self, request: &Request) -> Option<Reply> {

@@ -64,6 +64,7 @@ impl Flags {
 
     pub fn settings(&self) -> Settings {
         Settings {
+            status_if_unheard: None,
             collect_at_start: self.collect_at_start.unwrap_or(self.toggles.is_empty()),
             instrument_at_start: self.instrument_at_start.unwrap_or(true),
             has_toggles: !self.toggles.is_empty(),

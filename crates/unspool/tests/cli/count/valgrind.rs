@@ -66,6 +66,24 @@ fn signals_reach_the_program_and_leave_no_launcher() {
 }
 
 #[test]
+fn a_run_whose_launcher_was_killed_is_no_success() {
+    let scratch = harnessed();
+    // In a PID namespace of its own, the launcher is the only process beside these two shells.
+    let kill =
+        "cd /proc; for pid in [0-9]*; do case $pid in 1|$$) ;; *) kill -9 $pid;; esac; done; true";
+    scratch.write("run", format!("[ $$ = 1 ] && {OURS} -q /bin/sh -c '{kill}'; echo $?"));
+    assert_eq!(scratch.run("unshare --pid --fork --mount-proc sh run").trim(), "125");
+}
+
+#[test]
+fn the_log_can_be_a_named_pipe() {
+    let scratch = harnessed();
+    let run = format!("timeout 60 {OURS} --log-file=pipe ./harnessed 0");
+    let log = scratch.run(&format!("mkfifo pipe; cat pipe & {run}; wait"));
+    assert!(log.contains("Command: ./harnessed 0") && log.contains("Collected : "), "{log}");
+}
+
+#[test]
 fn children_are_followed_as_callgrind_follows_them() {
     let scratch = harnessed();
     let child = "./harnessed runs ./harnessed work 5000";
