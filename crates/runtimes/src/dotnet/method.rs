@@ -120,7 +120,7 @@ impl Methods {
         let field = memory.pointer_at(module + layout.module_name).ok_or(Reason::ScriptGone)?;
         let name = || memory.text_at(field, NAME_BYTES);
         // An emitted module grows, so it is read anew.
-        if memory.follow(module, &layout.walker.module_image).is_none() {
+        let Some(base) = memory.follow(module, &layout.walker.module_image) else {
             let name = name().ok_or(Reason::ScriptGone)?;
             let function = place(layout, memory, module).and_then(|(address, _)| {
                 Assembly::open(memory, Metadata::open(memory, address)?, &name)?
@@ -129,9 +129,10 @@ impl Methods {
             // Without metadata it has no ID, so even the name of its assembly could go stale.
             let file = function.is_some().then(|| format!("{name}.dll").into());
             return Ok(named(Kind::Dotnet, function.unwrap_or_else(|| NAMELESS.into()), file));
-        }
+        };
         let open = || open(layout, memory, module, &name()?, &mut self.pdb_files);
-        let assembly = self.assemblies.get_or_read(module, id.unwrap_or(0), open);
+        // An assembly that is loaded again can get its old `Module`, with its image elsewhere.
+        let assembly = self.assemblies.get_or_read(module, mix(id.unwrap_or(0), base), open);
         let assembly =
             assembly.ok_or(if id.is_some() { Reason::ScriptGone } else { Reason::MissingFile })?;
         let function = assembly.method_name(memory, row).ok_or(Reason::ScriptGone)?;
