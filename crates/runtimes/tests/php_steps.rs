@@ -47,12 +47,10 @@ fn follow(flags: &str) {
         if found.last().is_some_and(|last| last.starts_with("usleep")) {
             break;
         }
-        // A fiber lets go of its callers just before it is suspended.
-        let is_leaving = found.len() == 2 && found[1] == "Fiber::suspend";
         let matching = || traces.iter().filter(|trace| follows(&found, trace));
         if let Some(reason) = stack.end.reason() {
             cut.push(format!("{pc} {reason}"));
-        } else if matching().next().is_none() && !is_leaving {
+        } else if matching().next().is_none() {
             wrong.push(format!("{pc}: {found:?}"));
         }
         reached.extend(matching().filter(|trace| trace.len() == found.len()));

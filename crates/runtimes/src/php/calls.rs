@@ -4,7 +4,7 @@ use unspool_binary::ProcessAddress;
 use unspool_profile::Kind;
 use unspool_target::Memory;
 use unspool_unwind::slots::ScriptFrame;
-use unspool_unwind::{FunctionCache, Reason, Script};
+use unspool_unwind::{FunctionCache, Reason, Script, mix};
 
 use super::functions::{Function, Identity, Position};
 use crate::types::php::{
@@ -38,7 +38,9 @@ pub struct Call {
 
 /// Names the calls of one process.
 pub struct Calls {
-    /// By their stamps alone, since each request can put a function at another address.
+    /// By the addresses of their strings. Those tell apart names that have one hash.
+    placed: FunctionCache<Function>,
+    /// By their stamps alone, since each request can put a function at another address, and free it.
     functions: FunctionCache<Function>,
     /// The address of the table of functions that need no frame, and those that have been read.
     frameless: (Option<u64>, FunctionCache<Function>),
@@ -46,8 +48,8 @@ pub struct Calls {
 
 impl Calls {
     pub fn new(frameless: Option<u64>) -> Self {
-        let (functions, known) = Default::default();
-        Self { functions, frameless: (frameless, known) }
+        let (placed, functions, known) = Default::default();
+        Self { placed, functions, frameless: (frameless, known) }
     }
 
     /// The calls of `raw`, leaf first, and whether all have names.
@@ -121,9 +123,15 @@ impl Calls {
             _ => source,
         };
         let identity = Identity { name: frame.function, class: frame.sp, ..source };
-        let read =
-            || Function::named(identity, has_this, memory).filter(|it| it.stamp == frame.stamp);
-        let function = self.functions.get_or_read(has_this.into(), frame.stamp, read);
+        let read = || {
+            let found =
+                Function::named(identity, has_this, memory).filter(|it| it.stamp == frame.stamp);
+            let first = self.functions.get_or_read(has_this.into(), frame.stamp, || found.clone());
+            found.or_else(|| first.cloned())
+        };
+        let place =
+            [identity.name, identity.class, identity.file].into_iter().fold(has_this.into(), mix);
+        let function = self.placed.get_or_read(place, frame.stamp, read);
         (function.cloned(), (frame.position, frame.detail))
     }
 

@@ -17,7 +17,7 @@ use unspool_target::Memory;
 use unspool_unwind::slots::{CAN_RESUME, CLAIMS_GENERATED, Descriptor, VISITS_END, VISITS_FRAMES};
 use unspool_unwind::{AddressSpace, End, Frame, Module, Reason};
 
-use self::calls::{Call, Calls};
+use self::calls::{Call, Calls, Origin};
 use self::place::{Native, Role};
 use self::recognize::{Engine, Lines};
 use crate::types::php::{PhpLayout, PhpRange, PhpState};
@@ -90,7 +90,10 @@ fn is_changing(calls: &[Call], state: &PhpState, native: &Native) -> bool {
         && ![0, state.first_frame, state.second_frame].contains(&state.vm_frame);
     // A host need not set `EG(bailout)`.
     let is_elsewhere = || state.bailout != 0 && !native.holds(state.bailout);
-    is_unlinked || (native.has_above_vm(Role::Switch) && is_elsewhere())
+    // A fiber lets go of its callers just before it is suspended.
+    let is_leaving = calls.last().is_some_and(|root| root.origin == Origin::Fiber)
+        && calls.first().is_some_and(|top| &*top.script.function == "Fiber::suspend");
+    is_unlinked || is_leaving || (native.has_above_vm(Role::Switch) && is_elsewhere())
 }
 
 impl Interpreter for Php {
@@ -138,7 +141,8 @@ impl Interpreter for Php {
         }
         // The frames can be another thread's.
         if !is_running && !native.holds(state.bailout) {
-            return Ok(());
+            // A fiber that is starting or ending has callers, but no `EG(bailout)` of its own.
+            return if native.is_fiber() { Err(Reason::BadScriptFrame) } else { Ok(()) };
         }
 
         let (mut calls, named) = self.calls.name(&layout, walk.raw, memory);

@@ -50,6 +50,10 @@ impl Native<'_> {
         self.roles.iter().any(|role| matches!(role, Role::Vm | Role::Jit))
     }
 
+    pub fn is_fiber(&self) -> bool {
+        self.roles.last() == Some(&Role::Fiber)
+    }
+
     /// Whether `role` is among the callees of the innermost `execute_ex`.
     pub fn has_above_vm(&self, role: Role) -> bool {
         self.roles.iter().take_while(|&&it| it != Role::Vm).any(|&it| it == role)
@@ -77,7 +81,7 @@ impl Native<'_> {
     pub fn place(&self, calls: &[Call], is_whole: bool) -> (Hosts, Result<(), Reason>) {
         let end = self.roles.len();
         // A new fiber has no bottom frame yet, so the innermost call is still the one that starts it.
-        let is_new = self.roles.last() == Some(&Role::Fiber)
+        let is_new = self.is_fiber()
             && !self.runs_script()
             && calls.first().is_some_and(|top| top.origin == Origin::Vm && !top.is_generator);
         let bottom = calls.iter().position(|call| is_new || call.origin == Origin::Fiber);

@@ -35,8 +35,6 @@ pub fn assert_as_backtrace(scratch: &Scratch, stacks: &Stacks) {
     let traces = scratch.read("traces");
     let traces: Vec<Vec<_>> = traces.lines().map(|trace| trace.split(';').collect()).collect();
     for (calls, _) in stacks.php.with("Shop\\*").complete().0 {
-        // A fiber lets go of its callers just before it is suspended.
-        let is_leaving = calls.ends_with(&["Fiber::suspend".into()]) && calls.len() == 2;
         // A generator's function is called once to make it.
         let is_made = |name| calls.last().is_some_and(|last: &String| last.starts_with(name));
         let makes = ["Shop\\consumer", "Shop\\outer", "Shop\\middle", "Shop\\inner"].map(is_made);
@@ -44,7 +42,7 @@ pub fn assert_as_backtrace(scratch: &Scratch, stacks: &Stacks) {
             follows(&calls, trace)
                 || makes.contains(&true) && follows(&calls[..calls.len() - 1], trace)
         };
-        assert!(is_leaving || traces.iter().any(is_right), "{calls:#?} is in no trace");
+        assert!(traces.iter().any(is_right), "{calls:#?} is in no trace");
     }
     let deepest = stacks.all.with("Shop\\descend*").complete();
     assert!(deepest.total() > 0 && deepest.with(BETWEEN).total() == deepest.total(), "{deepest}");

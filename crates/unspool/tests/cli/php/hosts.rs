@@ -3,7 +3,7 @@
 use unspool_testkit::{Folded, PHP_TRACING};
 
 use super::chain::{assert_as_backtrace, assert_parked};
-use super::{Stacks, WITHOUT_BPF, assert_complete, installed, prepared, spending};
+use super::{Stacks, WITHOUT_BPF, assert_complete, installed, parts, prepared, spending};
 
 /// Each page takes the memory of the last, and has one number in its class, method, file and line.
 fn check_pages(flags: &str, percent: u64) {
@@ -78,4 +78,18 @@ fn an_unknown_version_has_one_warning_and_no_frames() {
     let stacks = Folded::parse(&scratch.read("out.folded"));
     assert!(stacks.incomplete("unsupported-runtime").with("execute_ex").total() > 30, "{stacks}");
     assert_eq!(stacks.complete().with("execute_ex").total() + stacks.with("Shop*").total(), 0);
+}
+
+#[test]
+fn files_whose_names_have_one_hash_stay_apart() {
+    let scratch = prepared();
+    for name in ["ab.php", "bA.php"] {
+        scratch.write(name, "<?php for ($i = 0; $i < 30000000; $i++);");
+    }
+    scratch.write("both.php", "<?php\nrequire 'ab.php';\nrequire 'bA.php';\nusleep(300000);");
+    let stacks = Stacks::recorded(&scratch, "-- ./php both.php").php.complete();
+    let calls = stacks.0.iter().filter(|(frames, _)| frames.last().unwrap().starts_with("require"));
+    let calls: Vec<_> = calls.map(|(frames, _)| (parts(&frames[0]).1, &frames[1])).collect();
+    let is_right = |&(line, callee): &(_, &String)| callee.contains("/ab.php") == (line == Some(2));
+    assert!(calls.iter().all(is_right) && calls.iter().any(|it| it.0 == Some(3)), "{stacks}");
 }
