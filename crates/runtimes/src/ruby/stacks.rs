@@ -66,6 +66,8 @@ pub fn resolve(
         out.end_at_root(root);
     }
     let first = first.ok_or(Reason::BadScriptFrame)?;
+    // A call that is returning has no group, but can still be in the interpreter or compiled code.
+    executions[..first].iter().flat_map(|&it| native.engine(it)).for_each(|index| out.hide(index));
 
     let (top, mut result) = (top(&native, executions.get(first), &state, objects), Ok(()));
     for (group, index) in groups.into_iter().zip(first..) {
