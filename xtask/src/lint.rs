@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::cargo::cargo;
+use crate::cargo::{cargo, target_dir};
 use crate::shell::{Run, announce, checkout, command, on_path};
 use crate::{install, packages};
 
@@ -10,12 +10,17 @@ use crate::{install, packages};
 type Linter = fn(&[&str]) -> Result<()>;
 
 /// Each language, the patterns of its files, and its linter, which runs if there are any.
+/// The tests compile C# with its warnings as errors.
 const LANGUAGES: &[(&str, &[&str], Linter)] = &[
     ("C and C++", &["*.c", "*.h", "*.cc", "*.cpp", "*.cu"], c),
     ("Go", &["*.go"], go),
+    ("Java", &["*.java"], java),
     ("JavaScript, CSS and HTML", &["*.js", "*.css", "*.html"], crate::viewer::lint),
     ("Lua", &["*.lua"], lua),
+    ("Perl", &["*.pl", "*.pm"], perl),
+    ("PHP", &["*.php"], php),
     ("Python", &["*.py"], python),
+    ("Ruby", &["*.rb"], ruby),
     ("shell", &["*.sh", ".ci/run"], shell),
     ("Swift", &["*.swift"], crate::swift::lint),
     ("Rust", &["*.rs"], rust),
@@ -66,6 +71,37 @@ fn go(files: &[&str]) -> Result<()> {
         vet.current_dir(folder).arg("vet").run()?;
     }
     Ok(())
+}
+
+/// A workload loads a native library on purpose, which is a restricted call.
+fn java(files: &[&str]) -> Result<()> {
+    let javac = install::environment("jdk-25")?.join("bin/javac");
+    files.iter().try_for_each(|file| {
+        let options = ["-Xlint:all,-restricted", "-Werror", "-d"];
+        command(&javac).args(options).arg(target_dir().join("lint")).arg(file).run()
+    })
+}
+
+/// The workloads use odd constructs on purpose. Perl::Critic takes a signature for a prototype,
+/// and reads only names in ASCII.
+fn perl(files: &[&str]) -> Result<()> {
+    install::debian(&["libperl-critic-perl"])?;
+    let allowed = "StringyEval|SleepViaSelect|OneArgBless|BarewordFileHandles|SubroutinePrototypes";
+    let script = format!(r"tr -c '\0-\177' x <$0 | perlcritic --quiet --exclude '{allowed}'");
+    files.iter().try_for_each(|file| command("sh").args(["-c", &script, file]).run())
+}
+
+/// Only mistakes are checked, since a workload's layout is part of what it tests.
+fn php(files: &[&str]) -> Result<()> {
+    install::debian(&["php-codesniffer"])?;
+    let sniffs = "--sniffs=Generic.PHP.Syntax,Generic.PHP.DeprecatedFunctions,\
+                  Generic.CodeAnalysis.JumbledIncrementer,Generic.CodeAnalysis.UnconditionalIfStatement";
+    command("phpcs").args(["-q", "--standard=Generic", sniffs]).args(files).run()
+}
+
+fn ruby(files: &[&str]) -> Result<()> {
+    install::debian(&["rubocop"])?;
+    command("rubocop").args(["--lint", "--cache", "false", "--format", "emacs"]).args(files).run()
 }
 
 fn lua(files: &[&str]) -> Result<()> {

@@ -11,7 +11,7 @@ export DOTNET_TC_CallCounting=0
 for library in "${LIBRARIES:-$(echo "$root"/packs/Microsoft.NETCore.App.Ref/*/ref/*)}"/*.dll; do
     echo "-r:$library"
 done >references.rsp
-"$root/dotnet" "$root"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -unsafe -debug:portable \
+"$root/dotnet" "$root"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -unsafe -warnaserror -debug:portable \
     -out:"$name.dll" @references.rsp "$@" "$(dirname "$0")/$name.cs"
 cat >"$name.runtimeconfig.json" <<END
 {"runtimeOptions": {
