@@ -15,7 +15,7 @@ use crate::vm::{Job, userland};
 /// Arguments of `record` that load the BPF programs which a plain one leaves out.
 #[rustfmt::skip]
 const MODES: &[&str] = &[
-    "--all --wall --duration 0.2",
+    "--all --wall --wakers --duration 0.2",
     "--gpu true",
     "--alloc -e page-faults -e sched:sched_switch -e uprobe:libc.so.6:malloc true",
 ];
