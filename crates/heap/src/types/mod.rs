@@ -90,6 +90,8 @@ struct Meaning {
     /// Where in a block such an object starts, and the size of the smallest block that can hold one.
     start: u64,
     smallest: u64,
+    /// Whether a reference count must follow. Swift's own tables hold pointers to classes too.
+    is_counted: bool,
 }
 
 pub struct Types<'a> {
@@ -130,7 +132,8 @@ impl<'a> Types<'a> {
             return None;
         }
         let found = self.native.get(&first).copied().unwrap_or_else(|| self.learn(first));
-        found.filter(|found| found.smallest <= size).map(|found| found.id)
+        let fits = |it: &Meaning| it.smallest <= size && (may_be_swift || !it.is_counted);
+        found.filter(fits).map(|found| found.id)
     }
 
     fn of_python(&mut self, python: python::Runtime, size: u64, head: &Head) -> Option<TypeId> {
@@ -145,9 +148,10 @@ impl<'a> Types<'a> {
     fn learn(&mut self, word: u64) -> Option<Meaning> {
         self.reader.mapping(word)?;
         let class = self.vtables.class(self.reader, word).map(|name| (name, 8));
+        let is_counted = class.is_none();
         let found = class.or_else(|| self.swift.as_mut()?.of_object(word));
         let found = found.and_then(|(name, size)| self.add(Type { name, ..Type::default() }, size));
-        remember(&mut self.native, word, found)
+        remember(&mut self.native, word, found.map(|it| Meaning { is_counted, ..it }))
     }
 
     fn learn_class(&mut self, python: python::Runtime, address: u64) -> Option<Meaning> {
@@ -169,7 +173,7 @@ impl<'a> Types<'a> {
             }
             None => self.all.push(new),
         }
-        Some(Meaning { id, start, smallest })
+        Some(Meaning { id, start, smallest, is_counted: false })
     }
 }
 
