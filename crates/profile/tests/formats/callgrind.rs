@@ -151,9 +151,10 @@ fn yappi_s_calls_keep_the_cost_of_built_in_functions() {
 #[test]
 fn appended_runs_add_up_and_a_run_without_its_end_is_marked() {
     let profile = read(XDEBUG.repeat(2));
-    assert_eq!(folded(&profile), "{main} 10\n{main};load 140\n");
-    assert_eq!(costs(&profile, 1)["load"], (96, 96));
-    assert_eq!((calls(&profile)["load"], profile.ending), (4, None));
+    let expected = "{main} (/srv/a.php:1) 10\n{main} (/srv/a.php:6);load (/srv/a.php:3) 140\n";
+    assert_eq!(folded(&profile), expected);
+    assert_eq!(costs(&profile, 1)["load (/srv/a.php)"], (96, 96));
+    assert_eq!((calls(&profile)["load (/srv/a.php)"], profile.ending), (4, None));
     let unfinished = read(XDEBUG.to_owned() + &XDEBUG[..XDEBUG.find("fn=(2)").unwrap()]);
     assert_eq!((unfinished.total(0), unfinished.ending), (145, Some(Ending::Cut)));
 }
