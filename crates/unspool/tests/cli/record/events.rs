@@ -197,7 +197,10 @@ fn a_go_function_counts_once_when_its_stack_grows() {
     let events = ["small", "medium", "large"].map(|name| format!("uprobe:./growth:main.{name}"));
     let said = save(&scratch, &format!("-e {},page-faults -c 1 ./growth", events.join(",")));
     for event in events {
-        assert_eq!(metric(&scratch, &event).complete().total(), 1000, "{said}");
+        // The burst can be over before a busy machine lets unspool run. The ring then fills with copies.
+        let stacks = metric(&scratch, &event);
+        let explained = stacks.complete().total() + stacks.incomplete("short-copy").total();
+        assert_eq!((stacks.total(), explained), (1000, 1000), "{said}");
     }
 }
 
