@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use crate::arch::Arch;
 use crate::archive::Archive;
 use crate::cargo::{cargo, target_dir};
-use crate::shell::{Run, announce, checkout, command};
+use crate::shell::{Run, announce, checkout, command, replace};
 use crate::{cache, install};
 
 /// The executable's name.
@@ -115,13 +115,10 @@ fn link(mut cc: Command, valgrind: &Valgrind, library: &Path, tool: &Path) -> Re
     cc.arg("-Wl,--wrap=sanityCheckIRSB");
     cc.args(["-L", libraries, "-Wl,--start-group", "-lgcc"]);
     cc.args(["coregrind", "vex", "gcc-sup"].map(|name| format!("-l{name}-{arch}-linux")));
-    cc.args(["-Wl,--end-group", "-o"]).arg(tool).run()
+    replace(tool, |partial| cc.args(["-Wl,--end-group", "-o"]).arg(partial).run())
 }
 
-/// Replaces the file by renaming, since the old one may be running.
-fn place(tool: &Path, folder: &Path) -> std::io::Result<()> {
+fn place(tool: &Path, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let partial = folder.join(format!(".{NAME}.{}", std::process::id()));
-    fs::copy(tool, &partial)?;
-    fs::rename(partial, folder.join(NAME))
+    replace(&folder.join(NAME), |partial| Ok(fs::copy(tool, partial).map(drop)?))
 }

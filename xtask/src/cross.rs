@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::arch::Arch;
 use crate::archive::Archive;
 use crate::cargo::{Executable, cargo, executables, target_dir};
-use crate::shell::{announce, checkout};
+use crate::shell::{announce, checkout, replace};
 use crate::{cache, count_tool, install, packages};
 
 /// The oldest Rust that unspool supports, so these builds check that promise too.
@@ -69,6 +69,7 @@ pub fn install_compilers(arch: Arch) -> Result<()> {
 
 /// Builds `goal` for `arch`, in a target folder that every checkout shares.
 pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
+    let _lock = cache::lock("static-target")?;
     let mut cargo = configured_cargo(arch)?;
     match goal {
         Goal::Tests(names) => {
@@ -92,11 +93,10 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
     fs::create_dir_all(&copies)?;
 
     announce(&format!("building for {arch}"));
-    let _lock = cache::lock("static-target")?;
     let mut built = Vec::new();
     for Executable { path: original, name, is_test } in executables(&mut cargo)? {
         let file = copies.join(original.file_name().context("cargo named no file")?);
-        fs::copy(&original, &file)?;
+        replace(&file, |partial| Ok(fs::copy(&original, partial).map(drop)?))?;
         built.push(Built { file, original, name, is_test });
     }
 
@@ -134,7 +134,12 @@ fn configured_cargo(arch: Arch) -> Result<Command> {
     }
     let flags = format!("-C target-feature=+crt-static -L {libraries}/usr/lib/{gnu}");
     cargo.env(setting("RUSTFLAGS"), flags);
-    cargo.env(format!("CFLAGS_{target}"), format!("-I{libraries}/usr/include"));
+    // Build scripts use libbpf too, and it watches the host's variable. If only the host's own
+    // build set that, each change of architecture would build libbpf again, and all that follows.
+    for arch in [arch, Arch::HOST] {
+        let variable = format!("CFLAGS_{}", arch.triple().replace('-', "_"));
+        cargo.env(variable, format!("-I{}/usr/include", self::libraries(arch)?.display()));
+    }
     Ok(cargo)
 }
 

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::arch::Arch;
+use crate::cache;
 use crate::cargo::target_dir;
 use crate::cross::{self, Built, Goal};
-use crate::shell::{Run, checkout, command};
+use crate::shell::{Run, checkout, command, replace};
 
 /// What goes with the executables, as git's patterns.
 const DOCUMENTS: &[&str] =
@@ -25,6 +26,7 @@ pub fn run() -> Result<()> {
 /// Makes the tarball for `arch`. It holds one folder, with the `executables` at its top.
 pub fn tarball(arch: Arch, executables: &[Built]) -> Result<PathBuf> {
     let name = format!("unspool-{}-{}-linux", env!("CARGO_PKG_VERSION"), arch.machine());
+    let _lock = cache::lock(&format!("dist-{arch}"))?;
     let dist = target_dir().join("dist");
     let folder = dist.join(&name);
     let _ = fs::remove_dir_all(&folder);
@@ -37,12 +39,10 @@ pub fn tarball(arch: Arch, executables: &[Built]) -> Result<PathBuf> {
     fs::copy(checkout().join("xtask/NOTICE"), folder.join("NOTICE"))?;
 
     let date = command("git").args(["log", "-1", "--format=--mtime=@%ct"]).read()?;
-    let (partial, tarball) =
-        (dist.join(format!("{name}.partial")), dist.join(format!("{name}.tar.gz")));
+    let tarball = dist.join(format!("{name}.tar.gz"));
     let mut tar = command("tar");
     tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", date.trim(), "-czf"]);
-    tar.arg(&partial).arg(name).current_dir(dist).run()?;
-    fs::rename(partial, &tarball)?;
+    replace(&tarball, |partial| tar.arg(partial).arg(name).current_dir(dist).run())?;
     fs::remove_dir_all(folder)?;
     Ok(tarball)
 }

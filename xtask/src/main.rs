@@ -44,7 +44,9 @@ Usage: cargo xtask COMMAND
   mutants PART [ARGUMENT]...
                  run `cargo mutants` on one of: rules, heap, stacks, join
   bench [NAME]   run the benchmarks, or one of them
-  lab [FILTER]   run the slow matrix of kernels and userlands, from where it last stopped
+  lab [FILTER]...
+                 run the slow matrix of kernels and userlands, from where it last stopped;
+                 with FILTERs, only the steps whose names contain one; several labs can run at once
   gpu-check      on a machine with a GPU, compare `record --gpu` with CUDA's own events
   count-tool [FOLDER]
                  build the executable that `unspool count` needs, into target/ or FOLDER
@@ -67,8 +69,7 @@ fn dispatch(arguments: &[&str]) -> Result<ExitCode> {
         ["dist"] => dist::run()?,
         ["gpu-check"] => gpu_check::run()?,
         ["lint"] => lint::run()?,
-        ["lab"] => return lab::run(""),
-        ["lab", filter] => return lab::run(filter),
+        ["lab", filters @ ..] => return lab::run(filters),
         ["setup"] => install::for_tests()?,
         ["bench"] => bench::run(None)?,
         ["bench", name] => bench::run(Some(name))?,

@@ -54,6 +54,14 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }
 
+/// Has `make` write a file, which then takes the place of `path` in one step. Another xtask may be
+/// running the old one, or be about to.
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    make(&partial)?;
+    Ok(std::fs::rename(partial, path)?)
+}
+
 /// Prints a heading for the work that follows.
 pub fn announce(step: &str) {
     eprintln!("== {step}");

@@ -23,6 +23,9 @@ const REGRESSIONS: [&str; 5] = [
     "threads Instructions",
 ];
 
+/// Each step puts its own tool beside the one debug build, so two labs must take turns.
+const TOOL_LOCK: &str = "lab-count-tool";
+
 /// The two steps.
 pub fn steps() -> Vec<Step> {
     vec![Step::new("count-valgrind-3.27", newer_valgrind), Step::new("count-gungraun", gungraun)]
@@ -36,6 +39,7 @@ fn unspool() -> Result<PathBuf> {
 
 fn newer_valgrind(folder: &Path) -> Result<String> {
     let valgrind = install::conda("valgrind-3.27", &["valgrind=3.27"])?;
+    let _lock = cache::lock(TOOL_LOCK)?;
     let unspool = unspool()?;
     let checked = (|| {
         let mut step = command(&unspool);
@@ -62,6 +66,7 @@ fn newer_valgrind(folder: &Path) -> Result<String> {
 
 fn gungraun(folder: &Path) -> Result<String> {
     install::debian(&["valgrind"])?;
+    let _lock = cache::lock(TOOL_LOCK)?;
     count_tool::run(None)?;
     let runner = cache::folder("gungraun-runner", GUNGRAUN, |root| {
         let mut cargo = cargo();

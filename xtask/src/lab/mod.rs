@@ -28,7 +28,7 @@ use anyhow::{Result, ensure};
 
 use crate::cargo::target_dir;
 use crate::shell::{Run, announce, checkout, command};
-use crate::{install, packages};
+use crate::{cache, install, packages};
 
 /// Does a step's work in an empty folder, and returns a line that says what it found.
 type Work = Box<dyn Fn(&Path) -> Result<String>>;
@@ -66,12 +66,15 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     deploy::steps,
 ];
 
-/// Runs the steps whose names contain `filter`, and prints what each found.
-pub fn run(filter: &str) -> Result<ExitCode> {
+/// Runs the steps whose names contain any of `filters`, or else all, and prints what each found.
+pub fn run(filters: &[&str]) -> Result<ExitCode> {
     let mut steps: Vec<_> = GROUPS.iter().flat_map(|group| group()).collect();
     let names = steps.iter().map(|step| step.name.as_str()).collect::<Vec<_>>().join(" ");
-    steps.retain(|step| step.name.contains(filter));
-    ensure!(!steps.is_empty(), "no step's name contains `{filter}`. The steps are: {names}");
+    for filter in filters {
+        let is_used = steps.iter().any(|step| step.name.contains(filter));
+        ensure!(is_used, "no step's name contains `{filter}`. The steps are: {names}");
+    }
+    steps.retain(|step| filters.is_empty() || filters.iter().any(|it| step.name.contains(it)));
     install::debian(packages::BUILD)?;
     let sources = fingerprint()?;
 
@@ -88,6 +91,8 @@ pub fn run(filter: &str) -> Result<ExitCode> {
 }
 
 fn run_step(step: &Step, sources: &str) -> Result<String> {
+    // Another lab may have chosen this step too. If it passes there, it is not run here.
+    let _lock = cache::lock(&format!("step-{}", step.name))?;
     let folder = target_dir().join("lab").join(&step.name);
     let earlier = fs::read_to_string(folder.join("passed")).unwrap_or_default();
     if let Some(found) = earlier.strip_prefix(sources) {
