@@ -1,6 +1,7 @@
 //! Integration tests that run in a guest, on the oldest kernel that has the walker.
 
 use std::fmt::Write;
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -11,7 +12,7 @@ use crate::cache::dev_cache;
 use crate::cargo::{Executable, cargo, executables};
 use crate::cross::{self, Built, Goal};
 use crate::packages;
-use crate::shell::{announce, checkout, quote};
+use crate::shell::{checkout, quote};
 use crate::vm::{Job, kernel, userland};
 
 /// The name of a test executable, and a part of its tests' names.
@@ -53,11 +54,17 @@ const LOADING: &[Part] = &[("programs", ""), ("target", "calls::a_sleeper_gives_
 /// Stands for every test executable.
 const ANY: &str = "*";
 
-/// Runs those of the usual tests whose names contain `filter`. With none, it boots no guest.
-pub fn run_usual(arch: Arch, filter: &str, tally: &mut Tally) -> Result<()> {
-    let ran = tally.names().to_vec();
-    let chosen = narrow(if arch == Arch::HOST { LOADING } else { USUAL }, filter, &ran);
-    if chosen.is_empty() { Ok(()) } else { run(arch, &chosen, (&[], ""), tally) }
+/// Runs those of the usual tests whose names contain `filter`, in a guest for each of `arches` that
+/// has any. A guest uses one core, so they run side by side, once all have been built for.
+pub fn run_usual(arches: &[Arch], filter: &str, tally: &mut Tally) {
+    let (ran, mut guests) = (tally.names().to_vec(), Vec::new());
+    for &arch in arches {
+        let chosen = narrow(if arch == Arch::HOST { LOADING } else { USUAL }, filter, &ran);
+        if !chosen.is_empty() {
+            tally.step(|_| prepare(arch, &chosen, &[], "").map(|guest| guests.push(guest)));
+        }
+    }
+    tally.side_by_side(&guests, Guest::run);
 }
 
 /// What `filter` leaves of `usual`. Whole names are known only from the tests that `ran` here.
@@ -76,20 +83,31 @@ fn narrow<'a>(usual: &[Part<'a>], filter: &str, ran: &'a [String]) -> Vec<Part<'
 
 /// Runs every integration test whose name contains `filter`.
 pub fn run_matching(arch: Arch, filter: &str, tally: &mut Tally) -> Result<()> {
-    run(arch, &[(ANY, filter)], (&[], ""), tally)
+    prepare(arch, &[(ANY, filter)], &[], "")?.run(tally, &mut io::stderr())
 }
 
 /// Runs the `chosen` tests in a guest that also has the `extra` packages, after the script `setup`.
 pub fn run_with(arch: Arch, chosen: &[Part], extra: &[&str], setup: &str) -> Result<()> {
-    run(arch, chosen, (extra, setup), &mut Tally::default())
+    prepare(arch, chosen, extra, setup)?.run(&mut Tally::default(), &mut io::stderr())
 }
 
-fn run(
+/// A guest whose tests have been built.
+struct Guest {
     arch: Arch,
-    chosen: &[Part],
-    (extra, setup): (&[&str], &str),
-    tally: &mut Tally,
-) -> Result<()> {
+    job: Job,
+    script: String,
+}
+
+impl Guest {
+    fn run(&self, output: &mut dyn io::Write, errors: &mut dyn io::Write) -> Result<()> {
+        let Self { arch, job, script } = self;
+        writeln!(errors, "== testing in an {arch} guest")?;
+        ensure!(job.run_into(script, output, errors)? == 0, "tests failed in the {arch} guest");
+        Ok(())
+    }
+}
+
+fn prepare(arch: Arch, chosen: &[Part], extra: &[&str], setup: &str) -> Result<Guest> {
     let names: Vec<_> = chosen.iter().map(|(name, _)| *name).collect();
     let built = match arch == Arch::HOST {
         true => build_natively(&names)?,
@@ -123,11 +141,9 @@ fn run(
             let complain = format!("echo \"{name} has no test like $part\" >&2; status=1");
             writeln!(script, "[[ $all = *$part*': test'* ]] || {{ {complain}; }}; done")?;
         }
-        writeln!(script, "echo '     Running {name}' >&2; {tests} {parts} || status=1")?;
+        writeln!(script, "echo '     Running {name}'; {tests} {parts} || status=1")?;
     }
-    announce(&format!("testing in an {arch} guest"));
-    ensure!(job.run(&(script + "exit $status"), tally)? == 0, "tests failed in the {arch} guest");
-    Ok(())
+    Ok(Guest { arch, job, script: script + "exit $status" })
 }
 
 /// The host's own executables run in a guest too, which saves a second build of everything.

@@ -24,9 +24,10 @@ pub fn run(filter: Option<&str>) -> Result<ExitCode> {
     }
     announce("testing");
     tally.step(|tally| tally.follow(native_tests().args(filter)));
-    for arch in Arch::ALL.into_iter().filter(|&arch| arch == Arch::HOST || arch == Arch::Arm64) {
-        tally.step(|tally| guest::run_usual(arch, filter.unwrap_or_default(), tally));
-    }
+    // The arm64 guest takes longest, so it is the one to watch.
+    let mut guests = vec![Arch::Arm64, Arch::HOST];
+    guests.dedup();
+    guest::run_usual(&guests, filter.unwrap_or_default(), &mut tally);
     Ok(tally.finish(filter))
 }
 
@@ -34,10 +35,10 @@ pub fn run(filter: Option<&str>) -> Result<ExitCode> {
 pub fn run_in_guest(arch: Arch, filter: Option<&str>) -> Result<ExitCode> {
     install::for_tests()?;
     let mut tally = Tally::default();
-    tally.step(|tally| match filter {
-        Some(filter) => guest::run_matching(arch, filter, tally),
-        None => guest::run_usual(arch, "", tally),
-    });
+    match filter {
+        Some(filter) => tally.step(|tally| guest::run_matching(arch, filter, tally)),
+        None => guest::run_usual(&[arch], "", &mut tally),
+    }
     Ok(tally.finish(filter))
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
@@ -30,6 +31,35 @@ impl Tally {
             eprintln!("xtask: {error:#}");
             self.failed = self.failed.max(failed_before + 1);
         }
+        // A guest that was cut off can leave half a line, which is not the start of the next step's.
+        self.line.clear();
+    }
+
+    /// Runs a step for each of `jobs`, all at once. `run` gets a place for output and one for errors.
+    ///
+    /// What the first prints appears at once. What the others print follows it, each in one piece.
+    pub fn side_by_side<T: Sync>(
+        &mut self,
+        jobs: &[T],
+        run: impl Fn(&T, &mut dyn Write, &mut dyn Write) -> Result<()> + Sync,
+    ) {
+        let Some((first, others)) = jobs.split_first() else { return };
+        let hold_back = |job: &T| {
+            let (mut output, mut errors) = (Vec::new(), Vec::new());
+            (run(job, &mut output, &mut errors), output, errors)
+        };
+        thread::scope(|scope| {
+            let others: Vec<_> = others.iter().map(|job| scope.spawn(|| hold_back(job))).collect();
+            self.step(|tally| run(first, tally, &mut io::stderr()));
+            for other in others {
+                self.step(|tally| {
+                    let (result, output, errors) = other.join().ok().context("a step panicked")?;
+                    io::stderr().write_all(&errors)?;
+                    tally.write_all(&output)?;
+                    result
+                });
+            }
+        });
     }
 
     /// Runs `tests` and counts their results.
@@ -109,6 +139,19 @@ mod tests {
         let printed = "failures:\n---- a stdout ----\nwrong\nstack backtrace:\n  0: main\n";
         tally.write_all(printed.as_bytes()).unwrap();
         assert_eq!(tally.complaints, "---- a stdout ----\nwrong\n");
+    }
+
+    #[test]
+    fn steps_side_by_side_keep_their_lines_and_their_failures() {
+        let (mut tally, halfway) = (Tally::default(), std::sync::Barrier::new(3));
+        let ends = ["ult: ok. 3 passed; 0 failed;\n", "", "ult: ok. 4 passed; 0 failed;\n"];
+        tally.side_by_side(&ends, |end, output, _| {
+            output.write_all(b"test res")?;
+            halfway.wait();
+            ensure!(!end.is_empty(), "cut off");
+            Ok(output.write_all(end.as_bytes())?)
+        });
+        assert_eq!((tally.passed, tally.failed), (7, 1));
     }
 
     #[test]

@@ -60,6 +60,16 @@ impl Job {
 
     /// Runs a bash script as root, and returns its status. Its errors go to our standard error.
     pub fn run(&self, script: &str, output: &mut dyn Write) -> Result<u8> {
+        self.run_into(script, output, &mut io::stderr())
+    }
+
+    /// The same, with the script's errors going to `errors`.
+    pub fn run_into(
+        &self,
+        script: &str,
+        output: &mut dyn Write,
+        errors: &mut dyn Write,
+    ) -> Result<u8> {
         let path = |name| self.folder.join(name);
         fs::write(path("init.sh"), include_str!("../../vm/init.sh"))?;
         fs::write(path("script"), script)?;
@@ -78,7 +88,7 @@ impl Job {
             let is_running = guest.is_running()?;
             io::copy(&mut stdout, output)?;
             output.flush()?;
-            io::copy(&mut stderr, &mut io::stderr())?;
+            io::copy(&mut stderr, errors)?;
             if !is_running || is_late() {
                 break;
             }
