@@ -7,8 +7,11 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
 use unspool_binary::{DebugSearch, Root};
 
+use crate::heading;
+
 /// `--sysroot` and `--debug-dir`.
 #[derive(Args)]
+#[command(next_help_heading = heading::LOOKUP)]
 pub struct DebugArgs {
     /// A copy of the file system that the program ran in, such as another machine's
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -36,6 +39,7 @@ impl DebugArgs {
 
 /// `--nvidia-symbols`.
 #[derive(Args)]
+#[command(next_help_heading = heading::LOOKUP)]
 pub struct NvidiaArgs {
     /// Ask NVIDIA's symbol server, or a mirror at URL, for the names in its stripped libraries
     #[arg(long, value_name = "URL", num_args = 0..=1, require_equals = true)]

@@ -8,6 +8,7 @@ use unspool_dump::{Hold, Modules, Snapshot, Stopping};
 use unspool_profile::text::nanoseconds;
 use unspool_target::Error;
 
+use crate::heading;
 use crate::output::OutputArgs;
 use crate::stdout::print;
 use crate::target::TargetArgs;
@@ -25,21 +26,22 @@ pub struct DumpArgs {
     #[command(flatten)]
     target: TargetArgs,
 
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-
-    /// Stop no thread; those that are running show no frames
-    #[arg(long)]
+    /// Do not stop any thread; those that are running then show no frames
+    #[arg(long, help_heading = heading::EXAMINE)]
     nonblocking: bool,
 
     /// Show each frame's arguments and local variables, which can hold secrets
-    #[arg(long, conflicts_with = "modules")]
+    #[arg(long, conflicts_with = "modules", help_heading = heading::PRINT)]
     values: bool,
 
     /// List each program and library, its build ID, and whether it was found
     #[arg(long, conflicts_with_all = ["outputs", "format", "metric"])]
+    #[arg(help_heading = heading::PRINT)]
     modules: bool,
+
+    /// Print JSON
+    #[arg(long, help_heading = heading::PRINT)]
+    json: bool,
 
     #[command(flatten)]
     output: OutputArgs,

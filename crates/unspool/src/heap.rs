@@ -8,6 +8,7 @@ use clap::Args;
 use unspool_heap::{Error, Snapshot, View};
 use unspool_profile::text::nanoseconds;
 
+use crate::heading;
 use crate::output::OutputArgs;
 use crate::target::TargetArgs;
 
@@ -31,23 +32,24 @@ pub struct HeapArgs {
     target: TargetArgs,
 
     /// Print each block in use: its address, its usable size, and its type where that is known
-    #[arg(long, group = "view")]
+    #[arg(long, group = "view", help_heading = heading::PRINT)]
     list: bool,
 
-    /// Print the blocks that nothing reaches, by type and size
-    #[arg(long, group = "view")]
+    /// Print leaked blocks, which no pointer leads to, by type and size
+    #[arg(long, group = "view", help_heading = heading::PRINT)]
     leaks: bool,
 
-    /// Print the roots and the types that keep the most memory alive
-    #[arg(long, group = "view")]
+    /// Print the roots, such as globals and stacks, and the types that keep the most memory alive
+    #[arg(long, group = "view", help_heading = heading::PRINT)]
     retained: bool,
 
-    /// Print a shortest path from a root to the block that contains this hexadecimal address
+    /// Print a shortest chain of pointers from a root to the block that contains this hexadecimal address
     #[arg(long, group = "view", value_name = "ADDRESS", value_parser = address)]
+    #[arg(help_heading = heading::PRINT)]
     why: Option<u64>,
 
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, help_heading = heading::PRINT)]
     json: bool,
 
     #[command(flatten)]

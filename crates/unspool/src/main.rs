@@ -9,6 +9,7 @@ mod count;
 mod debug;
 mod doctor;
 mod dump;
+mod heading;
 mod heap;
 mod kinds;
 mod log;

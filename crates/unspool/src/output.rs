@@ -12,8 +12,11 @@ use clap::{Args, ValueHint};
 use unspool_profile::text::printable;
 use unspool_profile::{Destination, Format, Metric, Output, Profile};
 
+use crate::heading;
+
 /// Add to a command with `#[command(flatten)]`.
 #[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = heading::OUTPUT)]
 pub struct OutputArgs {
     /// Write the profile to FILE, in the format that its name implies; may be repeated
     ///
@@ -24,12 +27,12 @@ pub struct OutputArgs {
     #[arg(short, long = "output", value_name = "FILE", value_hint = ValueHint::FilePath)]
     outputs: Vec<PathBuf>,
 
-    /// Use this format, whatever the name
+    /// Use this format, whatever the file's name
     #[arg(long, value_parser = PossibleValuesParser::new(Format::ALL.map(Format::name))
         .try_map(|name| name.parse::<Format>()))]
     format: Option<Format>,
 
-    /// The metric to use, where a profile has several
+    /// Use this metric, if the profile has several
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
 }

@@ -7,9 +7,12 @@ use clap::{Args, ValueHint};
 use unspool_binary::DebugSearch;
 use unspool_sample::{self as sample, Options, Sampler, Scope};
 
+use crate::heading;
+
 /// `-p`, `--container`, `--cgroup` and `-a`, which are in the group `target` and exclude each other,
 /// and `--no-children`.
 #[derive(Args)]
+#[command(next_help_heading = heading::SAMPLE)]
 pub struct ScopeArgs {
     /// Sample these running processes, and their descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', group = "target")]

@@ -10,17 +10,19 @@ use unspool_annotate::Annotator;
 use unspool_binary::DebugSearch;
 use unspool_profile::{Format, Profile};
 
+use crate::heading;
 use crate::log;
 use crate::output::Outputs;
 
 #[derive(Args)]
 pub struct SourceArgs {
-    /// Put the source text and the instructions of the functions into the viewer's page
-    #[arg(long)]
+    /// Include each function's source code and instructions in HTML output
+    #[arg(long, help_heading = heading::OUTPUT)]
     with_source: bool,
 
     /// A folder with source files that have moved since the build; may be repeated
     #[arg(long = "source-dir", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(help_heading = heading::LOOKUP)]
     source_dirs: Vec<PathBuf>,
 }
 

@@ -7,6 +7,7 @@ use clap::{Args, Subcommand, ValueHint};
 use unspool_heap::swift::{Backtraces, Report, Request, Spelling};
 use unspool_profile::Destination;
 
+use crate::heading;
 use crate::heap::report_hold;
 use crate::output::{spare, write_report};
 use crate::target::TargetArgs;
@@ -39,7 +40,7 @@ enum Subject {
         metadata: MetadataArgs,
 
         /// Show the names of types in mangled form
-        #[arg(long)]
+        #[arg(long, help_heading = heading::PRINT)]
         mangled: bool,
     },
     /// Print the entries of the metadata caches
@@ -59,11 +60,12 @@ struct CommonArgs {
     target: TargetArgs,
 
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, help_heading = heading::PRINT)]
     json: bool,
 
     /// Write to FILE instead of standard output
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(help_heading = heading::PRINT)]
     output_file: Option<PathBuf>,
 }
 
@@ -72,16 +74,17 @@ struct MetadataArgs {
     #[command(flatten)]
     common: CommonArgs,
 
-    /// Show where each was allocated, on one line
-    #[arg(long)]
+    /// Show the stack that made each allocation, on one line
+    #[arg(long, help_heading = heading::PRINT)]
     backtrace: bool,
 
-    /// Show where each was allocated, with a line for each frame
-    #[arg(long)]
+    /// Show the stack that made each allocation, with a line for each frame
+    #[arg(long, help_heading = heading::PRINT)]
     backtrace_long: bool,
 
     /// Print only the totals
     #[arg(long, conflicts_with_all = ["backtrace", "backtrace_long"])]
+    #[arg(help_heading = heading::PRINT)]
     summary: bool,
 }
 

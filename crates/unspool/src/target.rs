@@ -12,6 +12,7 @@ use unspool_binary::Binary;
 use unspool_target::{FileSearch, Target};
 
 use crate::debug::DebugArgs;
+use crate::heading;
 
 /// `PID|CORE`, and the flags that go with it.
 #[derive(Args)]
@@ -22,11 +23,12 @@ pub struct TargetArgs {
     target: Option<PathBuf>,
 
     /// The process with this ID, even if a file has that name
-    #[arg(short, long, conflicts_with = "target")]
+    #[arg(short, long, conflicts_with = "target", help_heading = heading::EXAMINE)]
     pid: Option<u32>,
 
-    /// The executable, where it is no longer at the path that it ran from
+    /// The executable, if it is no longer at the path that it ran from
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(help_heading = heading::LOOKUP)]
     exe: Option<PathBuf>,
 
     #[command(flatten)]

@@ -7,8 +7,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueHint};
 use unspool_export::{Environment, Labels, Plan, Protocol, Server, ServerFlags};
 
+const ACCESS: &str = "Authenticating with servers";
+
 #[derive(Args)]
-#[command(next_help_heading = "Sending")]
+#[command(next_help_heading = "Where to send profiles")]
 pub struct DestinationArgs {
     /// Send to an OpenTelemetry collector's HTTP port; may be repeated, like the next three
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
@@ -46,27 +48,27 @@ pub struct DestinationArgs {
     ///
     /// With several servers, begin the value with the URL of the one that it is for, as in
     /// --token-file https://host=token. The same goes for the next five flags.
-    #[arg(long = "header", value_name = "[URL=]NAME: VALUE")]
+    #[arg(long = "header", value_name = "[URL=]NAME: VALUE", help_heading = ACCESS)]
     headers: Vec<OsString>,
 
     /// Add the headers in this file, one on each line
-    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath, help_heading = ACCESS)]
     header_file: Vec<OsString>,
 
     /// Send the bearer token in this file
-    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath, help_heading = ACCESS)]
     token_file: Vec<OsString>,
 
     /// Trust the authorities in this PEM file instead of the system's; without a URL, for all servers
-    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath, help_heading = ACCESS)]
     ca_cert: Vec<OsString>,
 
     /// Show the server the certificate in this PEM file
-    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath, help_heading = ACCESS)]
     client_cert: Vec<OsString>,
 
     /// That certificate's key, if it is in a file of its own
-    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "[URL=]FILE", value_hint = ValueHint::FilePath, help_heading = ACCESS)]
     client_key: Vec<OsString>,
 }
 

@@ -19,6 +19,7 @@ use unspool_symbols::Symbolizer;
 use self::destinations::DestinationArgs;
 use crate::child::Signals;
 use crate::debug::DebugArgs;
+use crate::heading;
 use crate::kinds::{EventArgs, KindArgs};
 use crate::scope::{self, ScopeArgs};
 use crate::ticker::{self, Ticker};
@@ -41,30 +42,32 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES, mut_arg("no_children", |flag| flag.requires("pids")))]
 pub struct AgentArgs {
-    /// Samples for each second of a thread's CPU time [default: 19]
-    #[arg(short = 'F', long, value_name = "HZ")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    frequency: Option<u32>,
-
-    /// How much time each profile covers
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = ticker::parse_interval)]
-    report_interval: Duration,
-
-    #[command(flatten)]
-    kinds: KindArgs,
-
-    /// Serve Prometheus metrics at HOST:PORT, at PORT on loopback, or at :PORT on every interface
-    #[arg(long, value_name = "ADDRESS")]
-    metrics: Option<String>,
-
     #[command(flatten)]
     scope: ScopeArgs,
 
     #[command(flatten)]
-    debug: DebugArgs,
+    kinds: KindArgs,
+
+    /// Samples for each second of a thread's CPU time [default: 19]
+    #[arg(short = 'F', long, value_name = "HZ")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(help_heading = heading::TIMING)]
+    frequency: Option<u32>,
+
+    /// How much time each profile covers
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = ticker::parse_interval)]
+    #[arg(help_heading = heading::TIMING)]
+    report_interval: Duration,
 
     #[command(flatten)]
     destinations: DestinationArgs,
+
+    /// Serve Prometheus metrics at HOST:PORT, at PORT on loopback, or at :PORT on every interface
+    #[arg(long, value_name = "ADDRESS", help_heading = "Monitoring the agent")]
+    metrics: Option<String>,
+
+    #[command(flatten)]
+    debug: DebugArgs,
 }
 
 impl AgentArgs {

@@ -16,6 +16,7 @@ use unspool_profile::text::grouped;
 use self::flags::{DEFAULT_FILE, Flags};
 use crate::child::{Signals, exit_code};
 use crate::debug::DebugArgs;
+use crate::heading;
 use crate::log::say;
 use crate::output::{Fallback, OutputArgs};
 
@@ -34,20 +35,24 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct CountArgs {
-    #[command(flatten)]
-    output: OutputArgs,
+    /// The command to run, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 
     /// Count only programs that match GLOB, and run the others at full speed; may be repeated
     ///
     /// GLOB is for the program's file name or, if it has a slash, for the end of its path.
-    #[arg(long, value_name = "GLOB")]
+    #[arg(long, value_name = "GLOB", help_heading = table::SELECTION)]
     only: Vec<ProgramPattern>,
 
     #[command(flatten)]
     callgrind: CallgrindArgs,
 
-    /// Print no total
-    #[arg(short, long, action = ArgAction::Count)]
+    #[command(flatten)]
+    output: OutputArgs,
+
+    /// Do not print the total
+    #[arg(short, long, action = ArgAction::Count, help_heading = heading::PRINT)]
     quiet: u8,
 
     #[arg(short, long, hide = true, action = ArgAction::Count)]
@@ -55,10 +60,6 @@ pub struct CountArgs {
 
     #[command(flatten)]
     debug: DebugArgs,
-
-    /// The command to run, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
 }
 
 impl CountArgs {
@@ -118,8 +119,10 @@ impl Args for CallgrindArgs {
         command.args(table::all().map(|(name, _)| {
             let option = Arg::new(name).long(name).action(ArgAction::Append);
             let option = option.value_parser(value_parser!(OsString));
-            match table::SHOWN.iter().find(|row| row.0 == name) {
-                Some(&(_, value, help, _)) => option.value_name(value).help(help),
+            match table::shown().find(|(_, row)| row.0 == name) {
+                Some((heading, &(_, value, help, _))) => {
+                    option.value_name(value).help(help).help_heading(heading)
+                }
                 None => option.hide(true),
             }
         }))

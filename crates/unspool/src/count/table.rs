@@ -25,18 +25,41 @@ pub enum Action {
     Refuse(&'static str),
 }
 
-/// The options that `count --help` shows: a name, its value, its help, and its action.
+/// An option's name, its value, its help, and its action.
+type Row = (&'static str, &'static str, &'static str, Action);
+
+pub const SELECTION: &str = "Which code to count";
+
+/// The options that `--help` shows, under their headings.
+pub const SHOWN: &[(&str, &[Row])] = &[
+    (SELECTION, CODE),
+    ("What to measure (by default, instructions)", EVENTS),
+    ("Writing Callgrind files and logs", FILES),
+];
+
 #[rustfmt::skip]
-pub const SHOWN: &[(&str, &str, &str, Action)] = &[
+const CODE: &[Row] = &[
     ("toggle-collect", "FUNCTION",
         "Count only during calls of FUNCTION, in which * and ? are wildcards; may be repeated",
         Text(toggle)),
     ("collect-atstart", "yes|no",
-        "Whether collection starts on [default: yes, unless there is --toggle-collect]",
+        "Count from the start of the program [default: yes, unless there is --toggle-collect]",
         Switch(|flags, on| flags.collect_at_start = Some(on))),
     ("instr-atstart", "yes|no",
         "With no, count nothing until CALLGRIND_START_INSTRUMENTATION [default: yes]",
         Switch(|flags, on| flags.instrument_at_start = Some(on))),
+    ("trace-children", "yes|no",
+        "Whether to count the programs that the command executes [default: yes; as valgrind, no]",
+        Switch(|flags, on| flags.children.follow = on)),
+    ("trace-children-skip", "PATTERN,...", "Do not count a program whose path matches",
+        Text(|flags, text| wildcards(text).map(|all| flags.children.skip = all))),
+    ("trace-children-skip-by-arg", "PATTERN,...",
+        "Do not count a program if one of its arguments matches",
+        Text(|flags, text| wildcards(text).map(|all| flags.children.skip_by_argument = all))),
+];
+
+#[rustfmt::skip]
+const EVENTS: &[Row] = &[
     ("cache-sim", "yes|no",
         "Simulate the caches, and count reads, writes and misses too [default: no]",
         Switch(|flags, on| flags.simulates_caches = on)),
@@ -50,28 +73,24 @@ pub const SHOWN: &[(&str, &str, &str, Action)] = &[
         Text(system_time)),
     ("separate-threads", "yes|no", "Keep each thread's counts apart [default: no]",
         Switch(|flags, on| flags.separate_threads = on)),
-    ("trace-children", "yes|no",
-        "Whether to count the programs that the command executes [default: yes; as valgrind, no]",
-        Switch(|flags, on| flags.children.follow = on)),
-    ("trace-children-skip", "PATTERN,...", "Do not count a program whose path matches",
-        Text(|flags, text| wildcards(text).map(|all| flags.children.skip = all))),
-    ("trace-children-skip-by-arg", "PATTERN,...",
-        "Do not count a program if one of its arguments matches",
-        Text(|flags, text| wildcards(text).map(|all| flags.children.skip_by_argument = all))),
+];
+
+#[rustfmt::skip]
+const FILES: &[Row] = &[
     ("callgrind-out-file", "FILE", "Write the Callgrind format to FILE, whatever its name",
         Path(|flags, name| flags.file = Some(name.into()))),
-    ("log-file", "FILE", "Write messages and each process's totals to FILE",
-        Path(|flags, name| flags.log = Some(LogTo::Files(name.into())))),
-    ("dump-instr", "yes|no", "Give costs by instruction in Callgrind files [default: no]",
+    ("dump-instr", "yes|no", "Write the cost of each instruction [default: no]",
         Switch(|flags, on| flags.style.has_addresses = on)),
-    ("dump-line", "yes|no", "With --dump-instr=yes, give lines too [default: yes]",
+    ("dump-line", "yes|no", "With --dump-instr=yes, write source lines too [default: yes]",
         Switch(|flags, on| flags.style.has_lines = on)),
-    ("compress-strings", "yes|no", "Spell each name only once in a Callgrind file [default: yes]",
+    ("compress-strings", "yes|no", "Write each name in full only once [default: yes]",
         Switch(|flags, on| flags.style.numbers_names = on)),
-    ("compress-pos", "yes|no", "Give positions relative to the one before [default: no]",
+    ("compress-pos", "yes|no", "Write each line or address relative to the one before [default: no]",
         Switch(|flags, on| flags.style.has_relative_positions = on)),
     ("combine-dumps", "yes|no", "Put all dumps and threads into one Callgrind file [default: no]",
         Switch(|flags, on| flags.style.combines_parts = on)),
+    ("log-file", "FILE", "Write messages and each process's totals to FILE",
+        Path(|flags, name| flags.log = Some(LogTo::Files(name.into())))),
 ];
 
 /// The others, several to a row.
@@ -121,11 +140,16 @@ pub const HIDDEN: &[(&str, Action)] = &[
 const BY_REQUEST: &str = "use --toggle-collect or a client request";
 const BY_PATH: &str = "for counts by call path, use `unspool count -o FILE.html`";
 
+/// Each option that `--help` shows, with its heading.
+pub fn shown() -> impl Iterator<Item = (&'static str, &'static Row)> {
+    SHOWN.iter().flat_map(|&(heading, rows)| rows.iter().map(move |row| (heading, row)))
+}
+
 /// Each option's name and action.
 pub fn all() -> impl Iterator<Item = (&'static str, Action)> {
     let hidden =
         HIDDEN.iter().flat_map(|&(names, action)| names.split(' ').map(move |it| (it, action)));
-    SHOWN.iter().map(|&(name, _, _, action)| (name, action)).chain(hidden)
+    shown().map(|(_, &(name, _, _, action))| (name, action)).chain(hidden)
 }
 
 pub fn action(name: &str) -> Option<Action> {

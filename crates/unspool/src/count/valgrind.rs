@@ -115,15 +115,16 @@ fn read_own(path: &Path) -> Option<Vec<u8>> {
 }
 
 fn help() -> String {
-    let rows = table::SHOWN
-        .iter()
-        .map(|(name, value, help, _)| format!("  --{name}={value}\n      {help}\n"));
-    format!(
-        "usage: valgrind --tool=callgrind [OPTIONS] PROGRAM [ARGUMENTS]\n\n\
-         This is unspool, which counts in place of Callgrind. It has none of Valgrind's other tools.\n\n\
-         {}  -q\n      Leave headings and totals out of the log\n",
-        String::from_iter(rows)
-    )
+    let mut text = "usage: valgrind --tool=callgrind [OPTIONS] PROGRAM [ARGUMENTS]\n\n\
+         This is unspool, which counts in place of Callgrind. It has none of Valgrind's other tools.\n"
+        .to_owned();
+    for (heading, rows) in table::SHOWN {
+        text += &format!("\n{heading}:\n");
+        for (name, value, help, _) in *rows {
+            text += &format!("  --{name}={value}\n      {help}\n");
+        }
+    }
+    text + "  -q\n      Leave headings and totals out of the log\n"
 }
 
 fn print(text: &str) -> Result<ExitCode> {

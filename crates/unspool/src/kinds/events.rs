@@ -22,8 +22,8 @@ impl Args for EventArgs {
              uprobe:FILE:FUNCTION; may be repeated; `-e list` shows them",
         );
         let period = Arg::new("period").short('c').long("period").value_name("PERIOD").help(
-            "Take one stack in this many of the events named before; 1 counts exactly \
-             [default: as many as are cheap]",
+            "Take a stack once in this many occurrences of the events named before; 1 counts \
+             exactly [default: adjusted to keep the cost low]",
         );
         let period = period.value_parser(value_parser!(u32).range(1..)).requires("event");
         command.args([event, period].map(|flag| flag.action(ArgAction::Append)))

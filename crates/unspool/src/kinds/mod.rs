@@ -11,11 +11,13 @@ use unspool_record::{Collector, Time};
 use unspool_sample::Scope;
 
 pub use self::events::EventArgs;
+use crate::heading;
 use crate::time_arg;
 
 #[derive(Args)]
+#[command(next_help_heading = heading::MEASURE)]
 pub struct KindArgs {
-    /// Record where threads run, also when something else is recorded
+    /// Record CPU time as well as what the other flags ask for
     #[arg(long, conflicts_with = "wall")]
     cpu: bool,
 
@@ -27,11 +29,11 @@ pub struct KindArgs {
     #[arg(long, group = "waits")]
     wall: bool,
 
-    /// Leave out shorter waits, which makes a busy program cheaper to record
+    /// Leave out waits shorter than this, which makes a busy program cheaper to record
     #[arg(long, value_name = "TIME", value_parser = time_arg::parse, requires = "waits")]
     min_block: Option<Duration>,
 
-    /// Continue each wait's stack with the stack that ended it
+    /// Add to each wait the stack of the thread that woke it
     #[arg(long, requires = "waits")]
     wakers: bool,
 

@@ -9,7 +9,10 @@ use clap::{Args, ValueHint};
 use unspool_gpu::{Gpu, Options, shim};
 use unspool_record::Collector;
 
+use crate::heading;
+
 #[derive(Args)]
+#[command(next_help_heading = heading::MEASURE)]
 pub struct GpuArgs {
     /// Also record CUDA's kernels and copies, in microseconds, under the stacks that launched them
     #[arg(long)]

@@ -21,6 +21,7 @@ use self::gpu::GpuArgs;
 use self::progress::ProgressLine;
 use crate::child::{self, Signals, Supervised};
 use crate::debug::{DebugArgs, NvidiaArgs};
+use crate::heading;
 use crate::kinds::{EventArgs, KindArgs};
 use crate::output::{Fallback, OutputArgs};
 use crate::scope::{self, ScopeArgs};
@@ -44,18 +45,12 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group = ArgGroup::new("target"))]
 pub struct RecordArgs {
-    /// Samples for each second of a thread's CPU time [default: 499]
-    #[arg(short = 'F', long, value_name = "HZ")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    frequency: Option<u32>,
+    /// The command to run, with its arguments
+    #[arg(trailing_var_arg = true, group = "target", value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 
-    /// Stop recording after this long; a command runs on
-    #[arg(short, long, value_name = "TIME", value_parser = time_arg::parse_positive)]
-    duration: Option<Duration>,
-
-    /// Wait this long before the first sample
-    #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
-    delay: Option<Duration>,
+    #[command(flatten)]
+    scope: ScopeArgs,
 
     #[command(flatten)]
     kinds: KindArgs,
@@ -63,12 +58,25 @@ pub struct RecordArgs {
     #[command(flatten)]
     gpu: GpuArgs,
 
-    /// How stacks are taken
-    #[arg(long, value_enum, default_value_t = Backend::Auto)]
-    backend: Backend,
+    /// Samples for each second of a thread's CPU time [default: 499]
+    #[arg(short = 'F', long, value_name = "HZ")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(help_heading = heading::TIMING)]
+    frequency: Option<u32>,
 
-    #[command(flatten)]
-    scope: ScopeArgs,
+    /// Stop recording after this long; a command keeps running
+    #[arg(short, long, value_name = "TIME", value_parser = time_arg::parse_positive)]
+    #[arg(help_heading = heading::TIMING)]
+    duration: Option<Duration>,
+
+    /// Wait this long before the first sample
+    #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
+    #[arg(help_heading = heading::TIMING)]
+    delay: Option<Duration>,
+
+    /// The method of taking stacks
+    #[arg(long, value_enum, default_value_t = Backend::Auto, help_heading = heading::TIMING)]
+    backend: Backend,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -81,10 +89,6 @@ pub struct RecordArgs {
 
     #[command(flatten)]
     nvidia: NvidiaArgs,
-
-    /// The command to run, with its arguments
-    #[arg(trailing_var_arg = true, group = "target", value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -35,17 +35,18 @@ pub struct DiffArgs {
     #[arg(value_hint = ValueHint::FilePath)]
     after: PathBuf,
 
-    /// Exit with 1 if the total, or that under --focus, grew by more than this
+    /// Exit with 1 if the total cost, or the cost under --focus, grew by more than this
     ///
     /// Exits with 2 if the profiles cannot tell, as when a command crashed or a function is gone.
     #[arg(long, value_name = "PERCENT", value_parser = print::percentage)]
+    #[arg(help_heading = "How to compare")]
     fail_above: Option<f64>,
 
     /// How to compare recordings of different lengths
     ///
     /// The default is by the second if unspool recorded both for only a stretch, as with -d or -p,
     /// and otherwise by the run. --fail-above needs this flag for anything but whole runs.
-    #[arg(long, value_name = "BASIS")]
+    #[arg(long, value_name = "BASIS", help_heading = "How to compare")]
     per: Option<Per>,
 
     #[command(flatten)]

@@ -9,11 +9,13 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use unspool_profile::{Estimates, FrameId, Kind, Matches, Pattern, Profile, Reading};
 
+use crate::heading;
 use crate::time_arg;
 
 const EVERY_KIND: &str = "all";
 
 #[derive(Args)]
+#[command(next_help_heading = heading::FILTER)]
 pub struct FilterArgs {
     /// Keep only stacks with a function that matches; may be repeated
     ///

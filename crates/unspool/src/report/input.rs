@@ -19,16 +19,17 @@ const LAST_RECORDING: &str = "unspool.pb.gz";
 
 #[derive(Args)]
 pub struct InputArgs {
+    /// Refuse a profile that unpacks to more than this many MiB
+    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_INPUT_LIMIT >> 20,
+        value_parser = value_parser!(u64).range(1..=16_384))]
+    #[arg(help_heading = "Reading profiles")]
+    max_input: u64,
+
     #[command(flatten)]
     debug: DebugArgs,
 
     #[command(flatten)]
     nvidia: NvidiaArgs,
-
-    /// Refuse a profile that unpacks to more than this many MiB
-    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_INPUT_LIMIT >> 20,
-        value_parser = value_parser!(u64).range(1..=16_384))]
-    max_input: u64,
 }
 
 impl InputArgs {

@@ -9,8 +9,10 @@ use unspool_profile::{FrameId, Pattern, Profile};
 
 use super::filter::{describe, unmatched};
 use super::print::{self, ListArgs, number};
+use crate::heading;
 
 #[derive(Args)]
+#[command(next_help_heading = heading::PRINT)]
 pub struct ListingArgs {
     /// Print the source of the functions that match, with the cost of each line
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["tree", "sort"])]

@@ -20,6 +20,7 @@ use unspool_profile::{
     Estimates, FrameId, Interpreters, MergeError, Profile, ReadError, Top, Tree,
 };
 
+use crate::heading;
 use crate::source::SourceArgs;
 use crate::{log, stdout};
 use common::CommonArgs;
@@ -54,29 +55,30 @@ pub struct ReportArgs {
     files: Vec<PathBuf>,
 
     /// Print the call tree
-    #[arg(long, conflicts_with_all = ["top", "sort"])]
+    #[arg(long, conflicts_with_all = ["top", "sort"], help_heading = heading::PRINT)]
     tree: bool,
 
-    /// Start the tree from the leaves
-    #[arg(long, requires = "tree")]
+    /// Turn the tree upside down, so that each function is followed by its callers
+    #[arg(long, requires = "tree", help_heading = heading::PRINT)]
     invert: bool,
 
-    /// Leave out of the tree what costs less than this
+    /// Hide the tree's branches that cost less than this share of the total
     #[arg(long, value_name = "PERCENT", default_value = "0.5%", requires = "tree", value_parser = print::percentage)]
+    #[arg(help_heading = heading::PRINT)]
     min_share: f64,
-
-    /// Keep only this stretch of the recording, such as 2..3.5, 90s.. or ..250ms
-    #[arg(long, value_name = "A..B")]
-    time: Option<TimeRange>,
 
     #[command(flatten)]
     listing: ListingArgs,
 
-    #[command(flatten)]
-    source: SourceArgs,
+    /// Keep only this stretch of the recording, such as 2..3.5, 90s.. or ..250ms
+    #[arg(long, value_name = "A..B", help_heading = heading::FILTER)]
+    time: Option<TimeRange>,
 
     #[command(flatten)]
     common: CommonArgs,
+
+    #[command(flatten)]
+    source: SourceArgs,
 }
 
 impl ReportArgs {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use unspool_profile::text::printable;
 use unspool_profile::{Metric, Unit};
 
+use crate::heading;
 use crate::log;
 
 const DEFAULT_ROWS: usize = 20;
@@ -14,6 +15,7 @@ const DEFAULT_ROWS: usize = 20;
 pub const ESTIMATED_TOTAL: &str = "The total of what the filters keep is an estimate too.";
 
 #[derive(Args)]
+#[command(next_help_heading = heading::PRINT)]
 pub struct ListArgs {
     /// List this many functions, or all with 0 [default: 20, and all with --json]
     #[arg(short = 'n', long, value_name = "N")]

@@ -24,6 +24,7 @@ use self::view::{Request, View};
 use self::window::Window;
 use crate::child::{self, Signals, Supervised};
 use crate::debug::DebugArgs;
+use crate::heading;
 use crate::kinds::KindArgs;
 use crate::output::{Fallback, OutputArgs, Outputs};
 use crate::scope::{self, ScopeArgs};
@@ -45,46 +46,51 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group = ArgGroup::new("target").required(true))]
 pub struct TopArgs {
-    /// Samples for each second of a thread's CPU time [default: 99]
-    #[arg(short = 'F', long, value_name = "HZ")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    frequency: Option<u32>,
+    /// The command to run, with its arguments; it gets SIGTERM if it is still running when top quits
+    #[arg(trailing_var_arg = true, group = "target", value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 
-    /// End after this long
-    #[arg(short, long, value_name = "TIME", value_parser = time_arg::parse_positive)]
-    duration: Option<Duration>,
-
-    /// How often the table changes
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = ticker::parse_interval)]
-    interval: Duration,
-
-    /// How far back the table reaches
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time_arg::parse_positive)]
-    window: Duration,
-
-    /// How many functions a table has, where standard output is no terminal
-    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 20)]
-    rows: usize,
-
-    /// Sort by total cost, which includes what a function calls, and not by own cost
-    #[arg(long)]
-    total: bool,
+    #[command(flatten)]
+    scope: ScopeArgs,
 
     #[command(flatten)]
     kinds: KindArgs,
 
-    #[command(flatten)]
-    scope: ScopeArgs,
+    /// Samples for each second of a thread's CPU time [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(help_heading = heading::TIMING)]
+    frequency: Option<u32>,
+
+    /// Quit after this long
+    #[arg(short, long, value_name = "TIME", value_parser = time_arg::parse_positive)]
+    #[arg(help_heading = heading::TIMING)]
+    duration: Option<Duration>,
+
+    /// Refresh the table this often
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = ticker::parse_interval)]
+    #[arg(help_heading = "The table")]
+    interval: Duration,
+
+    /// Show the samples from this much of the recent past
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time_arg::parse_positive)]
+    #[arg(help_heading = "The table")]
+    window: Duration,
+
+    /// List this many functions when standard output is not a terminal
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 20)]
+    #[arg(help_heading = "The table")]
+    rows: usize,
+
+    /// Sort by total cost, which includes what a function calls, and not by own cost
+    #[arg(long, help_heading = "The table")]
+    total: bool,
 
     #[command(flatten)]
     output: OutputArgs,
 
     #[command(flatten)]
     debug: DebugArgs,
-
-    /// The command to run, with its arguments; it gets SIGTERM if it outlasts the table
-    #[arg(trailing_var_arg = true, group = "target", value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
 }
 
 impl TopArgs {

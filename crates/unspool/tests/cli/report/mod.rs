@@ -229,10 +229,11 @@ fn bash_completes_flags_and_man_shows_examples() {
     assert_eq!(completed, "--fail-above\n");
     let page = run(&scratch, "man pages && MANWIDTH=200 man -l pages/unspool-diff.1");
     assert!(page.contains("unspool diff base.out new.out --fail-above 2%"), "{page}");
+    assert!(page.contains("HOW TO COMPARE"), "{page}");
 }
 
 #[test]
-fn every_command_s_help_has_examples() {
+fn every_command_s_help_has_examples_and_groups_many_flags() {
     let scratch = Scratch::new();
     let help = run(&scratch, "--help");
     let listed = help
@@ -244,10 +245,11 @@ fn every_command_s_help_has_examples() {
     let names: Vec<_> = names.filter(|name| !["", "help"].contains(name)).collect();
     assert!(names.contains(&"report"));
     for name in names {
-        assert!(
-            run(&scratch, &format!("{name} --help")).contains("Examples:"),
-            "{name} needs `after_help`"
-        );
+        let help = run(&scratch, &format!("{name} -h"));
+        assert!(help.contains("Examples:"), "{name} needs `after_help`");
+        let flags = |text: &str| text.lines().filter(|it| it.trim().starts_with('-')).count();
+        let ungrouped = help.split("\n\n").find(|part| part.starts_with("Options:")).unwrap();
+        assert!(flags(&help) <= 8 || flags(ungrouped) == 1, "{name} needs headings:\n{help}");
     }
 }
 
