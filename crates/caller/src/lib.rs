@@ -8,8 +8,10 @@
 
 mod account;
 mod folders;
+mod inheritance;
 mod rights;
 
 pub use account::honour_sudo;
 pub use folders::{cache_folder, home, is_in_roots_home};
+pub use inheritance::keep_signals_ignored;
 pub use rights::{as_caller, become_caller, run_as_caller};

@@ -28,9 +28,10 @@ pub fn as_caller<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     })
 }
 
-/// Makes `command` run as the caller, with their groups and their home.
+/// Makes `command` run as the caller, with their groups, their home and their ignored signals.
 #[expect(unsafe_code, reason = "the standard library sets groups only on nightly")]
 pub fn run_as_caller(command: &mut Command) -> io::Result<()> {
+    crate::keep_signals_ignored(command);
     let Some(caller) = Caller::get()? else { return Ok(()) };
     if let Some(account) = &caller.account {
         command.env("USER", &account.name).env("LOGNAME", &account.name).env("HOME", &account.home);

@@ -26,6 +26,7 @@ use crate::{Error, Options};
 pub fn stand_in(options: Options, command: &[OsString]) -> Result<Infallible, Error> {
     let (setup, pid) = (Setup::new(&options)?, std::process::id());
     let mut tool = setup.tool.command(command)?;
+    unspool_caller::keep_signals_ignored(&mut tool);
     let failed = |error| Error::Io("start the launcher", error);
     let program = pidfd_open(getpid(), PidfdFlags::empty()).map_err(|it| failed(it.into()))?;
     if !detach().map_err(failed)? {

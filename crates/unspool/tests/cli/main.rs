@@ -10,6 +10,7 @@ mod go;
 mod gpu;
 mod greenlets;
 mod heap;
+mod inheritance;
 mod java;
 mod lua;
 mod names;
