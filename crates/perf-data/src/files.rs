@@ -13,6 +13,7 @@ use unspool_unwind::Contents;
 
 use crate::features::Features;
 use crate::records::Mapped;
+use crate::starts::Starts;
 
 const VDSO: &str = "[vdso]";
 
@@ -23,6 +24,7 @@ pub struct Files<'a> {
     features: &'a Features<'a>,
     is_from_here: bool,
     written: Option<SystemTime>,
+    pub starts: Starts,
     pub search: &'a Arc<DebugSearch>,
     known: FxHashMap<Key, Contents>,
     /// The build IDs of the files that were not found. A path that had several has none.
@@ -35,8 +37,16 @@ impl<'a> Files<'a> {
         written: Option<SystemTime>,
         search: &'a Arc<DebugSearch>,
     ) -> Self {
-        let (known, missing) = Default::default();
-        Self { features, is_from_here: features.is_from_here(), written, search, known, missing }
+        let (starts, known, missing) = Default::default();
+        Self {
+            features,
+            is_from_here: features.is_from_here(),
+            written,
+            starts,
+            search,
+            known,
+            missing,
+        }
     }
 
     pub fn contents(&mut self, mapped: &Mapped) -> Contents {
@@ -84,8 +94,10 @@ impl<'a> Files<'a> {
     /// The names that a process has given its generated code, if it ran on this machine.
     pub fn perf_map(&self, pid: i32) -> Option<PerfMap> {
         let (root, uid) = (Arc::new(Root::new("/").ok()?), rustix::process::geteuid().as_raw());
+        let started = self.written.and_then(|written| self.starts.before(pid, written));
+        let started = started.unwrap_or(UNIX_EPOCH);
         let pid = pid.try_into().ok().filter(|_| self.is_from_here)?;
-        let mut map = PerfMap::new(JitProcess { root, pid, uid, started: UNIX_EPOCH });
+        let mut map = PerfMap::new(JitProcess { root, pid, uid, started });
         // Its lines have no times, so an address that has had two names gets neither.
         if !map.refresh(&Allowance::default(), || 1) {
             return None;

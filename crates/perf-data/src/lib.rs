@@ -13,6 +13,7 @@ mod naming;
 mod processes;
 mod records;
 mod stacks;
+mod starts;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -46,6 +47,7 @@ pub fn read(
     // perf reports a loss when it happens and, in later versions, again at the end.
     let mut lost = [0_u64; 2];
     for (event, raw) in records::in_order(&container)? {
+        processes.starts.latest = processes.starts.latest.max(raw.timestamp().unwrap_or(0));
         match records::parse(&raw)? {
             EventRecord::Sample(sample) => samples.add(event, &sample, &processes),
             EventRecord::Comm(named) => processes.name(&named),
@@ -62,6 +64,7 @@ pub fn read(
             },
         }
     }
+    files.starts = processes.starts;
     let mut profile = samples.into_profile(&container.events, &kernel, &files, limit)?;
     profile.title = features.command().unwrap_or_default();
     let has = |field| container.events.iter().any(|it| it.attributes.sample_format.contains(field));

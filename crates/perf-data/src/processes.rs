@@ -8,6 +8,7 @@ use unspool_binary::Arch;
 use unspool_unwind::{AddressSpace, Contents};
 
 use crate::records::Mapped;
+use crate::starts::Starts;
 
 /// `PERF_RECORD_MISC_FORK_EXEC`: perf has made the record up, for a process that was already running.
 const WAS_RUNNING: u16 = 1 << 13;
@@ -19,18 +20,21 @@ pub struct Processes {
     empty: Rc<AddressSpace>,
     /// By thread ID.
     names: FxHashMap<i32, Rc<str>>,
+    pub starts: Starts,
 }
 
 impl Processes {
     pub fn new(arch: Arch) -> Self {
         let names = FxHashMap::from_iter([(0, "swapper".into())]);
-        Self { spaces: FxHashMap::default(), empty: Rc::new(AddressSpace::new(arch)), names }
+        let (spaces, starts) = Default::default();
+        Self { spaces, empty: Rc::new(AddressSpace::new(arch)), names, starts }
     }
 
     pub fn name(&mut self, record: &CommOrExecRecord<'_>) {
         self.names.insert(record.tid, String::from_utf8_lossy(&record.name.as_slice()).into());
-        if record.is_execve {
-            self.spaces.remove(&record.pid);
+        // perf's own command was forked before the recording began.
+        if record.is_execve && self.spaces.remove(&record.pid).is_none() {
+            self.starts.note(record.pid);
         }
     }
 
@@ -40,6 +44,7 @@ impl Processes {
         }
         self.names.insert(record.tid, self.name_of(record.ptid));
         if record.pid != record.ppid {
+            self.starts.note(record.pid);
             self.spaces.insert(record.pid, self.space(record.ppid).clone());
         }
     }

@@ -130,6 +130,24 @@ fn a_program_that_was_rebuilt_is_never_taken_for_the_recorded_one() {
 }
 
 #[test]
+fn the_perf_map_of_an_earlier_process_names_nothing() {
+    for ending in ["exec ./shapes jit 100", "./shapes jit 100; true"] {
+        let scratch =
+            recorded("", "--call-graph dwarf -k CLOCK_MONOTONIC", &format!("sh -c '{ending}'"));
+        let pid = scratch.run("perf script -F comm,pid | grep shapes | tail -1 | tr -dc 0-9");
+        let map = format!("/tmp/perf-{pid}.map");
+        let is_named = || stacks(&scratch, "perf.data").with("jitted*").total() > 0;
+        let when_fresh = is_named();
+        scratch.run("touch -d '1 hour' perf.data");
+        let in_a_later_copy = is_named();
+        scratch.run(&format!("touch -d '10 minutes ago' {map}"));
+        let when_left_over = is_named();
+        std::fs::remove_file(map).unwrap();
+        assert_eq!([when_fresh, in_a_later_copy, when_left_over], [true, true, false], "{ending}");
+    }
+}
+
+#[test]
 fn damage_and_other_versions_get_a_clear_message() {
     let scratch = recorded("", "--call-graph dwarf,512", "./shapes plain 20");
     let sound = std::fs::read(scratch.path("perf.data")).unwrap();
