@@ -149,31 +149,35 @@ impl<'a> Types<'a> {
         self.reader.mapping(word)?;
         let class = self.vtables.class(self.reader, word).map(|name| (name, 8));
         let is_counted = class.is_none();
-        let found = class.or_else(|| self.swift.as_mut()?.of_object(word));
-        let found = found.and_then(|(name, size)| self.add(Type { name, ..Type::default() }, size));
-        remember(&mut self.native, word, found.map(|it| Meaning { is_counted, ..it }))
+        let found =
+            class.or_else(|| self.swift.as_mut()?.of_object(word)).and_then(|(name, smallest)| {
+                let id = self.add(Type { name, ..Type::default() })?;
+                Some(Meaning { id, start: 0, smallest, is_counted })
+            });
+        remember(&mut self.native, word, found)
     }
 
     fn learn_class(&mut self, python: python::Runtime, address: u64) -> Option<Meaning> {
         self.reader.mapping(address)?;
-        let found = python.class(self.reader, address).and_then(|(new, size)| self.add(new, size));
+        let found = python.class(self.reader, address).and_then(|(new, smallest)| {
+            Some(Meaning { start: new.start, id: self.add(new)?, smallest, is_counted: false })
+        });
         remember(&mut self.classes, address, found)
     }
 
     /// Types of one name count as one.
-    fn add(&mut self, new: Type, smallest: u64) -> Option<Meaning> {
+    fn add(&mut self, new: Type) -> Option<TypeId> {
         let next = Some(self.all.len()).filter(|&count| count < MOST_TYPES)?;
-        let (id, start) =
-            (*self.by_name.entry(new.name.clone()).or_insert(TypeId(next as u32)), new.start);
+        let id = *self.by_name.entry(new.name.clone()).or_insert(TypeId(next as u32));
         match self.all.get_mut(id.0 as usize) {
             Some(known) => {
-                known.has_links &= new.has_links && known.start == start;
+                known.has_links &= new.has_links && known.start == new.start;
                 known.fields =
                     if known.fields == new.fields { new.fields } else { Fields::Unknown };
             }
             None => self.all.push(new),
         }
-        Some(Meaning { id, start, smallest, is_counted: false })
+        Some(id)
     }
 }
 
