@@ -161,10 +161,11 @@ impl Interpreter for Ruby {
     fn describe(&mut self, space: &AddressSpace, _: &dyn Memory) -> Result<Descriptor, Reason> {
         let generated = space.regions().iter().filter(|region| is_generated(&region.code));
         self.generated = generated.map(|region| region.range.clone()).collect();
-        let (layout, (_, code)) =
-            self.layout.zip(self.file.build.known.as_ref()).ok_or(Reason::UnsupportedRuntime)?;
-        let flags = CLAIMS_GENERATED | VISITS_FRAMES | VISITS_END;
-        Ok(Descriptor::new(self.file.loaded(code.exec[0].clone()), flags, &layout))
+        let layout = self.layout.ok_or(Reason::UnsupportedRuntime)?;
+        // Only a thread that meets claimed code is read. A method in C can run without `vm_exec`.
+        let Range { start, end } = self.file.build.text;
+        let claimed = self.file.loaded(ElfAddress(start)..ElfAddress(end));
+        Ok(Descriptor::new(claimed, CLAIMS_GENERATED | VISITS_FRAMES | VISITS_END, &layout))
     }
 
     fn has_started(&self, memory: &dyn Memory) -> bool {
@@ -199,7 +200,7 @@ impl Interpreter for Ruby {
 
     fn is_running(&self, native: &[Frame]) -> bool {
         match self.native(native) {
-            Some(native) => !native.executions().is_empty(),
+            Some(native) => native.is_running(),
             None => native.iter().any(|&frame| self.file.holds(frame)),
         }
     }

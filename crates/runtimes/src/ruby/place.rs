@@ -45,6 +45,12 @@ impl Native<'_> {
         (0..self.frames.len()).filter(|&index| self.is_in(index, &self.code.exec)).collect()
     }
 
+    /// Whether the native frames alone show that the thread has frames of Ruby's.
+    pub fn is_running(&self) -> bool {
+        let Loop { exec, proc_calls, .. } = self.code;
+        (0..self.frames.len()).any(|index| self.is_in(index, exec) || self.is_in(index, proc_calls))
+    }
+
     /// Whether the thread was interrupted in the interpreter itself.
     pub fn is_interpreting(&self) -> bool {
         !self.frames.is_empty() && self.is_in(0, &self.code.core)

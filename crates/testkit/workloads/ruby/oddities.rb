@@ -35,6 +35,24 @@ def ractors
   end
 end
 
+# No Ruby code runs in these threads.
+def sums_in_c
+  text = "x" * 4_000_000
+  used = -> { Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID, :float_millisecond) }
+  finish = used.call + MS
+  while used.call < finish
+    Thread.new(text, &:sum).join
+    Thread.new(&text.method(:sum)).join
+  end
+end
+
+def sleeps_in_c
+  threads = [Thread.new(&method(:sleep)), Thread.new(Mutex.new.lock, &:lock)]
+  Thread.pass until threads.all?(&:stop?)
+  ready
+  sleep
+end
+
 def deep(depth = 3000) = depth.zero? ? spin(MS) : deep(depth - 1)
 
 def allocates

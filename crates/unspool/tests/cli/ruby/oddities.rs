@@ -42,6 +42,23 @@ fn a_forked_child_and_other_ractors_have_their_frames() {
 }
 
 #[test]
+fn a_thread_that_starts_with_a_method_in_c_has_that_frame_or_a_reason() {
+    let (scratch, program) = (prepared(), oddity("", "sums_in_c", 300));
+    let stacks = recorded(&scratch, &program);
+    assert!(completed(&stacks, "String#sum").total() > stacks.total() / 2, "{stacks}");
+    let stacks = recorded(&scratch, &format!("--backend perf {program}"));
+    assert!(stacks.complete().total() < stacks.total() / 3, "{stacks}");
+
+    let running = scratch.start(&oddity("", "sleeps_in_c", 0));
+    running.until_asleep();
+    scratch.run(&format!("./unspool dump {} -o threads.folded", running.pid()));
+    let stacks = Folded::parse(&scratch.read("threads.folded")).complete();
+    for method in ["Kernel#sleep", "Thread::Mutex#lock"] {
+        assert!(stacks.0.iter().any(|(frames, _)| calls(frames) == [method]), "{stacks}");
+    }
+}
+
+#[test]
 fn a_recursion_beyond_the_limit_keeps_its_inner_frames() {
     let burning = recorded(&prepared(), &oddity("", "deep", 100)).with("Object#burn*");
     let cut = burning.incomplete("too-deep").with("Object#deep* Object#spin* Object#burn*");
