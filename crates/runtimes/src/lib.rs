@@ -31,7 +31,7 @@ pub use self::files::{TargetFiles, label_place, module, search_of};
 pub use self::inspection::{Exception, GlobalLock, Inspection, Locals};
 use self::placement::Placement;
 pub use self::process::Process;
-use self::runtime::{Build, Interpreter, Runtime, Walk};
+use self::runtime::{Build, Interpreter, Runtime, Walk, warn_unsupported};
 pub use self::runtime::{LabelPlace, Sampled, Set};
 use self::scheduler::Found;
 pub use self::scheduler::{Glimpse, Parked, Scheduler, glimpse};

@@ -31,6 +31,12 @@ impl Runtime {
     }
 }
 
+/// Warns that the runtime in `module` is not read. `what` names it, as in "Ruby 2.7".
+pub fn warn_unsupported(module: &Module, what: &str) {
+    let path = module.binary().path.display();
+    tracing::warn!("{path}: {what} is not supported, so only its native frames are shown");
+}
+
 /// A runtime as one file holds it. A process has loaded the file `bias` bytes above its addresses.
 pub trait Build: Send + Sync {
     /// What reads its frames.

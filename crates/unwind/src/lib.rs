@@ -41,7 +41,7 @@ pub use native::{Handover, Steps, Walker, walk};
 pub use reading::{Reading, mix};
 pub use rule::{Base, Cfa, Location, Rule};
 pub use sleepers::Sleepers;
-pub use space::{AddressSpace, Code, Contents, Region};
+pub use space::{AddressSpace, Code, Contents, GeneratedRanges, Region};
 pub use stack::{CodeAddress, MixedFrame, Script, Stack};
 pub use table::{CHUNK_BITS, Chunk, ChunkIndex, Row, RuleId};
 pub use types::{Arch as ArchData, Cursor, Frame};

@@ -188,6 +188,35 @@ impl AddressSpace {
     }
 }
 
+/// Where an [`AddressSpace`] has generated code, for those who must ask without it.
+#[derive(Debug, Default)]
+pub struct GeneratedRanges {
+    /// Sorted and disjoint.
+    ranges: Vec<Range<ProcessAddress>>,
+    revision: u64,
+}
+
+impl GeneratedRanges {
+    /// Makes them those of `space`. That costs nothing if it has not changed.
+    pub fn follow(&mut self, space: &AddressSpace) {
+        if std::mem::replace(&mut self.revision, space.revision) != space.revision {
+            let generated = space.regions.iter().filter(|region| region.code == Code::Generated);
+            self.ranges = generated.map(|region| region.range.clone()).collect();
+        }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
+    /// Whether `address` lies in one of them.
+    pub fn contains(&self, address: ProcessAddress) -> bool {
+        let at = self.ranges.partition_point(|range| range.end <= address);
+        self.ranges.get(at).is_some_and(|range| range.start <= address)
+    }
+}
+
 /// Splits a mapping by segment, since each has its own bias, and one page of a file can hold
 /// the ends of two.
 fn segments(

@@ -16,18 +16,16 @@ mod pdb_files;
 mod ready_to_run;
 mod schema;
 
-use std::ops::Range;
 use std::sync::{Arc, Once};
 
-use unspool_binary::ProcessAddress;
 use unspool_target::Memory;
 use unspool_unwind::slots::{CAN_RESUME, CLAIMS_GENERATED, Descriptor, IS_STARTING, VISITS_FRAMES};
-use unspool_unwind::{AddressSpace, Code, Frame, Module, Reason};
+use unspool_unwind::{AddressSpace, Frame, GeneratedRanges, Module, Reason};
 
 use self::frames::Frames;
 use self::layout::{Layout, NoLayout};
 use self::pdb_files::PdbFiles;
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Walk, warn_unsupported};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -46,8 +44,8 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 
 impl Build for Arc<ClrBuild> {
     fn interpreter(&self, module: &Arc<Module>, bias: u64) -> Option<Box<dyn Interpreter>> {
-        let (build, module) = (self.clone(), module.clone());
-        Some(Box::new(Clr { build, module, bias, frames: None, generated: Vec::new() }))
+        let (build, module, generated) = (self.clone(), module.clone(), GeneratedRanges::default());
+        Some(Box::new(Clr { build, module, bias, frames: None, generated }))
     }
 }
 
@@ -57,8 +55,7 @@ struct Clr {
     bias: u64,
     /// Present once it has started, unless it is not supported.
     frames: Option<Frames>,
-    /// The process's generated code, in order.
-    generated: Vec<Range<ProcessAddress>>,
+    generated: GeneratedRanges,
 }
 
 impl Clr {
@@ -74,10 +71,7 @@ impl Clr {
             (_, Some(release)) => format!("this build of .NET {release}"),
             (_, None) => "this build of .NET".into(),
         };
-        let path = self.module.binary().path.display();
-        self.build.warning.call_once(|| {
-            tracing::warn!("{path}: {what} is not supported, so only its native frames are shown");
-        });
+        self.build.warning.call_once(|| warn_unsupported(&self.module, &what));
         Reason::UnsupportedRuntime
     }
 }
@@ -89,8 +83,7 @@ impl Interpreter for Clr {
         memory: &dyn Memory,
     ) -> Result<Descriptor, Reason> {
         const CLAIMS: u8 = CLAIMS_GENERATED | CAN_RESUME;
-        let generated = space.regions().iter().filter(|region| region.code == Code::Generated);
-        self.generated = generated.map(|region| region.range.clone()).collect();
+        self.generated.follow(space);
         let frames = match self.frames.take().map_or_else(|| self.start(memory), Ok) {
             Ok(frames) => self.frames.insert(frames),
             Err(NoLayout::NotYet) => return Ok(Descriptor::new(0..0, CLAIMS | IS_STARTING, &())),
@@ -100,10 +93,7 @@ impl Interpreter for Clr {
     }
 
     fn is_running(&self, native: &[Frame]) -> bool {
-        native.iter().map(|frame| frame.address().lookup()).any(|address| {
-            let after = self.generated.partition_point(|range| range.end <= address);
-            self.generated.get(after).is_some_and(|range| range.contains(&address))
-        })
+        native.iter().any(|frame| self.generated.contains(frame.address().lookup()))
     }
 
     fn resolve(

@@ -11,18 +11,18 @@ mod objects;
 mod tables;
 mod threads;
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Once};
 
 use unspool_binary::ProcessAddress;
 use unspool_target::{Memory, PageCache};
 use unspool_unwind::slots::{CAN_RESUME, CLAIMS_GENERATED, Descriptor, IS_STARTING};
-use unspool_unwind::{AddressSpace, Code, Frame, Module, Reason};
+use unspool_unwind::{AddressSpace, Frame, GeneratedRanges, Module, Reason};
 
 use self::frames::Frames;
 use self::tables::Tables;
 use self::threads::Threads;
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Walk, warn_unsupported};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -48,7 +48,8 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 impl Build for Arc<JvmBuild> {
     fn interpreter(&self, module: &Arc<Module>, bias: u64) -> Option<Box<dyn Interpreter>> {
         let (build, module, stage) = (self.clone(), module.clone(), Stage::Loaded);
-        Some(Box::new(Jvm { build, module, bias, stage, threads: None, generated: Vec::new() }))
+        let (threads, generated) = Default::default();
+        Some(Box::new(Jvm { build, module, bias, stage, threads, generated }))
     }
 }
 
@@ -69,7 +70,7 @@ struct Jvm {
     /// Present once Java's own classes have been loaded.
     threads: Option<Threads>,
     /// The process's generated code, until the JVM can say which is its own.
-    generated: Vec<Range<ProcessAddress>>,
+    generated: GeneratedRanges,
 }
 
 impl Jvm {
@@ -79,7 +80,9 @@ impl Jvm {
             return Some(self.refuse("a JVM other than HotSpot"));
         }
         // Until then, the library may not have filled in its tables.
-        self.generated.first()?;
+        if self.generated.is_empty() {
+            return None;
+        }
         let tables = Tables::read(&self.module, self.bias, &PageCache::new(memory))?;
         let release = layout::release(&tables, memory)?;
         if release != 0 && !RELEASES.contains(&release) {
@@ -96,10 +99,7 @@ impl Jvm {
     }
 
     fn refuse(&self, what: &str) -> Stage {
-        let path = self.module.binary().path.display();
-        self.build.warning.call_once(|| {
-            tracing::warn!("{path}: {what} is not supported, so only its native frames are shown");
-        });
+        self.build.warning.call_once(|| warn_unsupported(&self.module, what));
         Stage::Unsupported
     }
 }
@@ -111,8 +111,7 @@ impl Interpreter for Jvm {
         memory: &dyn Memory,
     ) -> Result<Descriptor, Reason> {
         if !matches!(self.stage, Stage::Running(_)) {
-            let generated = space.regions().iter().filter(|region| region.code == Code::Generated);
-            self.generated = generated.map(|region| region.range.clone()).collect();
+            self.generated.follow(space);
         }
         if matches!(self.stage, Stage::Loaded | Stage::Starting) {
             self.stage = self.find_stage(memory).unwrap_or(Stage::Loaded);
@@ -142,7 +141,7 @@ impl Interpreter for Jvm {
             Stage::Running(frames) => frames.claims(frame),
             // Another JVM's interpreter can be any of its code.
             _ if !self.build.is_hotspot => true,
-            _ => self.generated.iter().any(|code| code.contains(&frame.address().lookup())),
+            _ => self.generated.contains(frame.address().lookup()),
         })
     }
 

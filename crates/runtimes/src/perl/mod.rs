@@ -20,7 +20,7 @@ use self::layout::Layout;
 use self::roles::{Role, Roles};
 use self::tables::Tables;
 use crate::types::perl::PerlState;
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Walk, warn_unsupported};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -43,8 +43,7 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
     let tables = Tables::of(elf);
     let layout = Layout::of(elf, &tables);
     if let Err(version) = &layout {
-        let path = module.binary().path.display();
-        tracing::warn!("{path}: {version} is not supported, so only its native frames are shown");
+        warn_unsupported(module, version);
     }
     Some(Box::new(Arc::new(PerlBuild { layout: layout.ok(), roles: Roles::of(elf, &tables) })))
 }

@@ -11,7 +11,7 @@ use zerocopy::FromZeros;
 use super::place::Role;
 use super::{fibers, generated, globals};
 use crate::types::php::{PhpLayout, PhpRange};
-use crate::{Build, eval_loop};
+use crate::{Build, eval_loop, warn_unsupported};
 
 /// The offsets that differ between releases. All that have one API number must load the same
 /// extensions, so a patch release cannot move these.
@@ -100,10 +100,7 @@ pub fn recognize(module: &Module) -> Option<Box<dyn Build>> {
     let roles = vm.iter().map(|part| (part.clone(), Role::Vm)).chain(others);
     let code = || elf.segments().iter().filter(|segment| segment.executable);
     let start = code().map(|segment| segment.address.0).min()?;
-    let known = describe(module, &vm).inspect_err(|what| {
-        let path = module.binary().path.display();
-        tracing::warn!("{path}: {what} is not supported, so only its native frames are shown");
-    });
+    let known = describe(module, &vm).inspect_err(|what| warn_unsupported(module, what));
     Some(Box::new(Arc::new(Engine {
         layout: known.as_ref().ok().map(|(layout, _)| *layout),
         lines: known.map_or(Lines::Unknown, |(_, lines)| lines),

@@ -30,7 +30,10 @@ use self::objects::Objects;
 use self::parked_greenlets::Greenlets;
 use self::threading::Threads;
 use crate::types::python::PythonState;
-use crate::{Build, Inspection, Interpreter, Placement, Runtime, Scheduler, Walk, eval_loop};
+use crate::{
+    Build, Inspection, Interpreter, Placement, Runtime, Scheduler, Walk, eval_loop,
+    warn_unsupported,
+};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -64,8 +67,7 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
         })
     });
     if let Err(version) = &layout {
-        let path = module.binary().path.display();
-        tracing::warn!("{path}: {version} is not supported, so only its native frames are shown");
+        warn_unsupported(module, version);
     }
     let eval_entry = eval.address()..eval.address().plus(eval.size());
     let code = || elf.segments().iter().filter(|segment| segment.executable);

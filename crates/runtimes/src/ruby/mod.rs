@@ -29,7 +29,7 @@ use self::names::Names;
 use self::objects::Objects;
 use self::place::Native;
 use crate::types::ruby::RubyState;
-use crate::{Build, Interpreter, Placement, Runtime, Scheduler, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Scheduler, Walk, warn_unsupported};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -54,10 +54,8 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
     layout::exported(elf, "ruby_run_node")?;
     let code = || elf.segments().iter().filter(|segment| segment.executable);
     let text = code().map(|it| it.address.0).min()?..code().map(|it| it.addresses().end.0).max()?;
-    let known = layout::find(module, &text).inspect_err(|version| {
-        let path = module.binary().path.display();
-        tracing::warn!("{path}: {version} is not supported, so only its native frames are shown");
-    });
+    let known =
+        layout::find(module, &text).inspect_err(|version| warn_unsupported(module, version));
     let (section, symbols) = (FrameSection::eh_frame(elf), OnceLock::new());
     Some(Box::new(Arc::new(RubyBuild { known: known.ok(), text, section, symbols })))
 }

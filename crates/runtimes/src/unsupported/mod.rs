@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::sync::{Arc, Once};
 
-use unspool_binary::ProcessAddress;
 use unspool_target::Memory;
 use unspool_unwind::slots::Descriptor;
-use unspool_unwind::{AddressSpace, Code, End, Frame, Module, Reason};
+use unspool_unwind::{AddressSpace, End, Frame, GeneratedRanges, Module, Reason};
 
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Walk, warn_unsupported};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -50,7 +49,7 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
 impl Build for Arc<UnreadBuild> {
     fn interpreter(&self, module: &Arc<Module>, bias: u64) -> Option<Box<dyn Interpreter>> {
         let (build, module) = (self.clone(), module.clone());
-        Some(Box::new(Unread { build, module, bias, generated: Vec::new() }))
+        Some(Box::new(Unread { build, module, bias, generated: GeneratedRanges::default() }))
     }
 }
 
@@ -58,14 +57,13 @@ struct Unread {
     build: Arc<UnreadBuild>,
     module: Arc<Module>,
     bias: u64,
-    generated: Vec<Range<ProcessAddress>>,
+    generated: GeneratedRanges,
 }
 
 impl Interpreter for Unread {
     fn describe(&mut self, space: &AddressSpace, _: &dyn Memory) -> Result<Descriptor, Reason> {
         if self.build.language.has_compiler {
-            let generated = space.regions().iter().filter(|region| region.code == Code::Generated);
-            self.generated = generated.map(|region| region.range.clone()).collect();
+            self.generated.follow(space);
         }
         Err(Reason::UnsupportedRuntime)
     }
@@ -74,15 +72,10 @@ impl Interpreter for Unread {
         let UnreadBuild { language, runners, warning } = &*self.build;
         let is_running = native.iter().map(|frame| frame.address().lookup()).any(|address| {
             runners.iter().any(|runner| runner.contains(&address.0.wrapping_sub(self.bias)))
-                || self.generated.iter().any(|code| code.contains(&address))
+                || self.generated.contains(address)
         });
         if is_running {
-            let (path, name) = (self.module.binary().path.display(), language.name);
-            warning.call_once(|| {
-                tracing::warn!(
-                    "{path}: {name} is not supported, so only its native frames are shown"
-                );
-            });
+            warning.call_once(|| warn_unsupported(&self.module, language.name));
         }
         is_running
     }

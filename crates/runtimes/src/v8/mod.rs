@@ -34,7 +34,7 @@ use self::heap::Heap;
 use self::isolates::{Isolate, Isolates};
 use self::layout::Layout;
 use crate::types::v8::V8Layout;
-use crate::{Build, Interpreter, Placement, Runtime, Walk};
+use crate::{Build, Interpreter, Placement, Runtime, Walk, warn_unsupported};
 
 pub const RUNTIME: Runtime = Runtime::new(recognize);
 
@@ -61,8 +61,7 @@ fn recognize(module: &Module) -> Option<Box<dyn Build>> {
     let layout = Layout::of(elf)
         .and_then(|layout| builtins.as_ref().map(|_| layout).ok_or("this build of V8".into()));
     if let Err(version) = &layout {
-        let path = module.binary().path.display();
-        tracing::warn!("{path}: {version} is not supported, so only its native frames are shown");
+        warn_unsupported(module, version);
     }
     let build = V8Build { layout: layout.ok(), builtins, bytecode_sizes: OnceLock::new() };
     Some(Box::new(Arc::new(build)))
