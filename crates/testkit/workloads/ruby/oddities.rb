@@ -47,7 +47,8 @@ def sums_in_c
 end
 
 def sleeps_in_c
-  threads = [Thread.new(&method(:sleep)), Thread.new(Mutex.new.lock, &:lock)]
+  pipe = IO.pipe
+  threads = [Thread.new(&method(:sleep)), Thread.new(pipe.first, &:read)]
   Thread.pass until threads.all?(&:stop?)
   ready
   sleep

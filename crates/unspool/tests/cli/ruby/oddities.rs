@@ -53,7 +53,7 @@ fn a_thread_that_starts_with_a_method_in_c_has_that_frame_or_a_reason() {
     running.until_asleep();
     scratch.run(&format!("./unspool dump {} -o threads.folded", running.pid()));
     let stacks = Folded::parse(&scratch.read("threads.folded")).complete();
-    for method in ["Kernel#sleep", "Thread::Mutex#lock"] {
+    for method in ["Kernel#sleep", "IO#read"] {
         assert!(stacks.0.iter().any(|(frames, _)| calls(frames) == [method]), "{stacks}");
     }
 }
