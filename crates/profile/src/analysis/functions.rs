@@ -22,31 +22,42 @@ struct Function<'a> {
 
 impl<'a> Functions<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let mut groups = IndexMap::<_, IndexSet<_>>::default();
+        // A seat is a name, with one piece of evidence for it.
+        let (mut names, mut seats) = (IndexSet::default(), IndexSet::default());
         let seat = |id| {
             let kind = profile.frame(id).kind;
-            let entry = groups.entry((profile.name(id), kind.is_script(), kind == Kind::Kernel));
-            (entry.index(), entry.or_default().insert_full(Evidence::of(profile, id)).0)
+            let name =
+                names.insert_full((profile.name(id), kind.is_script(), kind == Kind::Kernel));
+            seats.insert_full((name.0, Evidence::of(profile, id))).0
         };
-        let seats: Vec<_> = profile.frame_ids().map(seat).collect();
-        let mut groups: Vec<_> = (groups.into_iter())
-            .map(|((_, is_script, _), evidence)| Group::new(evidence, is_script))
-            .collect();
+        let seat_of_frame: Vec<_> = profile.frame_ids().map(seat).collect();
 
-        let mut by_name = IndexMap::default();
-        let number = |(id, (group, seat)): (FrameId, (usize, usize))| {
-            let group: &mut Group<'a> = &mut groups[group];
-            let member = &mut group.members[group.member_of_evidence[seat]];
-            *member.number.get_or_insert_with(|| {
-                let (origin, label) = (member.origin, member.label.clone());
-                let name = shown_name(&profile.frame(id), &profile.name(id), origin, &label);
+        let mut members = Vec::from_iter(seats.iter().map(|it| (it.1.origin(), Cow::from(""))));
+        let mut in_order = Vec::from_iter(0..seats.len());
+        in_order.sort_by_key(|&seat| seats[seat].0);
+        for shared in in_order.chunk_by(|&a, &b| seats[a].0 == seats[b].0).filter(|it| it.len() > 1)
+        {
+            let evidence: Vec<_> = shared.iter().map(|&seat| seats[seat].1).collect();
+            let (_, is_script, _) = names[seats[shared[0]].0];
+            shared
+                .iter()
+                .zip(tell_apart(&evidence, is_script))
+                .for_each(|(&at, it)| members[at] = it);
+        }
+
+        let mut by_name = IndexMap::with_capacity_and_hasher(names.len(), Default::default());
+        let mut numbers = vec![None; seats.len()];
+        let number = |(id, seat): (FrameId, usize)| {
+            *numbers[seat].get_or_insert_with(|| {
+                let (origin, label) = std::mem::take(&mut members[seat]);
+                let name = shown_name(&profile.frame(id), &names[seats[seat].0].0, origin, &label);
                 let entry = by_name.entry(name);
                 let number = entry.index() as u32;
                 entry.or_insert(Function { first_frame: id, origin, label });
                 number
             })
         };
-        let of_frame = profile.frame_ids().zip(seats).map(number).collect();
+        let of_frame = profile.frame_ids().zip(seat_of_frame).map(number).collect();
         Self { profile, by_name, of_frame }
     }
 
@@ -87,32 +98,17 @@ impl<'a> Functions<'a> {
     }
 }
 
-/// The functions that share one name.
-struct Group<'a> {
-    members: Vec<Member<'a>>,
-    member_of_evidence: Vec<usize>,
-}
-
-struct Member<'a> {
-    origin: Origin<'a>,
-    label: Cow<'a, str>,
-    number: Option<u32>,
-}
-
-impl<'a> Group<'a> {
-    fn new(evidence: IndexSet<Evidence<'a>>, is_script: bool) -> Self {
-        let evidence = Vec::from_iter(evidence);
-        let origins = match is_script {
-            true => evidence.iter().map(Evidence::origin).collect(),
-            false => namesakes::origins(&evidence),
-        };
-        let mut distinct = IndexSet::default();
-        let member_of_evidence = origins.into_iter().map(|it| distinct.insert_full(it).0).collect();
-        let distinct = Vec::from_iter(distinct);
-        let members = (namesakes::labels(&distinct).into_iter().zip(distinct))
-            .map(|(label, origin)| Member { origin, label, number: None });
-        Self { members: members.collect(), member_of_evidence }
-    }
+/// Given the distinct evidence for one name, the origin and the label of the function that each
+/// stands for.
+fn tell_apart<'a>(evidence: &[Evidence<'a>], is_script: bool) -> Vec<(Origin<'a>, Cow<'a, str>)> {
+    let origins: Vec<_> = match is_script {
+        true => evidence.iter().map(Evidence::origin).collect(),
+        false => namesakes::origins(evidence),
+    };
+    let mut distinct = IndexSet::default();
+    let numbers: Vec<_> = origins.iter().map(|&origin| distinct.insert_full(origin).0).collect();
+    let labels = namesakes::labels(&Vec::from_iter(distinct));
+    origins.into_iter().zip(numbers).map(|(origin, at)| (origin, labels[at].clone())).collect()
 }
 
 fn shown_name(frame: &Frame<'_>, name: &str, origin: Origin<'_>, label: &str) -> String {

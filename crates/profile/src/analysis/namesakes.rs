@@ -60,9 +60,6 @@ impl<'a> Evidence<'a> {
 
 /// Given the distinct evidence for one name, the origin of the function that each stands for.
 pub(super) fn origins<'a>(all: &[Evidence<'a>]) -> Vec<Origin<'a>> {
-    if let [only] = all {
-        return vec![only.origin()];
-    }
     // The definitions that each module has, by the names of their files.
     let mut definitions = FxHashMap::<_, FxHashSet<_>>::default();
     for it in all {

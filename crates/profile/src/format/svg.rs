@@ -21,7 +21,7 @@ pub fn write(profile: &Profile, metrics: &[usize], out: &mut dyn Write) -> io::R
     let texts: Vec<_> = folded::frame_texts(profile).into_iter().map(frame_text).collect();
     let mut lines = Vec::new();
     // A width cannot be negative, so such costs are drawn by their size, under a root of their own.
-    for (stack, weights) in folded::lines(profile, metrics, &texts) {
+    for (stack, weights) in folded::Lines::new(profile, metrics, &texts).iter() {
         let part = |sign: i64| Vec::from_iter(weights.iter().map(|weight| (weight * sign).max(0)));
         if weights.iter().any(|&weight| weight < 0) {
             lines.push((format!("[negative];{stack}"), part(-1)));

@@ -4,4 +4,4 @@ mod read;
 mod write;
 
 pub(crate) use read::read;
-pub(crate) use write::{frame_texts, lines, write};
+pub(crate) use write::{Lines, frame_texts, write};

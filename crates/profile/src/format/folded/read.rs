@@ -113,9 +113,9 @@ fn build<'a, const N: usize>(
 }
 
 /// Whether lines with these stacks would be read as a comparison.
-pub(super) fn passes_for_comparison<'a>(mut stacks: impl Iterator<Item = &'a str>) -> bool {
+pub(super) fn passes_for_comparison(mut stacks: impl Iterator<Item = impl AsRef<str>>) -> bool {
     let mut seen = FxHashSet::default();
-    stacks.all(|stack| split(stack).is_ok_and(|(rest, _)| seen.insert(rest)))
+    stacks.all(|stack| split(stack.as_ref()).is_ok_and(|(rest, _)| seen.insert(rest.to_owned())))
 }
 
 fn split(line: &str) -> Result<(&str, Amount), String> {
