@@ -151,6 +151,7 @@ impl<'a> Recording<'a> {
         self.stacks = next;
         symbolizer.end_interval();
         self.sampler.trim();
+        unspool_sample::return_free_memory();
         profile
     }
 

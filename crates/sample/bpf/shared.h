@@ -36,9 +36,8 @@ enum context {
 
 // Set before loading.
 struct config {
-    struct arch arch;
     // The inode of unspool's PID namespace, or zero in the first one.
-    u32 pid_namespace;
+    u64 pid_namespace;
     // unspool's own ID there.
     u64 own_pid;
     // Whether the processes that a followed thread starts are followed too.

@@ -19,6 +19,7 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 16384);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
     __type(key, u32);
     __type(value, struct space);
 } spaces SEC(".maps");
@@ -58,14 +59,12 @@ __noinline u32 search_regions(u32 first, u32 count, u64 address) {
     return first;
 }
 
-// The number of the rule at `distance` bytes from a file's first chunk, or zero.
-__noinline u32 search_rows(u32 chunks, u64 distance) {
-    u32 *rows = arena_at(chunks + (distance >> CHUNK_BITS) * 4, 4);
-    u32 first = rows ? *rows : 0;
-    u32 *length = first ? arena_at(first, 4) : 0;
+// The number of the rule at `offset` in the chunk whose rows are at `first`, or zero.
+__noinline u32 search_rows(u32 first, u32 offset) {
+    u32 *length = arena_at(first, 4);
     if (!length)
         return 0;
-    u32 count = *length, key = distance << 16 | 0xffff;
+    u32 count = *length, key = offset << 16 | 0xffff;
     first += 4;
     for (u64 level = 0; level < CHUNK_BITS && count > 1; level++) {
         u32 half = count / 2;
@@ -79,6 +78,16 @@ __noinline u32 search_rows(u32 chunks, u64 distance) {
     return row ? *row & 0xffff : 0;
 }
 
+// The result of a search. Rows that are written never change, so it holds until the arena is
+// emptied.
+struct answer {
+    u32 rows;
+    u16 offset;
+    u16 rule;
+};
+
+enum { ANSWERS = 1024 };
+
 // One walk's view of the tables, with its last answers. The next frame is mostly in the same
 // region, and in a recursion at the same address.
 struct lookup {
@@ -86,12 +95,33 @@ struct lookup {
     struct region region;
     u64 address;
     u32 rule;
+    // These outlast the walk, since the next one has mostly the same callers. By then the program
+    // has pushed the rows out of the CPU's caches, and each step of a search has to wait for
+    // memory.
+    struct answer answers[ANSWERS];
 };
 
 INLINE void start_lookup(struct lookup *l, const struct space *space) {
+    u64 epoch = l->space.epoch;
     l->space = *space;
     l->region.end = 0;
     l->address = l->rule = 0;
+    // A read that fails leaves zeros, and BPF has no other `memset` for this much.
+    if (l->space.epoch != epoch)
+        bpf_probe_read_kernel(l->answers, sizeof l->answers, 0);
+}
+
+// The number of the rule at `distance` bytes from the first chunk of the current region, or zero.
+INLINE u32 find_in_chunks(struct lookup *l, u64 distance) {
+    u32 *word = arena_at(l->region.chunks + (distance >> CHUNK_BITS) * 4, 4);
+    u32 rows = word ? *word : 0;
+    if (!rows)
+        return 0;
+    u16 offset = distance;
+    struct answer *answer = &l->answers[(rows / 4 + offset) % ANSWERS];
+    if (answer->rows != rows || answer->offset != offset)
+        *answer = (struct answer){rows, offset, search_rows(rows, offset)};
+    return answer->rule;
 }
 
 INLINE int holds(const struct region *region, u64 address) {
@@ -113,8 +143,7 @@ INLINE enum lookup_result look_up(struct lookup *l, u64 address) {
         l->region = *region;
     }
     l->address = address;
-    l->rule =
-        l->region.chunks ? search_rows(l->region.chunks, address - l->region.base) : l->region.rule;
+    l->rule = l->region.chunks ? find_in_chunks(l, address - l->region.base) : l->region.rule;
     return IN_REGION;
 }
 

@@ -53,6 +53,9 @@ INLINE struct walker *begin_sample(void *registers, enum context context) {
     return w;
 }
 
+// How much may gather in the ring before user space is woken for a missing rule.
+enum { WAITING_BYTES = 256 << 10 };
+
 // Adds what follows the walk. Returns whether user space should come at once.
 INLINE int complete_sample(struct walker *w) {
     int has_new_function = append_scripts(w, words_used(w));
@@ -60,7 +63,9 @@ INLINE int complete_sample(struct walker *w) {
     if (w->cursor.end != END_MISS)
         return has_new_function;
     hand_over(w);
-    return 1;
+    // A wake-up costs more than a few more misses do. A native walk that lacks only a rule comes
+    // with all that it needs, so it can wait.
+    return w->cursor.miss != MISS_NO_RULE || w->descriptors.present || ring_used() > WAITING_BYTES;
 }
 
 INLINE u64 sample_bytes(struct walker *w) {

@@ -14,6 +14,7 @@ OUTLINED int rewind_walk(struct walker *w) {
     struct task_struct *task = bpf_get_current_task_btf();
     start_cursor(&w->cursor, task);
     w->machine.slot = SLOTS;
+    w->window_start = NO_WINDOW;
     if (!has_user_stack(task))
         return finish(w, END_ROOT);
     begin_scripts(w);

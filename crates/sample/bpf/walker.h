@@ -7,8 +7,14 @@
 
 enum { MAX_LABEL_WORDS = MAX_LABELS * sizeof(struct label) / 8 };
 
+// A block of this size takes little longer to read than one word. An aligned one lies in one page.
+enum { WINDOW_BYTES = 4096, NO_WINDOW = 1 };
+
 struct walker {
     u64 is_claimed;
+    // The block of the stack that this walk last read, and its address.
+    u64 window_start;
+    u64 window[WINDOW_BYTES / 8];
     struct machine machine;
     struct lookup lookup;
     struct descriptors descriptors;
@@ -38,15 +44,30 @@ struct walker {
 
 INLINE const struct arch *host_arch(struct walker *w) {
     (void)w;
-    // The compiler must not assume the zeros that it sees. The verifier knows the real values.
-    const struct arch *arch = (const struct arch *)&config.arch;
-    barrier_var(arch);
-    return arch;
+#if defined(__TARGET_ARCH_x86)
+    return &X86_64;
+#else
+    return &ARM64;
+#endif
 }
 
 INLINE int host_read_block(struct walker *w, u64 address, void *buffer, u32 size) {
     (void)w;
     return bpf_probe_read_user(buffer, size, (void *)address) == 0;
+}
+
+INLINE int host_read_upwards(struct walker *w, u64 address, u64 *word) {
+    if (address % 8)
+        return host_read(w, address, word);
+    u64 start = address & -(u64)WINDOW_BYTES;
+    if (start != w->window_start) {
+        w->window_start = NO_WINDOW;
+        if (!host_read_block(w, start, w->window, WINDOW_BYTES))
+            return 0;
+        w->window_start = start;
+    }
+    *word = w->window[address % WINDOW_BYTES / 8];
+    return 1;
 }
 
 INLINE int host_read_metadata(struct walker *w, u64 address, void *buffer, u32 size) {

@@ -47,3 +47,13 @@ pub(crate) fn inner_pid_namespace() -> Option<u32> {
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
+
+/// Gives the system back the memory that `malloc` is holding for later.
+#[expect(unsafe_code, reason = "the standard library has no such call")]
+pub fn return_free_memory() {
+    // SAFETY: it takes the allocator's own locks, and touches no block that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -31,8 +31,6 @@ mod trigger;
 /// What is generated from `bpf/shared.h`, which explains it.
 #[allow(dead_code, missing_docs, non_camel_case_types)]
 mod shared {
-    use unspool_unwind::ArchData as Arch;
-
     include!(concat!(env!("OUT_DIR"), "/shared.rs"));
 }
 
@@ -42,7 +40,7 @@ pub use cgroup::find_container;
 pub use clock::now;
 pub use counted::{Counted, Listing};
 pub use error::Error;
-pub use host::poll;
+pub use host::{poll, return_free_memory};
 pub use identity::Identity;
 pub use janitor::Janitor;
 pub use losses::{Loss, Losses};

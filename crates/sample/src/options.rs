@@ -70,7 +70,9 @@ impl Options {
 
     /// The defaults for a sampler that is left on: little memory, and few wake-ups.
     pub fn continuous() -> Self {
-        Self { table_bytes: 12 << 20, labels: true, frugal: true, ..Self::default() }
+        // More CPUs run more programs.
+        let table_bytes = crate::perf::possible_cpus().len().clamp(6, 16) << 20;
+        Self { table_bytes, labels: true, frugal: true, ..Self::default() }
     }
 
     /// Adds an event. Panics if there are [`MAX_EVENTS`] already.

@@ -17,6 +17,11 @@ impl StackCopy {
         stack.any(|(start, _)| address.offset_from(*start).is_some_and(|above| above < 8 << 20))
     }
 
+    /// How much has been copied.
+    pub fn bytes(&self) -> usize {
+        self.pieces.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+
     pub fn add(&mut self, address: ProcessAddress, bytes: &[u8]) {
         let at = self.pieces.partition_point(|(start, _)| *start <= address);
         self.pieces.insert(at, (address, bytes.to_vec()));

@@ -1,6 +1,6 @@
 //! The kernel's tables are a cache: however small, they change what a walk costs and no frame.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use unspool_binary::DebugSearch;
@@ -41,4 +41,30 @@ fn tables_that_keep_overflowing_give_the_same_stacks() {
     assert_eq!(cramped.0, roomy.0);
     assert!(roomy.1 > 0.8 && cramped.1 > 0.8, "{roomy:?} {cramped:?}");
     assert!(roomy.2 > 0.8 && cramped.2 < roomy.2 - 0.2, "{roomy:?} {cramped:?}");
+}
+
+/// In how many of its 256 chunks of code `far_apart` had a walk that user space finished.
+fn chunks_missed(scratch: &Scratch, stack_kib: u32) -> usize {
+    let mut sampler = open(Backend::Bpf, &Options::at(999), &DebugSearch::default()).unwrap();
+    let command = scratch.command(&format!("exec ./far_apart {stack_kib}"));
+    let (mut child, mut missed) = (sampler.launch(command, true).unwrap(), HashSet::new());
+    while child.try_wait().unwrap().is_none() {
+        sampler.wait(Duration::from_millis(20), &[]);
+        sampler.collect(&mut |report| {
+            if let Report::Sample(sample) = report
+                && !sample.finished_in_kernel
+            {
+                missed.extend(sample.user.frames.first().map(|it| it.address().raw().0 >> 16));
+            }
+        });
+    }
+    missed.len()
+}
+
+#[test]
+fn a_large_file_is_loaded_whole_only_if_its_misses_are_costly() {
+    let scratch = Scratch::new();
+    scratch.build("gcc -O2 $W/far_apart.c -o far_apart");
+    let (cheap, costly) = (chunks_missed(&scratch, 1), chunks_missed(&scratch, 256));
+    assert!(cheap > 128 && costly < 128, "{cheap} {costly}");
 }

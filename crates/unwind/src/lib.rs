@@ -2,7 +2,6 @@
 //!
 //! Internal to unspool: this API changes without notice.
 
-mod arch;
 mod cache;
 mod cfi;
 mod cursor;
@@ -44,4 +43,4 @@ pub use sleepers::Sleepers;
 pub use space::{AddressSpace, Code, Contents, GeneratedRanges, Region};
 pub use stack::{CodeAddress, MixedFrame, Script, Stack};
 pub use table::{CHUNK_BITS, Chunk, ChunkIndex, Row, RuleId};
-pub use types::{Arch as ArchData, Cursor, Frame};
+pub use types::{Cursor, Frame};

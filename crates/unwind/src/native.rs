@@ -3,13 +3,13 @@
 
 use std::ffi::{c_int, c_void};
 
-use unspool_binary::ProcessAddress;
+use unspool_binary::{Arch, ProcessAddress};
 use unspool_target::{Memory, Registers};
 
 use crate::slots::{Descriptors, ReadingHead, ScriptFrame};
 use crate::{
-    AddressSpace, ArchData, Code, CodeAddress, Cursor, End, Frame, GeneratedCode, Reading, Reason,
-    Region, Rule, Stack,
+    AddressSpace, Code, CodeAddress, Cursor, End, Frame, GeneratedCode, Reading, Reason, Region,
+    Rule, Stack,
 };
 
 /// Enough for an overflowed 8 MiB stack of the smallest frames.
@@ -131,10 +131,12 @@ impl Walker<'_> {
         let step_runtime = self.steps.map(|steps| steps.0);
         let callbacks =
             Callbacks { read, read_metadata, find_rule, emit, emit_script, step_runtime };
-        let (arch, context) = (ArchData::of(self.space.arch()), (&raw mut host).cast());
+        let (is_arm64, context) =
+            ((self.space.arch() == Arch::Arm64).into(), (&raw mut host).cast());
         // SAFETY: the callbacks take the context as this `Host`, which nothing else uses meanwhile.
-        let code =
-            unsafe { unspool_walk(&arch, cursor, self.descriptors, reading, &callbacks, context) };
+        let code = unsafe {
+            unspool_walk(is_arm64, cursor, self.descriptors, reading, &callbacks, context)
+        };
         Stack::new(host.frames, End::from_code(code).expect("a native walk never misses"))
     }
 }
@@ -207,7 +209,7 @@ struct Callbacks {
 
 unsafe extern "C" {
     fn unspool_walk(
-        arch: &ArchData,
+        is_arm64: c_int,
         start: &Cursor,
         descriptors: Option<&Descriptors>,
         reading: &mut ReadingHead,

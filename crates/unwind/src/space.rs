@@ -129,6 +129,16 @@ impl AddressSpace {
         self.regions.get(at).filter(|region| region.range.start <= address)
     }
 
+    /// Like [`Self::region`], and quicker for the frames of one stack, which mostly lie in the region
+    /// of the one before.
+    pub fn region_finder<'a>(&'a self) -> impl FnMut(ProcessAddress) -> Option<&'a Region> {
+        let mut last: Option<&Region> = None;
+        move |address| {
+            last = last.filter(|it| it.range.contains(&address)).or_else(|| self.region(address));
+            last
+        }
+    }
+
     /// Adds an executable mapping, made at the time `since`, in place of whatever it overlaps.
     pub fn map(&mut self, mapping: &Mapping, contents: Contents, since: u64) {
         let range = mapping.range.clone();

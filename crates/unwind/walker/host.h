@@ -22,6 +22,8 @@ INLINE const struct arch *host_arch(struct walker *w);
 // Reads the process's memory as it was at the moment of the sample. If it cannot, it fills
 // the buffer with zeros, and returns zero.
 INLINE int host_read_block(struct walker *w, u64 address, void *buffer, u32 size);
+// Reads a word that is likely to lie a little above the last one that it read.
+INLINE int host_read_upwards(struct walker *w, u64 address, u64 *word);
 // Says that the kernel cannot go on, but user space could. In the kernel it ends the walk with a
 // miss and returns nonzero. In user space it does nothing.
 INLINE int host_defer(struct walker *w, enum miss cause);

@@ -13,6 +13,7 @@
 //            │
 //            └─ no caller ──► PASS ──► AT_END, and own steps, for each runtime ──► DONE
 #pragma once
+#include "arch.h"
 #include "slots.h"
 
 enum step {

@@ -8,9 +8,9 @@
 enum { MAX_STEPS = 1 << 28 };
 
 // Walks on from `start` and `reading`. `descriptors` may be null.
-u8 unspool_walk(const struct arch *arch, const struct cursor *start,
-                const struct descriptors *descriptors, struct reading_head *reading,
-                const struct callbacks *callbacks, void *context) {
+u8 unspool_walk(int is_arm64, const struct cursor *start, const struct descriptors *descriptors,
+                struct reading_head *reading, const struct callbacks *callbacks, void *context) {
+    const struct arch *arch = is_arm64 ? &ARM64 : &X86_64;
     struct walker w = {.cursor = *start, .arch = arch, .callbacks = callbacks, .context = context};
     w.cursor.end = END_NOT_YET;
     if (descriptors)

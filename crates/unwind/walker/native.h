@@ -45,6 +45,10 @@ INLINE int host_read_block(struct walker *w, u64 address, void *buffer, u32 size
     return w->callbacks->read(w->context, address, buffer, size);
 }
 
+INLINE int host_read_upwards(struct walker *w, u64 address, u64 *word) {
+    return host_read(w, address, word);
+}
+
 INLINE int host_read_metadata(struct walker *w, u64 address, void *buffer, u32 size) {
     return w->callbacks->read_metadata(w->context, address, buffer, size);
 }

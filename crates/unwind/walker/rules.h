@@ -50,6 +50,7 @@ INLINE int step_signal(struct walker *w) {
     u64 sp, pc;
     if (!get_register(w, arch->sp, &sp) || !read_word(w, sp + arch->signal_pc, &pc))
         return 0;
+#pragma GCC unroll 32
     for (int reg = 0; reg < REGISTERS; reg++) {
         u16 offset = arch->signal_registers[reg];
         set_register(w, reg, offset ? SAVED_AT : LOST, sp + offset);
@@ -72,9 +73,11 @@ INLINE int is_at_arguments(struct walker *w) {
 INLINE int take_return_address(struct walker *w, const struct rule *rule) {
     struct cursor *c = &w->cursor;
     u8 column = rule->return_column ?: host_arch(w)->return_address;
-    u64 address;
-    if (!get_register(w, column, &address))
-        return 0;
+    if (!(c->valid & bit(column)))
+        return finish(w, END_UNKNOWN_REGISTER);
+    u64 address = c->reg[column % REGISTERS];
+    if (c->spilled & bit(column) && !host_read_upwards(w, address, &address))
+        return finish(w, END_UNREADABLE_MEMORY);
     c->valid &= ~bit(column);
     c->pc = address & ~c->pointer_auth_mask;
     c->pc_is_return = !(rule->flags & CALLER_INTERRUPTED);

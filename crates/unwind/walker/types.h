@@ -103,17 +103,6 @@ _Static_assert(sizeof(struct rule) == 128, "the kernel's tables align a rule to 
 // A file's rules come in chunks, each of which covers this many bits of addresses.
 enum { CHUNK_BITS = 16 };
 
-struct arch {
-    u8 sp;
-    u8 fp;
-    u8 return_address;
-    u8 has_link_register;
-    u32 callee_saved;
-    // Where a signal frame keeps each register, from the trampoline's SP. Zero for none.
-    u16 signal_registers[REGISTERS];
-    u32 signal_pc;
-};
-
 // How the current frame was reached, which says how far to trust it. The last two are guesses.
 enum origin { FROM_RULE, FROM_RUNTIME, FROM_INFERRED_RULE, FROM_FRAME_POINTER } BYTES;
 

@@ -18,6 +18,7 @@ const MODES: &[&str] = &[
     "--all --wall --wakers --duration 0.2",
     "--gpu true",
     "--alloc -e page-faults -e sched:sched_switch -e uprobe:libc.so.6:malloc true",
+    "--alloc -d 1 -p $$",
 ];
 
 /// Half of `BPF_COMPLEXITY_LIMIT_INSNS`, in the kernel's linux/bpf.h.

@@ -4,9 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use libbpf_rs::{Object, ObjectBuilder, OpenObject, PrintLevel, Program};
-use unspool_binary::Arch;
 use unspool_runtimes::Set;
-use unspool_unwind::ArchData;
 use zerocopy::IntoBytes;
 
 use super::{LiveBlocks, ticks};
@@ -15,6 +13,10 @@ use crate::{Backend, Error, Machine, Options, Trigger, host, perf};
 
 /// How the names of the programs start that only some triggers need.
 const OPTIONAL: [&str; 6] = ["on_timer", "waits_", "wakers_", "probes_", "alloc_", "counts_"];
+
+/// The programs on an allocator's own functions. One walks stacks, so it takes long to load, and a
+/// command that the shim reaches needs neither.
+pub const ALLOCATOR_PROBES: [&str; 2] = ["alloc_entry", "alloc_return"];
 
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
@@ -54,8 +56,7 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         _ => CONTEXT_SWITCH,
     };
     let config = Config {
-        arch: ArchData::of(Arch::HOST),
-        pid_namespace: host::inner_pid_namespace().unwrap_or(0),
+        pid_namespace: host::inner_pid_namespace().unwrap_or(0).into(),
         own_pid: std::process::id().into(),
         follows_children: options.children.into(),
         timer_event: timer.map_or(0, |timer| timer.0.0),
@@ -77,12 +78,10 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     let programs =
         if Set::ALWAYS_LOADED.with(runtimes) == Set::ALWAYS_LOADED { FIRST } else { ALL };
     let mut object = ObjectBuilder::default().name("unspool")?.open_memory(&programs.0)?;
-    for mut program in object.progs_mut() {
-        let name = program.name().to_string_lossy();
+    keep_only(&mut object, |name| {
         let is_optional = OPTIONAL.iter().any(|start| name.starts_with(start));
-        let is_wanted = options.events.iter().any(|event| name.starts_with(event.programs()));
-        program.set_autoload(!is_optional || is_wanted);
-    }
+        !is_optional || options.events.iter().any(|event| name.starts_with(event.programs()))
+    });
     for mut map in object.maps_mut() {
         match map.name().to_str() {
             Some(CONFIG) => map.set_initial_value(config.as_bytes())?,
@@ -100,6 +99,20 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         }
     }
     Ok(object)
+}
+
+/// Loads the programs that a recording with `options` starts with.
+pub fn first(options: &Options) -> Result<Object, Error> {
+    let mut object = open(options, options.runtimes)?;
+    keep_only(&mut object, |name| !ALLOCATOR_PROBES.contains(&name));
+    load(object)
+}
+
+/// Leaves out the programs that are not wanted.
+pub fn keep_only(object: &mut OpenObject, is_wanted: impl Fn(&str) -> bool) {
+    for mut program in object.progs_mut() {
+        program.set_autoload(program.autoload() && is_wanted(&program.name().to_string_lossy()));
+    }
 }
 
 pub fn load(object: OpenObject) -> Result<Object, Error> {

@@ -22,6 +22,7 @@ use libbpf_rs::{
     Link, MapCore, MapFlags, MapHandle, Object, ProgramInput, ProgramMut, ProgramType, RingBuffer,
     RingBufferBuilder,
 };
+use rustc_hash::FxHashSet;
 use unspool_runtimes::Set;
 use unspool_unwind::slots::Descriptors;
 use unspool_unwind::{AddressSpace, Frame};
@@ -37,10 +38,10 @@ use self::records::Assembler;
 use self::tables::Tables;
 use self::ticks::Ticks;
 use self::wider::Wider;
-use crate::events::{Raw, Source, Target};
+use crate::events::{Raw, Source, Target, Toll};
 use crate::perf::{Start, Subject};
 use crate::shared::{self, ArenaHeader, KernelName};
-use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, host, perf};
+use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, Site, host, perf};
 
 /// How many records one round takes from the ring. It bounds the memory for stack copies.
 const RECORDS_PER_ROUND: usize = 4096;
@@ -63,14 +64,18 @@ pub struct Bpf {
     probes: Probes,
     /// Whether a cgroup is followed, whose processes get their probes one by one.
     follows_cgroup: bool,
-    object: Object,
+    /// The processes that the kernel's maps may know.
+    published: FxHashSet<u32>,
+    /// The first programs, and then the probes of allocators, once those are needed.
+    objects: Vec<Object>,
 }
 
 impl Bpf {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let period = options.timer().map(|timer| timer.1);
         period.map_or(Ok(()), perf::check_rate)?;
-        let object = load::load(load::open(options, options.runtimes)?)?;
+        let objects = vec![load::first(options)?];
+        let object = &objects[0];
         let map = |name: &str| {
             let map = object.maps().find(|map| map.name() == name).expect("the programs define it");
             MapHandle::try_from(&map)
@@ -103,7 +108,7 @@ impl Bpf {
         }
         let marker = Marker { chosen: map("chosen")?, survey: marking.expect("it is loaded") };
         let open_ticks = |period| {
-            let on_timer = program(&object, "on_timer").as_fd().try_clone_to_owned()?;
+            let on_timer = program(&objects, "on_timer").as_fd().try_clone_to_owned()?;
             Ticks::new(period, on_timer)
         };
         let ticks = period.map(open_ticks).transpose().map_err(|error| {
@@ -119,12 +124,13 @@ impl Bpf {
             ring,
             interpreters,
             labelled: Labelled::new(map("labelled")?),
-            wider: Wider::new(&object, options)?,
+            wider: Wider::new(object, options)?,
             links,
             losses: map("losses")?,
-            probes: Probes::new(&object, options)?,
+            probes: Probes::new(&objects, options)?,
             follows_cgroup: false,
-            object,
+            published: FxHashSet::default(),
+            objects,
         })
     }
 
@@ -135,8 +141,9 @@ impl Bpf {
     }
 }
 
-fn program<'a>(object: &'a Object, name: &str) -> ProgramMut<'a> {
-    object.progs_mut().find(|program| program.name() == name).expect("it is defined")
+fn program<'a>(objects: &'a [Object], name: &str) -> ProgramMut<'a> {
+    let mut all = objects.iter().flat_map(Object::progs_mut);
+    all.find(|program| program.autoload() && program.name() == name).expect("it is loaded")
 }
 
 impl Source for Bpf {
@@ -145,15 +152,18 @@ impl Source for Bpf {
     }
 
     fn add_probe(&mut self, probe: Probe<'_>) -> Result<(), Error> {
-        self.probes.add(&self.object, probe)
+        if matches!(probe.site, Site::Allocator(_)) && self.objects.len() == 1 {
+            self.objects.push(self.wider.load_allocator_probes()?);
+        }
+        self.probes.add(&self.objects, probe)
     }
 
     fn add_timer(&mut self, subject: Subject<'_>, _start: Start) -> io::Result<()> {
-        self.probes.uprobes.follow(&self.object, subject)
+        self.probes.uprobes.follow(&self.objects, subject)
     }
 
     fn live_blocks(&self) -> Option<LiveBlocks> {
-        let map = self.object.maps().find(|map| map.name() == "alloc_blocks")?;
+        let map = self.objects[0].maps().find(|map| map.name() == "alloc_blocks")?;
         MapHandle::try_from(&map).ok().map(LiveBlocks)
     }
 
@@ -200,7 +210,7 @@ impl Source for Bpf {
 
     fn drain(&mut self, records: &mut Vec<Raw>) -> bool {
         self.ticks.iter_mut().for_each(Ticks::keep_up);
-        self.probes.keep_up(&self.object);
+        self.probes.keep_up(&self.objects);
         let count = self.reader.consume_raw_n(RECORDS_PER_ROUND);
         records.append(&mut self.assembler.borrow_mut().records);
         count == RECORDS_PER_ROUND as i32
@@ -213,13 +223,14 @@ impl Source for Bpf {
         Losses { by_event, short_waits: self.tables.arena.short_waits(), ..Losses::default() }
     }
 
-    fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
-        self.tables.learn(space, frames);
+    fn learn(&mut self, space: &AddressSpace, frames: &[Frame], toll: Toll) {
+        self.tables.learn(space, frames, toll);
     }
 
     fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {
+        self.published.insert(pid);
         self.tables.publish(pid, space, as_of);
-        self.probes.uprobes.cover(&self.object, pid, self.follows_cgroup);
+        self.probes.uprobes.cover(&self.objects, pid, self.follows_cgroup);
         self.labelled.publish(pid, space);
     }
 
@@ -233,9 +244,11 @@ impl Source for Bpf {
     }
 
     fn forget(&mut self, pid: u32) {
-        self.publish_interpreters(pid, None);
-        self.labelled.forget(pid);
-        self.tables.forget(pid);
+        if self.published.remove(&pid) {
+            self.publish_interpreters(pid, None);
+            self.labelled.forget(pid);
+            self.tables.forget(pid);
+        }
     }
 
     fn work_ahead(&mut self) -> bool {
@@ -258,7 +271,7 @@ impl Source for Bpf {
         let mut query = KernelName { address, ..KernelName::new_zeroed() };
         let input =
             ProgramInput { context_in: Some(query.as_mut_bytes()), ..ProgramInput::default() };
-        program(&self.object, "name_address").test_run(input).ok()?;
+        program(&self.objects, "name_address").test_run(input).ok()?;
         Some(String::from_utf8_lossy(host::until_nul(query.name.as_bytes())).into_owned())
     }
 }

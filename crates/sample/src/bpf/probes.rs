@@ -51,7 +51,7 @@ pub struct Probes {
 
 impl Probes {
     /// Attaches to the events that `options` counts.
-    pub fn new(object: &Object, options: &Options) -> Result<Self, Error> {
+    pub fn new(objects: &[Object], options: &Options) -> Result<Self, Error> {
         let releases = options.events.iter().position(|trigger| *trigger == Trigger::Releases);
         let allocations = Cookie {
             release_event: releases.unwrap_or(0) as u8,
@@ -68,7 +68,9 @@ impl Probes {
         };
         for (event, trigger) in options.numbered() {
             if let Trigger::Count { what, period } = trigger {
-                probes.count(object, event, what, *period).map_err(|error| what.explain(&error))?;
+                probes
+                    .count(objects, event, what, *period)
+                    .map_err(|error| what.explain(&error))?;
             }
         }
         Ok(probes)
@@ -76,7 +78,7 @@ impl Probes {
 
     fn count(
         &mut self,
-        object: &Object,
+        objects: &[Object],
         event: EventId,
         what: &Counted,
         period: Option<u32>,
@@ -85,19 +87,19 @@ impl Probes {
         match &what.origin {
             &Origin::Counter(counter) => {
                 self.counters.push(Counters { counter, period, event, cpus: Vec::new() });
-                self.cover_cpus(object)
+                self.cover_cpus(objects)
             }
             // The program belongs to the tracepoint, and runs whichever thread reaches it.
             &Origin::Tracepoint(id) => {
                 let mut attributes = perf::tracepoint_attributes(id, Start::Now);
                 attributes.set_inherit(0);
                 let own = perf::open(attributes, Subject::Thread(0), None)?;
-                let link = attach(object, program, own, cookie)?;
+                let link = attach(objects, program, own, cookie)?;
                 self.links.entry(None).or_default().push(link);
                 Ok(())
             }
             Origin::Code(file, spots) => self.uprobes.add(
-                object,
+                objects,
                 Hook { program, cookie, at_return: false },
                 file,
                 spots,
@@ -106,13 +108,13 @@ impl Probes {
         }
     }
 
-    pub fn add(&mut self, object: &Object, probe: Probe<'_>) -> Result<(), Error> {
+    pub fn add(&mut self, objects: &[Object], probe: Probe<'_>) -> Result<(), Error> {
         let Probe { event, process, file, site } = probe;
         let cookie = Cookie { event: event.0 as u8, ..self.allocations };
         let (name, marker) = match site {
             Site::Marker(name, marker) => (name, marker),
             Site::Allocator(functions) => {
-                let added = self.add_allocator(object, cookie, file, functions, process);
+                let added = self.add_allocator(objects, cookie, file, functions, process);
                 return added
                     .map_err(|error| Error::Probe("on the allocator".into(), error.to_string()));
             }
@@ -128,7 +130,7 @@ impl Probes {
         let pid = process.map_or(-1, u32::cast_signed);
         let options = UsdtOpts { cookie: cookie.word(), ..UsdtOpts::default() };
         let link =
-            program(object, handler).attach_usdt_with_opts(pid, file, "unspool", name, options);
+            program(objects, handler).attach_usdt_with_opts(pid, file, "unspool", name, options);
         let link = link.map_err(|error| Error::Probe(name.into(), format!("{error:#}")))?;
         self.links.entry(process).or_default().push(link);
         Ok(())
@@ -136,7 +138,7 @@ impl Probes {
 
     fn add_allocator(
         &mut self,
-        object: &Object,
+        objects: &[Object],
         cookie: Cookie,
         file: &Path,
         functions: &[(Call, FileOffset)],
@@ -148,7 +150,7 @@ impl Probes {
                 wanted.map(|&(_, offset)| Spot { offset, semaphore: None }).collect();
             let hook =
                 Hook { program, cookie: cookie.word(), at_return: program == "alloc_return" };
-            self.uprobes.add(object, hook, file, &spots, process)
+            self.uprobes.add(objects, hook, file, &spots, process)
         };
         // No allocation must be seen without its return, or without its free.
         add("alloc_return", cookie, &|call| !matches!(call, Call::Free | Call::Munmap))?;
@@ -163,15 +165,15 @@ impl Probes {
     }
 
     /// Gives counters to each CPU that has come online. It looks once a second.
-    pub fn keep_up(&mut self, object: &Object) {
+    pub fn keep_up(&mut self, objects: &[Object]) {
         if self.checked.elapsed() > Duration::from_secs(1)
-            && let Err(error) = self.cover_cpus(object)
+            && let Err(error) = self.cover_cpus(objects)
         {
             tracing::warn!("the events on a CPU that has come online are not counted: {error}");
         }
     }
 
-    fn cover_cpus(&mut self, object: &Object) -> io::Result<()> {
+    fn cover_cpus(&mut self, objects: &[Object]) -> io::Result<()> {
         self.checked = Instant::now();
         let links = self.links.entry(None).or_default();
         self.counters.iter_mut().try_for_each(|Counters { counter, period, event, cpus }| {
@@ -182,7 +184,7 @@ impl Probes {
                 let attributes = counter.attributes(kernels, Start::WhenEnabled);
                 let opened = perf::open(attributes, Subject::Cpu(cpu, None), None)?;
                 links.push(attach(
-                    object,
+                    objects,
                     "counts_counter",
                     opened,
                     Cookie::new(*event, own).word(),
@@ -210,9 +212,9 @@ impl Probes {
 }
 
 /// Enables a perf event, and runs the program called `name` whenever it fires.
-pub fn attach(object: &Object, name: &str, event: OwnedFd, cookie: u64) -> io::Result<Link> {
+pub fn attach(objects: &[Object], name: &str, event: OwnedFd, cookie: u64) -> io::Result<Link> {
     let options = PerfEventOpts { cookie, ..PerfEventOpts::default() };
     // The link closes the event.
-    let link = program(object, name).attach_perf_event_with_opts(event.into_raw_fd(), options);
+    let link = program(objects, name).attach_perf_event_with_opts(event.into_raw_fd(), options);
     link.map_err(|error| io::Error::other(format!("{error:#}")))
 }

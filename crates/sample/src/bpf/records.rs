@@ -101,7 +101,7 @@ impl Assembler {
             mappings_as_of,
             cursor,
             stack,
-            reading: Reading::parse(runtime),
+            reading: (!runtime.is_empty()).then(|| Box::new(Reading::parse(runtime))),
         })
     }
 }

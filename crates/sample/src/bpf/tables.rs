@@ -14,6 +14,7 @@ use unspool_unwind::{
 use zerocopy::IntoBytes;
 
 use super::arena::{Arena, Full};
+use crate::events::Toll;
 use crate::shared::{Region, Space};
 
 /// A file of up to this many chunks is loaded as soon as it is mapped.
@@ -24,8 +25,13 @@ const LOAD_AT_ONCE: u64 = 12;
 /// One of up to this many is loaded whole at its first miss. Every stack runs through the program
 /// and the C library, which counts as one, so those do not wait for a miss.
 const LOAD_AT_FIRST_MISS: u64 = 32;
-/// A larger one is loaded whole after this many misses. One that is barely used never pays for it.
-const LOAD_AFTER_MISSES: u32 = 16;
+/// A larger one is loaded whole once its misses have cost as much as that would. Costs are counted
+/// in bytes of copied stack: loading a chunk takes about as long as dealing with this many.
+const CHUNK_COST: u64 = 128 << 10;
+/// What a miss costs besides its copy.
+const MISS_COST: u64 = 16 << 10;
+/// A file is also loaded whole after this many misses that put a stack at risk.
+const RISKY_MISSES: u64 = 16;
 /// Beyond 4 GiB of code, headers are damaged. Such a file is walked in user space.
 const MAX_CHUNKS: u64 = 1 << 16;
 
@@ -52,7 +58,8 @@ struct File {
     loaded: FxHashMap<ChunkIndex, u64>,
     /// The arena's number for each of the file's rules, or zero.
     rule_numbers: Vec<u16>,
-    misses: u32,
+    /// What its misses have cost so far.
+    toll: u64,
     is_queued: bool,
 }
 
@@ -89,9 +96,9 @@ impl Tables {
     }
 
     /// Loads the rules that these frames used.
-    pub fn learn(&mut self, space: &AddressSpace, frames: &[Frame]) {
+    pub fn learn(&mut self, space: &AddressSpace, frames: &[Frame], toll: Toll) {
         let mut last = None;
-        for frame in frames {
+        for (depth, frame) in frames.iter().enumerate() {
             // The frame of a signal trampoline was looked up one byte earlier than it is shown.
             let raw = frame.address().raw();
             for address in [raw.plus(u64::MAX), raw] {
@@ -99,7 +106,9 @@ impl Tables {
                 let Some((module, address)) = place else { continue };
                 let chunk = ChunkIndex::of(address);
                 if last.replace((module.id(), chunk)) != Some((module.id(), chunk)) {
-                    self.or_clear(|tables| tables.load_missed(module, chunk));
+                    // The first frame is the one that the kernel lacked.
+                    let toll = Some(toll).filter(|_| depth == 0);
+                    self.or_clear(|tables| tables.load_missed(module, chunk, toll));
                 }
             }
         }
@@ -184,7 +193,7 @@ impl Tables {
                 chunks: chunks.clone(),
                 loaded: FxHashMap::default(),
                 rule_numbers: Vec::new(),
-                misses: 0,
+                toll: 0,
                 is_queued,
             };
             self.files.insert(module.id(), file);
@@ -196,15 +205,28 @@ impl Tables {
         self.files.get_mut(&module.id()).ok_or(Full)
     }
 
-    fn load_missed(&mut self, module: &Arc<Module>, chunk: ChunkIndex) -> Result<(), Full> {
-        if !self.load(module, chunk)? || self.is_frugal {
+    fn load_missed(
+        &mut self,
+        module: &Arc<Module>,
+        chunk: ChunkIndex,
+        toll: Option<Toll>,
+    ) -> Result<(), Full> {
+        let is_new = self.load(module, chunk)?;
+        if self.is_frugal || !is_new {
             return Ok(());
         }
         let file = self.file(module)?;
-        file.misses += 1;
         let chunks = file.chunks.clone();
-        let is_due =
-            chunks.end - chunks.start <= LOAD_AT_FIRST_MISS || file.misses >= LOAD_AFTER_MISSES;
+        let count = chunks.end - chunks.start;
+        let whole = count * CHUNK_COST;
+        file.toll += match toll {
+            None => 0,
+            Some(Toll::Copy(bytes)) => MISS_COST + bytes as u64,
+            Some(Toll::Risk) => whole / RISKY_MISSES,
+            Some(Toll::Stack) => whole,
+        };
+        let is_due = count <= LOAD_AT_FIRST_MISS
+            || file.toll + file.loaded.len() as u64 * CHUNK_COST >= whole;
         if is_due && !std::mem::replace(&mut file.is_queued, true) {
             self.ahead.push_back((Arc::downgrade(module), chunks));
         }

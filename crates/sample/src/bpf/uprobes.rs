@@ -56,7 +56,7 @@ impl Uprobes {
     /// Probes `spots` in one `process`, or else in whatever is followed from now on.
     pub fn add(
         &mut self,
-        object: &Object,
+        objects: &[Object],
         hook: Hook,
         path: &Path,
         spots: &[Spot],
@@ -82,29 +82,29 @@ impl Uprobes {
             });
         }
         let index = known.unwrap_or(self.defined.len() - 1);
-        process.map_or(Ok(()), |pid| self.open_for_threads(object, index, pid))
+        process.map_or(Ok(()), |pid| self.open_for_threads(objects, index, pid))
     }
 
     /// Gives the standing probes to a thread and whatever it starts, or to the whole machine.
-    pub fn follow(&mut self, object: &Object, subject: Subject<'_>) -> io::Result<()> {
+    pub fn follow(&mut self, objects: &[Object], subject: Subject<'_>) -> io::Result<()> {
         match subject {
             // The kernel would put them into every process. See [`Self::cover`].
             Subject::Cpu(_, Some(_cgroup)) => Ok(()),
             _ => {
-                self.standing().into_iter().try_for_each(|it| self.open(object, it, subject, None))
+                self.standing().into_iter().try_for_each(|it| self.open(objects, it, subject, None))
             }
         }
     }
 
     /// Makes sure that a followed process has the standing probes. One `is_in_cgroup` need not have
     /// inherited them.
-    pub fn cover(&mut self, object: &Object, pid: u32, is_in_cgroup: bool) {
+    pub fn cover(&mut self, objects: &[Object], pid: u32, is_in_cgroup: bool) {
         let is_new = !self.events.contains_key(&Some(pid)) && pid != std::process::id();
         for index in self.standing().into_iter().filter(|_| is_new) {
             self.events.entry(Some(pid)).or_default();
             // It can have exited by now.
             let _ = if is_in_cgroup {
-                self.open_for_threads(object, index, pid)
+                self.open_for_threads(objects, index, pid)
             } else {
                 self.anchor(index, pid)
             };
@@ -119,9 +119,9 @@ impl Uprobes {
         (0..self.defined.len()).filter(|&index| self.defined[index].is_standing).collect()
     }
 
-    fn open_for_threads(&mut self, object: &Object, index: usize, pid: u32) -> io::Result<()> {
+    fn open_for_threads(&mut self, objects: &[Object], index: usize, pid: u32) -> io::Result<()> {
         for tid in Process::new(pid).threads()? {
-            match self.open(object, index, Subject::Thread(tid), Some(pid)) {
+            match self.open(objects, index, Subject::Thread(tid), Some(pid)) {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 result => result?,
             }
@@ -143,7 +143,7 @@ impl Uprobes {
 
     fn open(
         &mut self,
-        object: &Object,
+        objects: &[Object],
         index: usize,
         subject: Subject<'_>,
         process: Option<u32>,
@@ -171,7 +171,7 @@ impl Uprobes {
             let mut holder = plain;
             holder.set_inherit(0);
             *link = Some(attach(
-                object,
+                objects,
                 hook.program,
                 perf::open(holder, subject, None)?,
                 hook.cookie,

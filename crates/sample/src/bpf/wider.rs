@@ -1,11 +1,11 @@
-//! Giving the kernel's walker more runtimes while it runs.
+//! Loading more programs while a recording runs, mostly to give the kernel's walker more runtimes.
 //!
 //! The verifier takes time for each runtime, so the walker starts with few. For another, each
 //! program that walks stacks is loaded again, on the same maps. The program that is attached has a
 //! map `wider_NAME`, and passes every event to the one in there. See `bpf/user_stack.h`.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -17,9 +17,11 @@ use zerocopy::IntoBytes;
 use super::load;
 use crate::{Error, Options};
 
+type Maps = HashMap<OsString, MapHandle>;
+
 pub struct Wider {
     options: Options,
-    maps: Arc<HashMap<OsString, MapHandle>>,
+    maps: Arc<Maps>,
     /// Those that the walker has, or soon will.
     runtimes: Set,
     loading: Option<JoinHandle<()>>,
@@ -51,28 +53,38 @@ impl Wider {
             }
         }));
     }
+
+    /// Loads [`load::ALLOCATOR_PROBES`], to be attached like the first programs.
+    pub fn load_allocator_probes(&self) -> Result<Object, Error> {
+        let is_wanted = |name: &str| load::ALLOCATOR_PROBES.contains(&name);
+        load_more(&self.options, self.options.runtimes, &self.maps, is_wanted)
+    }
 }
 
-fn swap(
+fn swap(options: &Options, runtimes: Set, maps: &Maps) -> Result<(), Error> {
+    let slot_of = |program: &str| maps.get(OsStr::new(&format!("wider_{program}")));
+    let object = load_more(options, runtimes, maps, |name| slot_of(name).is_some())?;
+    for program in object.progs().filter(|program| program.autoload()) {
+        let (slot, descriptor) =
+            (slot_of(&program.name().to_string_lossy()), program.as_fd().as_raw_fd());
+        slot.map(|slot| slot.update(&[0; 4], descriptor.as_bytes(), MapFlags::ANY)).transpose()?;
+    }
+    Ok(())
+}
+
+/// Loads some programs on the first ones' `maps`.
+fn load_more(
     options: &Options,
     runtimes: Set,
-    maps: &HashMap<OsString, MapHandle>,
-) -> Result<(), Error> {
-    let slot_of =
-        |program: &std::ffi::OsStr| maps.get(&OsString::from_iter(["wider_".as_ref(), program]));
+    maps: &Maps,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Object, Error> {
     let mut object = load::open(options, runtimes)?;
-    for mut program in object.progs_mut() {
-        program.set_autoload(program.autoload() && slot_of(program.name()).is_some());
-    }
+    load::keep_only(&mut object, is_wanted);
     for mut map in object.maps_mut() {
         if let Some(first) = maps.get(map.name()) {
             map.reuse_fd(first.as_fd())?;
         }
     }
-    let object = load::load(object)?;
-    for program in object.progs().filter(|program| program.autoload()) {
-        let (slot, descriptor) = (slot_of(program.name()), program.as_fd().as_raw_fd());
-        slot.map(|slot| slot.update(&[0; 4], descriptor.as_bytes(), MapFlags::ANY)).transpose()?;
-    }
-    Ok(())
+    load::load(object)
 }

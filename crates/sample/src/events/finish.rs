@@ -3,13 +3,16 @@
 use unspool_binary::ProcessAddress;
 use unspool_runtimes::Sampled;
 use unspool_target::{Memory, PageCache};
-use unspool_unwind::{Code, End, Frame, Handover, Reason, Stack};
+use unspool_unwind::{Code, End, Handover, Reason, Stack};
 
-use super::{EventSampler, Raw, RawMessage, RawSample};
+use super::{EventSampler, Raw, RawMessage, RawSample, Toll};
 use crate::processes::{LazyMemory, Process, sampled};
 use crate::shared::MAX_USER_FRAMES;
 use crate::stack_copy::StackCopy;
 use crate::{Message, Report, Sample, Wait, clock};
+
+/// The copy of a fiber's or an alternate stack ends at this size.
+const LARGE_COPY: usize = 128 << 10;
 
 impl EventSampler {
     pub(super) fn report(&mut self, record: Raw, sink: &mut dyn FnMut(Report<'_>)) {
@@ -44,20 +47,21 @@ impl EventSampler {
     }
 
     fn finish(&mut self, raw: RawSample, sink: &mut dyn FnMut(Report<'_>)) {
-        let RawSample {
-            time, pid, tid, is_asleep, kernel, mut frames, cursor, mut reading, ..
-        } = raw;
+        let RawSample { time, pid, tid, is_asleep, kernel, mut frames, cursor, reading, .. } = raw;
+        let mut reading = reading.map(|it| *it).unwrap_or_default();
         let Some(process) = self.processes.up_to_date(pid) else { return };
         if let Some(cause) = cursor.miss() {
             *self.misses.entry(cause).or_default() += 1;
         }
 
         // The kernel notices most changes itself. This catches the rest, and those that raced.
-        let was_current = |frame: &Frame| {
-            let region = process.code.space.region(frame.address().lookup());
-            region.is_some_and(|region| region.since <= raw.mappings_as_of.min(time))
+        let stale = {
+            let (mut region, as_of) =
+                (process.code.space.region_finder(), raw.mappings_as_of.min(time));
+            frames
+                .iter()
+                .position(|it| region(it.address().lookup()).is_none_or(|it| it.since > as_of))
         };
-        let stale = frames.iter().position(|frame| !was_current(frame));
         let known = frames.len();
         let mut user = match (stale, cursor.end()) {
             (Some(first), _) => {
@@ -91,7 +95,14 @@ impl EventSampler {
                 user
             }
         };
-        self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default());
+        let is_short = user.end == End::Incomplete(Reason::ShortCopy);
+        let toll = match raw.stack.bytes() {
+            // Only the code at the cursor came, so the ring was full.
+            ..=8 | LARGE_COPY.. if is_short => Toll::Stack,
+            bytes @ ..LARGE_COPY if process.code.descriptors().is_none() => Toll::Copy(bytes),
+            _ => Toll::Risk,
+        };
+        self.source.learn(&process.code.space, user.frames.get(known..).unwrap_or_default(), toll);
         let thread = Sampled { time, ..sampled(tid) };
         let has_new_descriptors =
             !is_asleep && process.code.finish(&mut user, &reading, thread, &process.memory);

@@ -20,7 +20,7 @@ use unspool_unwind::Miss;
 
 use self::chosen::Chosen;
 use self::kernel_frames::KernelFrames;
-pub use self::source::{Raw, RawMessage, RawSample, Source, Target};
+pub use self::source::{Raw, RawMessage, RawSample, Source, Target, Toll};
 use self::tasks::TaskSampler;
 use self::wide::Wide;
 use crate::perf::{Change, Event, Sideband};

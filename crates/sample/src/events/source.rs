@@ -70,8 +70,8 @@ pub struct RawSample {
     /// Where the walk stands, or how it ended.
     pub cursor: Cursor,
     pub stack: StackCopy,
-    /// What interpreters were running.
-    pub reading: Reading,
+    /// What interpreters were running, if the process has any.
+    pub reading: Option<Box<Reading>>,
 }
 
 pub struct RawMessage {
@@ -80,6 +80,17 @@ pub struct RawMessage {
     pub tid: u32,
     pub event: EventId,
     pub bytes: Box<[u8]>,
+}
+
+/// What it has cost that user space had to finish a walk.
+#[derive(Clone, Copy)]
+pub enum Toll {
+    /// Only time, for a copy of this many bytes.
+    Copy(usize),
+    /// The copy was large, or a runtime's frames had to be read late. The next stack may not survive that.
+    Risk,
+    /// The copy was too short for the stack.
+    Stack,
 }
 
 /// What is followed, along with whatever it starts.
@@ -149,7 +160,7 @@ pub trait Source {
     }
 
     /// Says that user space had to walk these frames.
-    fn learn(&mut self, _space: &AddressSpace, _frames: &[Frame]) {}
+    fn learn(&mut self, _space: &AddressSpace, _frames: &[Frame], _toll: Toll) {}
 
     /// Gives a process's mappings, with every change before the time `as_of`.
     fn publish(&mut self, _pid: u32, _space: &AddressSpace, _as_of: u64) {}

@@ -160,7 +160,7 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
         let wakers: Vec<_> =
             child.iter().filter_map(Supervised::fd).chain([signals.fd()]).collect();
         let goes_on = recording.advance(&wakers)?;
-        line.show(&recording.progress());
+        line.show(|| recording.progress());
         let interrupted = signals.pass_on(child.as_ref());
         if interrupted || child.as_mut().is_some_and(Supervised::has_exited) || !goes_on {
             break interrupted;

@@ -17,10 +17,11 @@ impl ProgressLine {
         )
     }
 
-    pub fn show(&self, progress: &Progress) {
+    pub fn show(&self, progress: impl FnOnce() -> Progress) {
         if self.0.is_hidden() {
             return;
         }
+        let progress = progress();
         let Some(elapsed) = progress.elapsed else {
             return self.say("waiting for the delay to end");
         };

@@ -21,7 +21,7 @@ type Index = Vec<(u64, usize)>;
 pub enum FrameSection {
     /// `.eh_frame`, with the linker's own index at `header`.
     Indexed { address: ElfAddress, header: ElfAddress },
-    /// `.eh_frame` without one, as in most static executables.
+    /// `.eh_frame` without one, as in most static executables, or with one of an unusual form.
     Scanned { address: ElfAddress, index: Index },
     /// `.debug_frame`, which is not loaded and may be compressed.
     Debug { data: Vec<u8>, index: Index },
@@ -40,7 +40,9 @@ impl FrameSection {
             .or_else(|| elf.section(".eh_frame").map(|section| section.address))
             .or_else(|| search_for_eh_frame(elf))?;
         match header {
-            Some(header) if parsed.is_some_and(|parsed| parsed.table().is_some()) => {
+            Some(header)
+                if Listing::new(elf, address, header).is_some_and(|it| !it.pairs.is_empty()) =>
+            {
                 Some(Self::Indexed { address, header })
             }
             _ => Some(Self::Scanned { address, index: scan(&eh_frame(elf, address)?, address) }),
@@ -84,7 +86,7 @@ impl FrameSection {
     pub fn largest_gap(&self, elf: &Elf) -> Option<Range<ElfAddress>> {
         let starts: Vec<u64> = match self {
             Self::Indexed { address, header } => {
-                listed(elf, *address, *header)?.map(|(start, _)| start).collect()
+                Listing::new(elf, *address, *header)?.iter().map(|(start, _)| start).collect()
             }
             Self::Scanned { index, .. } => index.iter().map(|(start, _)| *start).collect(),
             Self::Debug { .. } => return None,
@@ -102,7 +104,7 @@ impl FrameSection {
     ) -> Option<Vec<Range<ElfAddress>>> {
         let (address, entries) = match self {
             Self::Indexed { address, header } => {
-                (address, with_room(listed(elf, *address, *header)?, sizes.start))
+                (address, with_room(Listing::new(elf, *address, *header)?.iter(), sizes.start))
             }
             Self::Scanned { address, index } => {
                 (address, with_room(index.iter().copied(), sizes.start))
@@ -127,17 +129,8 @@ impl FrameSection {
         let in_index = |index: &Index| overlapping(index.len(), |n| index.get(n).copied(), &range);
         match self {
             Self::Indexed { address, header } => {
-                let parsed = parse_header(elf, *header)?;
-                let (table, bases) =
-                    (parsed.table()?, BaseAddresses::default().set_eh_frame_hdr(header.0));
-                let entry = |n| {
-                    let (function, entry) = table.iter(&bases).nth(n).ok()??;
-                    let offset = entry.direct().ok()?.checked_sub(address.0)?;
-                    Some((function.direct().ok()?, offset as usize))
-                };
-                // No entry is shorter than four bytes, whatever count the header claims.
-                let count = table.iter(&bases).size_hint().0.min(elf.bytes_at(*header)?.len() / 4);
-                let entries = overlapping(count, entry, &range);
+                let listing = Listing::new(elf, *address, *header)?;
+                let entries = overlapping(listing.pairs.len(), |n| listing.get(n), &range);
                 Compiler::new(elf, eh_frame(elf, *address)?, *address, shapes, out).run(entries);
             }
             Self::Scanned { address, index } => {
@@ -155,22 +148,35 @@ impl FrameSection {
 
 /// The linker's index, in the one encoding that linkers use. Every mapped file's is read through,
 /// which takes gimli ten times as long.
-fn listed(
-    elf: &Elf,
+#[derive(Clone, Copy)]
+struct Listing<'a> {
     eh_frame: ElfAddress,
     header: ElfAddress,
-) -> Option<impl Iterator<Item = (u64, usize)>> {
-    // Version 1, a relative pointer, a count, and pairs of offsets from the header: all 32 bits.
-    let [[1, 0x1b, 0x03, 0x3b], _, count, words @ ..] = elf.bytes_at(header)?.as_chunks().0 else {
-        return None;
-    };
-    let at = move |word| header.0.wrapping_add_signed(i32::from_le_bytes(word).into());
-    let pairs = words.as_chunks().0.iter().take(u32::from_le_bytes(*count) as usize);
-    Some(
-        pairs.map(move |&[function, entry]| {
-            (at(function), at(entry).wrapping_sub(eh_frame.0) as usize)
-        }),
-    )
+    pairs: &'a [[[u8; 4]; 2]],
+}
+
+impl<'a> Listing<'a> {
+    fn new(elf: &'a Elf, eh_frame: ElfAddress, header: ElfAddress) -> Option<Self> {
+        // Version 1, a relative pointer, a count, and pairs of offsets from the header: all 32 bits.
+        let [[1, 0x1b, 0x03, 0x3b], _, count, words @ ..] = elf.bytes_at(header)?.as_chunks().0
+        else {
+            return None;
+        };
+        let pairs = words.as_chunks().0;
+        let pairs = pairs.get(..u32::from_le_bytes(*count) as usize).unwrap_or(pairs);
+        Some(Self { eh_frame, header, pairs })
+    }
+
+    /// The first address of a function, and the offset of its entry.
+    fn get(self, n: usize) -> Option<(u64, usize)> {
+        let at = |word| self.header.0.wrapping_add_signed(i32::from_le_bytes(word).into());
+        let &[function, entry] = self.pairs.get(n)?;
+        Some((at(function), at(entry).wrapping_sub(self.eh_frame.0) as usize))
+    }
+
+    fn iter(self) -> impl Iterator<Item = (u64, usize)> {
+        (0..).map_while(move |n| self.get(n))
+    }
 }
 
 /// The offsets of the entries whose functions start at least `bytes` before the next. That rules

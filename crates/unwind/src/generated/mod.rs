@@ -15,7 +15,7 @@ use unspool_target::Memory;
 
 use self::copy::CodeCopy;
 use crate::infer::{Step, Verdict};
-use crate::{AddressSpace, Code, End, Frame, FunctionCache, Reason, Stack, mix};
+use crate::{AddressSpace, Code, End, Frame, FunctionCache, Reason, Region, Stack, mix};
 
 /// What is known of one process's generated code.
 #[derive(Default)]
@@ -41,9 +41,9 @@ impl GeneratedCode {
 
     /// Ends `stack` at the first generated frame whose caller is in doubt.
     pub fn cut(&mut self, stack: &mut Stack, space: &AddressSpace, memory: &dyn Memory) {
+        let mut region = space.region_finder();
         let is_in_doubt = |&[frame, caller]: &[Frame; 2]| {
-            let region = space.region(frame.address().lookup());
-            region.is_some_and(|region| region.code == Code::Generated)
+            matches!(region(frame.address().lookup()), Some(Region { code: Code::Generated, .. }))
                 && !caller.is_vouched_for()
                 && !self.is_called_by(frame, caller, space, memory)
         };

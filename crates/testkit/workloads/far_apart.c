@@ -1,0 +1,31 @@
+// Spends 4 ms in each of 256 functions that lie 64 KiB apart, under a stack of the given KiB.
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static long cpu_milliseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+#define FOUR(X, n) X(n##0) X(n##1) X(n##2) X(n##3)
+#define SIXTEEN(X, n) FOUR(X, n##0) FOUR(X, n##1) FOUR(X, n##2) FOUR(X, n##3)
+#define SIXTY_FOUR(X, n) SIXTEEN(X, n##0) SIXTEEN(X, n##1) SIXTEEN(X, n##2) SIXTEEN(X, n##3)
+#define ALL(X) SIXTY_FOUR(X, f0) SIXTY_FOUR(X, f1) SIXTY_FOUR(X, f2) SIXTY_FOUR(X, f3)
+
+#define DEFINE(name)                                                                               \
+    __attribute__((noipa, aligned(1 << 16))) static void name(void) {                              \
+        for (long until = cpu_milliseconds() + 4; cpu_milliseconds() < until;)                     \
+            for (volatile int i = 0; i < 20000; i++)                                               \
+                continue;                                                                          \
+    }
+ALL(DEFINE)
+
+int main(int count, char **arguments) {
+    char pad[1024 * atoi(arguments[count - 1])];
+    memset(pad, 1, sizeof pad);
+    __asm__ volatile("" : : "r"(pad) : "memory");
+#define CALL(name) name();
+    ALL(CALL)
+}
