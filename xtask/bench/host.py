@@ -1,4 +1,7 @@
-"""A busy host: every CPU in use, 200 live processes, and 20 new ones a second. It runs until killed."""
+"""A busy host: every CPU in use, 200 live processes, and 20 new ones a second. It runs until killed.
+
+The busy programs are native, Python, Java and Node. `java` and `node` come from PATH.
+"""
 
 import itertools
 import os
@@ -12,6 +15,12 @@ BUSY = [
         sys.executable,
         "-c",
         "import json\nwhile True: json.loads(json.dumps(list(range(999))))",
+    ],
+    ["java", "-Xmx200m", os.path.join(os.path.dirname(__file__), "Service.java")],
+    [
+        "node",
+        "-e",
+        "for (;;) JSON.stringify([...Array(999).keys()].map(String).sort()).replace(/1/g, '2')",
     ],
 ]
 LIVE = [
@@ -41,7 +50,7 @@ def start(commands: list[list[str]], count: int) -> None:
 
 def main() -> None:
     start(LIVE, 200)
-    start(BUSY, len(os.sched_getaffinity(0)))
+    start(BUSY, max(len(BUSY), len(os.sched_getaffinity(0))))
     print("ready", flush=True)
     began = time.monotonic()
     for number, command in enumerate(itertools.cycle(BRIEF)):

@@ -1,43 +1,51 @@
-//! What the agent costs on a busy host, over ten minutes.
+//! What the agent costs on a busy host, sending included.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use unspool_testkit::{Cgroup, Running};
+use unspool_testkit::{Cgroup, Receiver, Running};
 
 use super::Bench;
 use super::usage::{Usage, time_bpf};
-use crate::install;
-use crate::shell::Run;
+use crate::shell::quote;
+use crate::{install, javac, packages};
 
-const MINUTES: u32 = 10;
+const MINUTES: u32 = 5;
 
 /// Runs the agent on a cgroup that holds the load, and prints its cost in each minute.
 pub fn run(bench: &Bench) -> Result<()> {
     install::debian(&["git", "perl", "python3", "xz-utils"])?;
-    let (_timing, cgroup) = (time_bpf()?, Cgroup::new());
-    let load = format!("exec {} /usr/bin/python3 $CHECKOUT/xtask/bench/host.py", cgroup.enter(""));
+    install::pip("agent", packages::AGENT_ORACLES)?;
+    let runtimes = [javac::jdk()?, install::environment("node")?].map(|it| quote(it.join("bin")));
+    let (_timing, cgroup, receiver) = (time_bpf()?, Cgroup::new(), Receiver::new());
+    let load = format!(
+        "PATH={}:$PATH; exec {} /usr/bin/python3 $CHECKOUT/xtask/bench/host.py",
+        runtimes.join(":"),
+        cgroup.enter("")
+    );
     let _load = Running::until_ready(bench.script(&load));
-    let agent = format!("exec $UNSPOOL agent --cgroup {} --dir profiles", cgroup.path.display());
+    let agent = format!(
+        "exec $UNSPOOL agent --cgroup {} --otlp {} --spool spool",
+        cgroup.path.display(),
+        receiver.url
+    );
     let (agent, began) = (Running::new(bench.script(&agent)), Instant::now());
 
-    let share = |seconds: f64, minutes: u32| 100.0 * seconds / 60.0 / f64::from(minutes);
-    println!("minute  % of one CPU  of that in BPF  resident MB  maps MB");
+    let share = |seconds: f64| 100.0 * seconds / 60.0;
+    println!("minute  % of one CPU  of that in BPF  MB in all  of that anonymous  files  BPF maps");
     let mut last = Usage::default();
     for minute in 1..=MINUTES {
-        std::thread::sleep(Duration::from_mins(minute.into()).saturating_sub(began.elapsed()));
-        let now = Usage::of(agent.pid())?;
-        let in_bpf = share(now.bpf_cpu - last.bpf_cpu, 1);
-        let all = share(now.cpu - last.cpu, 1) + in_bpf;
-        println!("{minute:>6}{all:>14.3}{in_bpf:>16.3}{:>13.1}{:>9.1}", now.resident, now.maps);
+        // Halfway through an interval, and so not while a profile is being made.
+        let due = Duration::from_mins(minute.into()) + Duration::from_secs(5);
+        std::thread::sleep(due.saturating_sub(began.elapsed()));
+        let now @ Usage { anonymous, files, maps, .. } = Usage::of(agent.pid())?;
+        let in_bpf = share(now.bpf_cpu - last.bpf_cpu);
+        let (cpu, memory) = (share(now.cpu - last.cpu) + in_bpf, now.memory());
+        println!(
+            "{minute:>6}{cpu:>14.3}{in_bpf:>16.3}{memory:>11.1}{anonymous:>19.1}{files:>7.1}{maps:>10.1}"
+        );
         last = now;
     }
-    let (all, cpus) =
-        (share(last.cpu + last.bpf_cpu, MINUTES), std::thread::available_parallelism()?);
-    println!(
-        "with start-up: {all:.3}% of one CPU, {:.3}% of all {cpus}; at most {:.1} MB with its maps",
-        all / cpus.get() as f64,
-        last.peak + last.maps
-    );
-    bench.script("$UNSPOOL report $(find profiles -name '*.pb.gz') | sed -n 1,3p").run()
+    println!("the receiver has decoded {} requests", receiver.requests().len());
+    Ok(())
 }

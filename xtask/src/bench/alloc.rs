@@ -16,7 +16,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     // The script's own time varies by more than unspool adds, so that pair runs most often.
     for (allocator, rounds, name, tool) in [
         ("pymalloc", 3, "unspool", RECORD),
-        ("malloc", 7, "unspool", RECORD),
+        ("malloc", 11, "unspool", RECORD),
         ("malloc", 1, "heaptrack", "heaptrack -o trace"),
     ] {
         println!("Python with PYTHONMALLOC={allocator}");

@@ -15,7 +15,7 @@ const ROUNDS: usize = 5;
 const JVMS: usize = 10;
 const AGENT_TIME: Duration = Duration::from_mins(3);
 
-/// Prints the CPU time of a compile with and without unspool, and the agent's peak memory.
+/// Prints the CPU time of a compile with and without unspool, and the agent's memory.
 pub fn run(bench: &Bench) -> Result<()> {
     install::debian(&["time"])?;
     let compile = javac::prepare(&bench.folder)?;
@@ -37,9 +37,6 @@ pub fn run(bench: &Bench) -> Result<()> {
     let agent = Running::new(bench.script(&agent));
     std::thread::sleep(AGENT_TIME);
     let usage = Usage::of(agent.pid())?;
-    println!(
-        "the agent with {JVMS} busy JVMs: at most {:.1} MB with its maps",
-        usage.peak + usage.maps
-    );
+    println!("the agent with {JVMS} busy JVMs: {:.1} MB with its maps", usage.memory());
     bench.script("$UNSPOOL report $(find profiles -name '*.pb.gz') | sed -n 1,3p").run()
 }

@@ -1,4 +1,4 @@
-//! What each profiler itself uses to record a program and name its frames.
+//! What each profiler costs: its own CPU time, each sample, and the wait until a command starts.
 
 use std::fs;
 
@@ -7,66 +7,139 @@ use anyhow::Result;
 use super::Bench;
 use super::measure::{Cost, Spread, own_cost};
 use crate::install;
-use crate::shell::Run;
+use crate::shell::{Run, quote};
 
-const COMPILE: &str = "clang++ -O2 -include regex -c $CHECKOUT/xtask/demo.cc";
-const SCRIPT: &str = "/usr/bin/python3 -c 'import json\nfor _ in range(30000): json.loads(json.dumps([*range(999)]))'";
+const COMPILE: &str = "clang++ -O2 -c -include regex regex.cc";
+const SOURCE: &str = r#"bool f(const char* s) { return std::regex_match(s, std::regex("a+b")); }"#;
+const SCRIPT: &str = "/usr/bin/python3 -c 'import json\nfor _ in range(10000): json.loads(json.dumps([*range(999)]))'";
 const ROUNDS: usize = 5;
+const USUAL_HERTZ: u32 = 499;
+const FAST_HERTZ: u32 = 9999;
 
-/// A name, and what goes before a command to record it at 499 Hz.
+/// The parts of unspool's own work, each with a function that all of it goes through.
+const PARTS: [(&str, &str); 7] = [
+    ("verifying and compiling the BPF programs", "bpf_prog_load"),
+    ("reading the kernel's types, making maps", "bpf_object"),
+    ("unpacking glibc's DWARF", "Dwarf::load"),
+    ("naming frames", "name_frames"),
+    ("compiling rules", "FrameSection::compile"),
+    ("taking in samples", "Recording::advance"),
+    ("the output, and the rest", ""),
+];
+
+/// A name, and what goes before a command to record it at `$HZ` and name its frames.
 type Tool = (&'static str, String);
 
-/// Compares unspool with perf and samply on a compile, and with py-spy on a script.
+/// Compares unspool with samply on a compile, and with py-spy on a script. `UNSPOOL_BEFORE` can
+/// name an earlier build, which then takes part too.
 pub fn run(bench: &Bench) -> Result<()> {
-    install::debian(&["linux-perf", "python3", "time"])?;
+    install::debian(&["clang", "gcc", "linux-perf", "python3", "time"])?;
     let peers = install::conda("profilers", &["samply", "py-spy"])?.join("bin");
     let peers = peers.display();
-    let unspool: Tool = ("unspool", "rm -rf .cache; $UNSPOOL record -o out.folded --".into());
-    let perf = "f() { perf record -qN -m 16M -F 499 -e cpu-clock --call-graph dwarf,65528 -- \"$@\" && \
-                perf script --no-inline -F comm,ip,sym; }; f";
-    let mut native = vec![unspool.clone(), ("perf", perf.into())];
+    let record = |build: &str| format!("rm -rf .cache; {build} record -F $HZ -o out.folded --");
+    let unspool: Tool = ("unspool", record("$UNSPOOL"));
+    let mut native = vec![unspool.clone()];
+    if let Some(before) = std::env::var_os("UNSPOOL_BEFORE") {
+        native.push(("before", record(&quote(std::path::absolute(before)?))));
+    }
     if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")?.trim().parse::<i32>()? <= 1 {
-        let flags = "-s -r 499 --unstable-presymbolicate -o out.json";
+        let flags = "-s -r $HZ --unstable-presymbolicate -o out.json";
         native.push(("samply", format!("rm -rf .cache; {peers}/samply record {flags} --")));
     } else {
         println!("samply is left out: it wants kernel.perf_event_paranoid at 1 or less");
     }
+    fs::write(bench.folder.join("regex.cc"), SOURCE)?;
     compare(bench, "a compile", &native, COMPILE)?;
-    let flags = "-r 499 --native --subprocesses -f raw -o out.folded";
+    break_down(bench)?;
+    start_delays(bench, &native)?;
+    sample_costs(bench, &native)?;
+
+    let flags = "-r $HZ --native --subprocesses -f raw -o out.folded";
     // py-spy's status does not tell how it went: it can fail to reap a command that has ended.
     let py_spy = format!(
         "f() {{ rm -f out.folded; {peers}/py-spy record {flags} -- \"$@\"; test -s out.folded; }}; f"
     );
-    compare(bench, "a script", &[unspool, ("py-spy", py_spy)], SCRIPT)?;
+    compare(bench, "a script", &[unspool, ("py-spy", py_spy)], SCRIPT)
+}
 
-    println!("ms until the command starts, and with that its samples");
-    for (name, tool) in &native {
-        let script =
-            format!("a=$(date +%s%N); {tool} sh -c 'date +%s%N >b' &>log; echo $(($(<b) - a))");
-        let delay = |_| Ok(bench.script(&script).read()?.trim().parse::<f64>()? / 1e6);
-        println!(
-            "{name:<12}{:>26}",
-            Spread::of((0..ROUNDS).map(delay).collect::<Result<Vec<_>>>()?)
-        );
+/// The tools take turns, and each ratio is of the first tool to the other in the same round.
+fn compare(bench: &Bench, title: &str, tools: &[Tool], work: &str) -> Result<()> {
+    let cost = |(_, tool): &Tool| own_cost(bench, &format!("HZ={USUAL_HERTZ}; {tool}"), work);
+    let rounds: Vec<Vec<Cost>> =
+        (0..ROUNDS).map(|_| tools.iter().map(cost).collect()).collect::<Result<_>>()?;
+    let cpu: Vec<_> = rounds.iter().map(|round| round.iter().map(|it| it.cpu).collect()).collect();
+    print_table(&format!("own CPU s, {title}"), tools, &cpu);
+    Ok(())
+}
+
+/// Profiles unspool with itself, which makes it somewhat slower.
+fn break_down(bench: &Bench) -> Result<()> {
+    let inner = format!("$UNSPOOL record -o out.folded -- {COMPILE}");
+    let script = format!(
+        "ln -sf $UNSPOOL unspool; UNSPOOL=$PWD/unspool; rm -rf .cache
+         $UNSPOOL record -F 1999 -o self.pb.gz -- sh -c '{inner}; {inner}; {inner}' 2>log
+         $UNSPOOL report self.pb.gz --label process=unspool -o - --format folded"
+    );
+    let mut samples = [0.0; PARTS.len()];
+    for line in bench.script(&script).read()?.lines() {
+        let part = PARTS.iter().position(|(_, function)| line.contains(function));
+        samples[part.unwrap_or_default()] +=
+            line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?;
+    }
+    println!("unspool's share of that compile goes to");
+    for ((part, _), own) in PARTS.iter().zip(samples) {
+        println!("{:>8.0}%  {part}", 100.0 * own / samples.iter().sum::<f64>());
     }
     Ok(())
 }
 
-/// The tools take turns, and each ratio is to the first tool in the same round.
-fn compare(bench: &Bench, title: &str, tools: &[Tool], work: &str) -> Result<()> {
-    let round = |_| tools.iter().map(|(_, tool)| own_cost(bench, tool, work)).collect();
-    let rounds: Vec<Vec<Cost>> = (0..ROUNDS).map(round).collect::<Result<_>>()?;
-    println!(
-        "{title:<12}{:>21}{:>21}{:>21}{:>24}",
-        "own CPU s", "ratio", "wall s", "largest process, MiB"
-    );
-    for (index, (name, _)) in tools.iter().enumerate() {
-        let figure = |of: &dyn Fn(&[Cost]) -> f64| Spread::of(rounds.iter().map(|round| of(round)));
-        let cpu = figure(&|round| round[index].cpu);
-        let ratio = figure(&|round| round[index].cpu / round[0].cpu);
-        let (wall, memory) =
-            (figure(&|round| round[index].wall), figure(&|round| round[index].memory));
-        println!("{name:<12}{cpu:>21}{ratio:>21}{wall:>21}{:>24.0}", memory.median);
-    }
+fn start_delays(bench: &Bench, tools: &[Tool]) -> Result<()> {
+    let delay = |(_, tool): &Tool| {
+        let script = format!(
+            "HZ={USUAL_HERTZ}; a=$EPOCHREALTIME; {tool} bash -c 'echo $EPOCHREALTIME >b' &>log
+             b=$(<b); echo $((${{b//[.,]}} - ${{a//[.,]}}))"
+        );
+        Ok(bench.script(&script).read()?.trim().parse::<f64>()? / 1e3)
+    };
+    let rounds = (0..3 * ROUNDS).map(|_| tools.iter().map(delay).collect());
+    print_table("ms until a command starts", tools, &rounds.collect::<Result<Vec<_>>>()?);
     Ok(())
+}
+
+/// A sample costs the time for which it interrupts the program, and some of the tool's own. The cost
+/// of a short run is subtracted, which cancels that of starting.
+fn sample_costs(bench: &Bench, tools: &[Tool]) -> Result<()> {
+    const MILLISECONDS: [u32; 2] = [100, 2600];
+    bench
+        .script("gcc -O2 -fomit-frame-pointer $CHECKOUT/xtask/bench/interrupted.c -o spin")
+        .run()?;
+    let per_sample = |tool: &str| -> Result<f64> {
+        let [short, long] = MILLISECONDS.map(|milliseconds| -> Result<f64> {
+            let work = format!("sh -c 'exec ./spin {milliseconds} >gaps'");
+            let own = own_cost(bench, &format!("HZ={FAST_HERTZ}; {tool}"), &work)?.cpu;
+            let gaps: f64 = fs::read_to_string(bench.folder.join("gaps"))?.trim().parse()?;
+            Ok(own * 1e6 + gaps / 1e3)
+        });
+        let samples = f64::from((MILLISECONDS[1] - MILLISECONDS[0]) * FAST_HERTZ) / 1e3;
+        Ok((long? - short?) / samples)
+    };
+    let (mut timers, mut rounds) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let timer = per_sample("perf record -qN -e cpu-clock -F $HZ --")?;
+        timers.push(timer);
+        rounds.push(tools.iter().map(|it| Ok(per_sample(&it.1)? - timer)).collect::<Result<_>>()?);
+    }
+    println!("µs for a tick of perf's timer, with no stack: {}", Spread::of(timers));
+    print_table("µs more for a sample", tools, &rounds);
+    Ok(())
+}
+
+/// Each round has a figure for each tool.
+fn print_table(title: &str, tools: &[Tool], rounds: &[Vec<f64>]) {
+    println!("{title:<36}{:>20}{:>24}", "median (range)", "unspool's over it");
+    for (index, (name, _)) in tools.iter().enumerate() {
+        let figure = Spread::of(rounds.iter().map(|round| round[index]));
+        let ratio = Spread::of(rounds.iter().map(|round| round[0] / round[index]));
+        println!("  {name:<28}{figure:>26}{ratio:>24}");
+    }
 }

@@ -12,11 +12,11 @@ pub struct Usage {
     pub cpu: f64,
     /// That of its BPF programs, while [`time_bpf`] is in force.
     pub bpf_cpu: f64,
-    /// Its resident memory, in MB.
-    pub resident: f64,
-    /// The most that this has been.
-    pub peak: f64,
-    /// The memory of its BPF maps, in MB. The part that it has mapped is in `resident` too.
+    /// Its resident anonymous memory, in MB.
+    pub anonymous: f64,
+    /// The resident pages of the files that it has mapped, its own code among them, in MB.
+    pub files: f64,
+    /// The memory of its BPF maps, in MB.
     pub maps: f64,
 }
 
@@ -28,10 +28,16 @@ impl Usage {
             let times = fs::read_to_string(task?.path().join("schedstat"))?;
             usage.cpu += times.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9;
         }
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let megabytes = |name| Some(field(&status, name)? * 1024.0 / 1e6);
-        (usage.resident, usage.peak) =
-            megabytes("VmRSS").zip(megabytes("VmHWM")).context("it has exited")?;
+        // It has mapped some of its BPF maps, and the ring twice. They count once, below.
+        let mut is_bpf = false;
+        for line in fs::read_to_string(format!("/proc/{pid}/smaps"))?.lines() {
+            let megabytes = |name| field(line, name).map_or(0.0, |it| it * 1024.0 / 1e6);
+            is_bpf = line.ends_with("bpf-map") || is_bpf && !line.starts_with("VmFlags");
+            if !is_bpf {
+                usage.anonymous += megabytes("Anonymous");
+                usage.files += megabytes("Rss") - megabytes("Anonymous");
+            }
+        }
         let mut maps = Vec::new();
         for descriptor in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
             let info = fs::read_to_string(descriptor?.path()).unwrap_or_default();
@@ -42,6 +48,11 @@ impl Usage {
             }
         }
         Ok(usage)
+    }
+
+    /// All of its memory, in MB.
+    pub fn memory(&self) -> f64 {
+        self.anonymous + self.files + self.maps
     }
 }
 
