@@ -194,6 +194,11 @@ pub fn run(args: &RecordArgs) -> Result<ExitCode> {
     args.source.embed(&mut profile, metric, &search);
     let written = outputs.write(&profile, pid);
     written.iter().for_each(|files| summary::print_files(files));
+    if let Some(child) = child.as_mut().filter(|_| timed_out && !interrupted)
+        && !child.has_exited()
+    {
+        crate::log::say("waiting for the command to end; Ctrl-C stops it");
+    }
     let status = child.map_or(Ok(ExitCode::SUCCESS), |child| child.wait(&mut signals));
     written.and(status)
 }

@@ -35,10 +35,10 @@ fn the_number_of_samples_follows_the_frequency() {
 #[test]
 fn a_duration_ends_the_recording_and_not_the_command() {
     let scratch = built("gcc", "shapes");
-    let command =
-        "sh -c 'until test -e out.folded; do ./shapes plain 50; done; ./shapes big 50; exit 3'";
-    let output = scratch.try_run(&format!("{RECORD} -F 1999 -d 1 -o out.folded {command}"));
-    assert_eq!(output.status.code(), Some(3));
+    let command = "sh -c 'until test -e out.folded; do ./shapes plain 50; done; ./shapes big 50
+        for _ in $(seq 300); do grep -q ^waiting log && exit 3; sleep 0.1; done'";
+    let output = scratch.try_run(&format!("{RECORD} -F 1999 -d 1 -o out.folded {command} 2>log"));
+    assert_eq!(output.status.code(), Some(3), "{}", scratch.read("log"));
     let samples = Folded::parse(&scratch.read("out.folded"));
     samples.assert_chain("spin", PLAIN);
 }
