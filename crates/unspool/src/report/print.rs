@@ -73,6 +73,9 @@ pub fn more(all: usize, shown: usize) -> String {
 
 pub fn with_unit(metric: &Metric, value: i64) -> String {
     match &metric.unit {
+        // In a table, a zero stands without its unit.
+        Unit::Bytes if value == 0 => "0 B".to_owned(),
+        unit if value == 0 && unit.nanoseconds().is_some() => "0 s".to_owned(),
         unit if *unit == Unit::Bytes || unit.nanoseconds().is_some() => metric.display(value),
         Unit::Count => format!("{} {}", metric.display(value), printable(&metric.name)),
         unit => format!("{} {unit}", metric.display(value)),

@@ -270,6 +270,14 @@ fn a_gain_has_a_positive_share_whatever_the_total() {
 }
 
 #[test]
+fn a_total_of_zero_has_its_unit() {
+    let scratch = Scratch::new();
+    scratch.run(&format!("{UNSPOOL} record --alloc -o none.pb.gz -- true"));
+    let report = run(&scratch, "report none.pb.gz");
+    assert!(report.lines().nth(1).unwrap().starts_with("0 B"), "{report}");
+}
+
+#[test]
 fn json_keeps_a_name_and_hides_its_controls_from_the_terminal() {
     let scratch = Scratch::new();
     scratch.write("a.txt", "a\u{9b}2J\u{202e} 1\n");
