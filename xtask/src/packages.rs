@@ -73,6 +73,7 @@ pub const GUEST: &[&str] = &[
 /// PyPI's packages that check what the agent sends, and the files in `deploy`.
 #[rustfmt::skip]
 pub const AGENT_ORACLES: &[&str] = &[
+    "grpcio==1.86.*",
     "kubernetes-validate==1.37.*",
     "opentelemetry-proto==1.46.*",
     "prometheus-client==0.27.*",

@@ -1,16 +1,20 @@
 //! Requests.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use ureq::http::{HeaderMap, Response, Uri};
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::{Agent, Body, Proxy, RequestBuilder};
 
 use crate::error::Error;
+use crate::http2::{self, Route};
 use crate::origin::Origin;
 use crate::proxy::Proxies;
-use crate::tls::TlsFiles;
+use crate::tls::{self, TlsFiles};
 
 const MAX_REDIRECTS: usize = 10;
+pub(crate) const USER_AGENT: &str = concat!("unspool/", env!("CARGO_PKG_VERSION"));
 
 /// How long each step of a request may take. `None` is no limit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +33,9 @@ pub enum Failure {
     /// One of the [`Timeouts`] has passed.
     #[error("it did not answer in time")]
     Timeout,
+    /// The server has shown a certificate that is not trusted, or not valid for it.
+    #[error("{0}")]
+    Certificate(String),
     /// Anything else.
     #[error("{0}")]
     Other(String),
@@ -38,7 +45,10 @@ impl From<ureq::Error> for Failure {
     fn from(error: ureq::Error) -> Self {
         match error {
             ureq::Error::Timeout(_) => Self::Timeout,
-            ureq::Error::Io(cause) => Self::Other(cause.to_string()),
+            ureq::Error::Io(cause) => match cause.get_ref().and_then(|it| it.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => Self::Certificate(cause.to_string()),
+                _ => Self::Other(cause.to_string()),
+            },
             // Its own message would quote the URL, with any password.
             ureq::Error::BadUri(_) => Self::bad_url(),
             error => Self::Other(error.to_string()),
@@ -58,18 +68,20 @@ impl Failure {
     }
 }
 
-/// Makes requests, and keeps connections open between them.
+/// Makes requests. It keeps HTTP/1.1 connections open between them.
 #[derive(Debug)]
 pub struct Client {
     agent: Agent,
     proxies: Proxies,
+    /// The agent's TLS settings in the form that HTTP/2 needs, once it has needed them.
+    http2_tls: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
 }
 
 impl Client {
     /// Reads the files of `tls` as they are now.
     pub fn new(tls: &TlsFiles, proxies: Proxies, timeouts: Timeouts) -> Result<Self, Error> {
         let config = Agent::config_builder()
-            .user_agent(concat!("unspool/", env!("CARGO_PKG_VERSION")))
+            .user_agent(USER_AGENT)
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
@@ -78,7 +90,7 @@ impl Client {
             .timeout_connect(timeouts.connect)
             .timeout_per_read(timeouts.silence)
             .timeout_global(timeouts.whole);
-        Ok(Self { agent: config.build().new_agent(), proxies })
+        Ok(Self { agent: config.build().new_agent(), proxies, http2_tls: OnceLock::new() })
     }
 
     /// Sends `body`. A redirect is not followed, since it could lead to a host that nobody named.
@@ -89,6 +101,24 @@ impl Client {
         body: &[u8],
     ) -> Result<Response<Body>, Failure> {
         Ok(self.prepare(self.agent.post(url), url, Some(headers))?.send(body)?)
+    }
+
+    /// Like [`Self::post`], over HTTP/2. The answer's trailers are added to its headers, and its
+    /// body is cut off soon after `limit` bytes. Of the timeouts, only the whole request's applies.
+    pub fn post_http2(
+        &self,
+        url: &Uri,
+        headers: &HeaderMap,
+        body: &[u8],
+        limit: usize,
+    ) -> Result<Response<Vec<u8>>, Failure> {
+        let (config, server) = (self.agent.config(), Origin::of(url).ok_or_else(Failure::bad_url)?);
+        let tls = self.http2_tls.get_or_init(|| tls::for_rustls(config.tls_config())).clone();
+        let tls = tls.map_err(|why| Failure::Other(why.to_string()))?;
+        let request = http2::post(url, headers, body)
+            .ok_or_else(|| Failure::Other("its Host header names no host".to_owned()))?;
+        let route = Route { proxy: self.proxy(&server)?, server, tls };
+        route.exchange(request, limit, config.timeouts().global)
     }
 
     /// Follows redirects. Each step takes its own proxy, and only `url`'s server sees `headers`.
@@ -114,10 +144,13 @@ impl Client {
         headers: Option<&HeaderMap>,
     ) -> Result<RequestBuilder<B>, Failure> {
         let server = Origin::of(url).ok_or_else(Failure::bad_url)?;
-        let proxy = self.proxies.choose(&server).map_err(|why| Failure::Other(why.to_string()))?;
-        let request = request.config().proxy(proxy).build();
+        let request = request.config().proxy(self.proxy(&server)?).build();
         let headers = headers.into_iter().flatten();
         Ok(headers.fold(request, |request, (name, value)| request.header(name, value)))
+    }
+
+    fn proxy(&self, server: &Origin) -> Result<Option<Proxy>, Failure> {
+        self.proxies.choose(server).map_err(|why| Failure::Other(why.to_string()))
     }
 }
 

@@ -5,6 +5,7 @@
 mod client;
 mod error;
 pub mod headers;
+mod http2;
 mod origin;
 mod proxy;
 mod tls;

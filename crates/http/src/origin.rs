@@ -9,8 +9,8 @@ use ureq::http::Uri;
 pub struct Origin {
     /// Whether the scheme is `https`.
     pub is_tls: bool,
-    host: String,
-    port: u16,
+    pub(crate) host: String,
+    pub(crate) port: u16,
 }
 
 impl Origin {

@@ -7,6 +7,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, RootCertStore};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use crate::error::{Result, error};
@@ -30,8 +31,7 @@ impl TlsFiles {
 
     /// Reads the files as they are now.
     pub(crate) fn load(&self) -> Result<TlsConfig> {
-        #[allow(deprecated, reason = "the other provider needs CMake")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider();
         let identity = match (&self.certificate, &self.key) {
             (Some(chain), key) => Some(identity(chain, key.as_ref().unwrap_or(chain), &provider)?),
             (None, Some(key)) => {
@@ -53,9 +53,34 @@ impl TlsFiles {
     }
 }
 
+/// The same authorities and the same identity, for a connection that ureq does not make.
+pub(crate) fn for_rustls(
+    config: &TlsConfig,
+) -> std::result::Result<Arc<ClientConfig>, rustls::Error> {
+    let der = |certificate: &Certificate<'_>| CertificateDer::from(certificate.der().to_vec());
+    let mut roots = RootCertStore::empty();
+    match config.root_certs() {
+        RootCerts::Specific(all) => drop(roots.add_parsable_certificates(all.iter().map(der))),
+        _ => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
+    }
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+    let Some(identity) = config.client_cert() else {
+        return Ok(Arc::new(builder.with_no_client_auth()));
+    };
+    let key = PrivateKeyDer::try_from(identity.private_key().der().to_vec());
+    let key = key.map_err(|why| rustls::Error::General(why.to_owned()))?;
+    builder.with_client_auth_cert(identity.certs().iter().map(der).collect(), key).map(Arc::new)
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "the other provider needs CMake")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all = certificates(path)?;
-    match rustls::RootCertStore::empty().add_parsable_certificates(all.iter().cloned()) {
+    match RootCertStore::empty().add_parsable_certificates(all.iter().cloned()) {
         (0, _) => Err(error!("no certificate in {} can be used", path.display())),
         _ => Ok(all),
     }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{Running, Scratch, environment, eventually};
 
-/// A running `workloads/agent/receiver.py`.
+/// A running `workloads/agent/receiver.py`, or `grpc_receiver.py` beside it.
 pub struct Receiver {
     /// Where it listens.
     pub url: String,
@@ -21,10 +21,19 @@ impl Receiver {
 
     /// `files` are its certificate with its key, and any authority that clients must be known to.
     pub fn with_tls(files: &str) -> Self {
+        Self::start("receiver.py", files)
+    }
+
+    /// Starts one for OTLP over gRPC. `files` are none, or both of those for [`Self::with_tls`].
+    pub fn grpc(files: &str) -> Self {
+        Self::start("grpc_receiver.py", files)
+    }
+
+    fn start(program: &str, files: &str) -> Self {
         let scratch = Scratch::new();
         scratch.write("answer.json", "{}");
         scratch.write("requests.jsonl", "");
-        let script = format!("exec {} $W/agent/receiver.py {files}", python());
+        let script = format!("exec {} $W/agent/{program} {files}", python());
         let mut process = Running::new(scratch.command(&script));
         let port: u16 = process.line().parse().expect("the receiver did not start");
         let scheme = if files.is_empty() { "http" } else { "https" };

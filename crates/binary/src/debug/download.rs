@@ -30,7 +30,7 @@ impl From<unspool_http::Failure> for Failure {
         match failure {
             // The user has waited long enough.
             unspool_http::Failure::Timeout => Self::Server(failure.to_string()),
-            unspool_http::Failure::Other(why) => Self::Passing(why),
+            _ => Self::Passing(failure.to_string()),
         }
     }
 }

@@ -17,7 +17,7 @@ use self::sender::{Outcome, Sender};
 use self::turns::{Fate, Turns};
 use crate::lock;
 use crate::metrics::{Loss, Tally};
-use crate::protocol::{Interval, Protocol, Verdict};
+use crate::protocol::{Interval, Verdict};
 use crate::server::Server;
 use crate::store::Queue;
 
@@ -75,7 +75,7 @@ impl Courier {
 
     /// Whether to try a profile that was set aside, if no new one comes. OTLP forbids that.
     fn may_insist(&self) -> bool {
-        self.turns.is_in_doubt() && self.sender.server.protocol != Protocol::Otlp
+        self.turns.is_in_doubt() && !self.sender.server.protocol.is_otlp()
     }
 
     /// Sends until nothing is due, or until it has to wait. If it `insists`, it begins with the

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::log::Log;
 use crate::metrics::Tally;
-use crate::protocol::{Interval, Protocol, Verdict};
+use crate::protocol::{Interval, Verdict};
 use crate::server::{Reply, Server};
 
 /// Under Pyroscope's burst of 2 MiB. It answers a larger request with 429, every time.
+/// That is also well under the 4 MiB that a Collector takes over gRPC.
 const MAX_REQUEST_BYTES: usize = 3 << 19;
 /// Pyroscope's rate.
 const BYTES_PER_SECOND: f64 = (4 << 20) as f64;
@@ -46,7 +47,7 @@ impl Sender {
         let mut is_itemized = failures.fit(count);
         // Before 2.2, Pyroscope stops at an OTLP request's first failure, and always calls that
         // series number 0. It never answers 429.
-        let is_unclear = self.server.protocol == Protocol::Otlp
+        let is_unclear = self.server.protocol.is_otlp()
             && count > 1
             && failures.is_only_the_first()
             && verdict != Verdict::Unavailable;

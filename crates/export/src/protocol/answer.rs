@@ -34,6 +34,16 @@ pub fn by_status(status: StatusCode) -> Verdict {
     }
 }
 
+/// What to tell a user who has left the `s` out of `https://`.
+pub const NEEDS_TLS: &str = "this port needs TLS, so use https://";
+
+/// Whether `answer` is how Go's servers or nginx turn away a request that is not encrypted. Their
+/// status is 400, which otherwise means that the profile is invalid.
+pub fn wants_tls(answer: &Answer) -> bool {
+    let complaints = ["request to an HTTPS server", "sent to HTTPS port"];
+    answer.status() == 400 && complaints.iter().any(|words| text(answer).contains(words))
+}
+
 pub fn header<'a>(answer: &'a Answer, name: &str) -> Option<&'a str> {
     answer.headers().get(name)?.to_str().ok()
 }

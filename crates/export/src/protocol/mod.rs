@@ -2,6 +2,7 @@
 
 mod answer;
 mod failures;
+pub(crate) mod grpc;
 mod interval;
 mod otlp;
 mod parca;
@@ -11,10 +12,11 @@ mod series;
 
 use unspool_profile::Profile;
 
-pub(crate) use self::answer::{Answer, Verdict, header};
+pub(crate) use self::answer::{Answer, NEEDS_TLS, Verdict, header, wants_tls};
 use self::answer::{by_status, text};
 pub(crate) use self::failures::Failures;
 pub(crate) use self::interval::Interval;
+pub(crate) use self::otlp::{IS_GRPC_PORT, IS_HTTP_PORT};
 pub(crate) use self::part::{Body, Part};
 
 /// Pyroscope's default limit. It drops a deeper stack's leaves, and does not say so.
@@ -25,6 +27,8 @@ const PYROSCOPE_DEPTH: usize = 1000;
 pub enum Protocol {
     /// OpenTelemetry's profiles, as protobuf over HTTP.
     Otlp,
+    /// The same, over gRPC.
+    OtlpGrpc,
     /// Pyroscope's push API, over Connect.
     Pyroscope,
     /// Parca's `WriteRaw`, over gRPC-Web.
@@ -32,13 +36,16 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Every protocol.
-    pub const ALL: [Self; 3] = [Self::Otlp, Self::Pyroscope, Self::Parca];
+    /// Whether it is OTLP, over either transport.
+    pub(crate) fn is_otlp(self) -> bool {
+        matches!(self, Self::Otlp | Self::OtlpGrpc)
+    }
 
     /// Its flag's name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Otlp => "otlp",
+            Self::OtlpGrpc => "otlp-grpc",
             Self::Pyroscope => "pyroscope",
             Self::Parca => "parca",
         }
@@ -48,6 +55,9 @@ impl Protocol {
     pub(crate) fn path(self) -> &'static str {
         match self {
             Self::Otlp => "/v1development/profiles",
+            Self::OtlpGrpc => {
+                "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export"
+            }
             Self::Pyroscope => "/push.v1.PusherService/Push",
             Self::Parca => "/parca.profilestore.v1alpha1.ProfileStoreService/WriteRaw",
         }
@@ -56,6 +66,7 @@ impl Protocol {
     pub(crate) fn usual_port(self) -> u16 {
         match self {
             Self::Otlp => 4318,
+            Self::OtlpGrpc => 4317,
             Self::Pyroscope => 4040,
             Self::Parca => 7070,
         }
@@ -64,6 +75,11 @@ impl Protocol {
     pub(crate) fn headers(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Otlp => &[("content-type", "application/x-protobuf")],
+            Self::OtlpGrpc => &[
+                ("content-type", "application/grpc"),
+                ("te", "trailers"),
+                ("grpc-accept-encoding", "gzip"),
+            ],
             Self::Pyroscope => {
                 &[("content-type", "application/proto"), ("connect-protocol-version", "1")]
             }
@@ -75,7 +91,9 @@ impl Protocol {
     pub(crate) fn interval(self, profile: Profile) -> Option<Interval> {
         match self {
             // A collector may pass it on to Pyroscope.
-            Self::Otlp => Interval::new(profile, otlp::series_labels, PYROSCOPE_DEPTH),
+            Self::Otlp | Self::OtlpGrpc => {
+                Interval::new(profile, otlp::series_labels, PYROSCOPE_DEPTH)
+            }
             Self::Pyroscope => Interval::new(profile, series::series_labels, PYROSCOPE_DEPTH),
             Self::Parca => Interval::new(profile, series::series_labels, usize::MAX),
         }
@@ -83,7 +101,7 @@ impl Protocol {
 
     pub(crate) fn encode(self, part: &Part<'_>) -> Body {
         match self {
-            Self::Otlp => otlp::encode(part),
+            Self::Otlp | Self::OtlpGrpc => otlp::encode(part),
             Self::Pyroscope => pyroscope::encode(part),
             Self::Parca => parca::encode(part),
         }
@@ -98,8 +116,12 @@ impl Protocol {
         if is_page && answer.status().is_success() {
             return (Verdict::Misdirected, "it is a web page".to_owned());
         }
+        if wants_tls(answer) {
+            return (Verdict::Misdirected, NEEDS_TLS.to_owned());
+        }
         let (verdict, message) = match self {
-            Self::Otlp => otlp::judge(answer),
+            Self::Otlp => otlp::judge_http(answer),
+            Self::OtlpGrpc => otlp::judge_grpc(answer),
             Self::Pyroscope => (by_status(answer.status()), text(answer)),
             Self::Parca => parca::judge(answer),
         };

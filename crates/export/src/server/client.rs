@@ -1,20 +1,16 @@
 //! One request, and what became of it.
 
-use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use unspool_http::headers::{self, Source};
-use unspool_http::{Failure, HeaderMap, HeaderValue, Proxies, Timeouts, TlsFiles};
+use unspool_http::{Failure, HeaderMap, Proxies, Timeouts, TlsFiles};
 use unspool_profile::text::shortened;
 
+use super::transport::{Request, diagnose};
 use super::url::Url;
 use crate::error::Result;
-use crate::protocol::{Answer, Body, Failures, Protocol, Verdict, header};
+use crate::protocol::{Answer, Body, Failures, Protocol, Verdict, grpc, header};
 
-/// Pyroscope describes each series that failed, with its labels.
-const MAX_ANSWER_BYTES: u64 = 8 << 20;
 /// A server that asks for a longer wait has a wrong clock or a wrong setting.
 const LONGEST_ASKED: Duration = Duration::from_secs(3600);
 const MAX_MESSAGE_CHARACTERS: usize = 300;
@@ -45,6 +41,8 @@ pub struct Client {
     pub settings: Settings,
     http: unspool_http::Client,
     headers: HeaderMap,
+    /// Whether the server has ever answered, which shows that the transport is the right one.
+    has_answered: bool,
 }
 
 impl Client {
@@ -58,7 +56,7 @@ impl Client {
         if headers.contains_key("authorization") && !server.is_tls && !server.is_loopback() {
             tracing::warn!("credentials go to {origin} unencrypted; use https://");
         }
-        Ok(Self { settings, http, headers })
+        Ok(Self { settings, http, headers, has_answered: false })
     }
 
     pub fn post(&mut self, body: Body) -> Reply {
@@ -67,10 +65,16 @@ impl Client {
             Ok(headers) => self.headers = headers,
             Err(error) => tracing::debug!("{error}"),
         }
-        let bytes = if self.settings.gzip { gzip(&body.bytes) } else { body.bytes };
-        let mut reply = match self.exchange(&bytes) {
-            Ok(answer) => self.judge(&answer, bytes.len()),
+        let Settings { protocol, ref url, gzip, .. } = self.settings;
+        let request = Request::new(protocol, self.headers.clone(), body.bytes, gzip);
+        let mut reply = match request.send(&self.http, &url.request) {
+            Ok(answer) => {
+                self.has_answered = true;
+                self.judge(&answer, request.body.len())
+            }
             Err(error) => {
+                let is_in_doubt = !self.has_answered && !matches!(error, Failure::Timeout);
+                let advice = is_in_doubt.then(|| diagnose(&self.http, protocol, url)).flatten();
                 // So are certificates, and an old one shows as a failed connection.
                 match connect(&self.settings) {
                     Ok(http) => self.http = http,
@@ -79,7 +83,7 @@ impl Client {
                 Reply {
                     verdict: Verdict::Unavailable,
                     failures: Failures::default(),
-                    message: error.to_string(),
+                    message: advice.map_or_else(|| error.to_string(), str::to_owned),
                     retry_after: None,
                     bytes_sent: 0,
                 }
@@ -87,19 +91,6 @@ impl Client {
         };
         reply.message = self.fit_for_log(&reply.message);
         reply
-    }
-
-    fn exchange(&self, bytes: &[u8]) -> std::result::Result<Answer, Failure> {
-        let Settings { protocol, url, gzip, .. } = &self.settings;
-        let mut headers = self.headers.clone();
-        for (name, value) in protocol.headers().iter().chain(gzip.then_some(&GZIP)) {
-            headers.insert(*name, HeaderValue::from_static(value));
-        }
-        let (head, body) = self.http.post(&url.request, &headers, bytes)?.into_parts();
-        let mut content = Vec::new();
-        // The status has come, so the server has decided, whether or not the rest follows.
-        let _ = body.into_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut content);
-        Ok(Answer::from_parts(head, content))
     }
 
     fn judge(&self, answer: &Answer, bytes_sent: usize) -> Reply {
@@ -112,7 +103,9 @@ impl Client {
             _ => format!("{}: {said}", answer.status()),
         };
         let asked = header(answer, "retry-after");
-        let retry_after = asked.and_then(|asked| retry_after(asked, SystemTime::now()));
+        let in_status = || Some(grpc::Status::of(answer)?.retry_delay?.min(LONGEST_ASKED));
+        let retry_after =
+            asked.and_then(|asked| retry_after(asked, SystemTime::now())).or_else(in_status);
         Reply { verdict, failures, message, retry_after, bytes_sent }
     }
 
@@ -124,13 +117,6 @@ impl Client {
         let message = headers::redact(message, &self.headers, &secrets);
         shortened(&message, MAX_MESSAGE_CHARACTERS).into_owned()
     }
-}
-
-const GZIP: (&str, &str) = ("content-encoding", "gzip");
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("memory takes any write")
 }
 
 fn connect(Settings { tls, proxies, timeout, .. }: &Settings) -> Result<unspool_http::Client> {

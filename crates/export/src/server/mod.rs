@@ -2,6 +2,7 @@
 
 mod client;
 mod flags;
+mod transport;
 mod url;
 mod variables;
 
@@ -15,7 +16,7 @@ pub(crate) use self::client::Reply;
 use self::client::{Client, Settings};
 pub use self::flags::ServerFlags;
 use self::url::Url;
-use self::variables::{Claimant, OTEL_PROFILES, Variables};
+use self::variables::{Claimant, OTEL_PROFILES, Variables, families};
 use crate::environment::{Environment, pairs};
 use crate::error::{Result, error};
 use crate::protocol::{Body, Protocol};
@@ -48,26 +49,22 @@ impl Server {
         Self::at(&urls.iter().map(address).collect::<Result<Vec<_>>>()?, flags, environment)
     }
 
-    /// The servers that the environment names: at most one of each protocol.
+    /// The servers that the environment names: at most one each for OTLP, Pyroscope and Parca.
     pub fn from_environment(flags: &ServerFlags, environment: &Environment) -> Result<Vec<Self>> {
         let mut addresses = Vec::new();
-        for protocol in Protocol::ALL {
+        for protocol in [Protocol::Otlp, Protocol::Pyroscope, Protocol::Parca] {
             let variables = Variables { protocol, environment };
             let mut endpoints = variables.all("ENDPOINT");
             let Some((variable, url)) = endpoints.next() else { continue };
             if let Some((own, _)) = endpoints.find(|(name, _)| name.starts_with("UNSPOOL")) {
                 tracing::warn!("ignoring {own}, since {variable} comes first");
             }
-            if protocol == Protocol::Otlp
-                && let Some((name, transport)) = variables.all("PROTOCOL").next()
-                && transport != "http/protobuf"
-            {
-                return Err(error!(
-                    "{name} asks for {transport}, but unspool sends only http/protobuf; \
-                     give the server's HTTP port, usually 4318, with --otlp"
-                ));
-            }
-            addresses.push(Address::parse(protocol, url, variable)?);
+            let variables = variables.with_transport()?;
+            addresses.push(Address::parse(
+                variables.protocol,
+                &variables.with_scheme(url),
+                variable,
+            )?);
         }
         Self::at(&addresses, flags, environment)
     }
@@ -100,11 +97,11 @@ impl Server {
 
 impl Address {
     fn parse(protocol: Protocol, url: &str, given_by: String) -> Result<Self> {
-        let url =
-            Url::parse(url, protocol, given_by.starts_with(OTEL_PROFILES)).map_err(|why| {
-                let port = protocol.usual_port();
-                error!("bad URL in {given_by}: {why}; expected one such as http://localhost:{port}")
-            })?;
+        let is_exact = protocol == Protocol::Otlp && given_by.starts_with(OTEL_PROFILES);
+        let url = Url::parse(url, protocol, is_exact).map_err(|why| {
+            let port = protocol.usual_port();
+            error!("bad URL in {given_by}: {why}; expected one such as http://localhost:{port}")
+        })?;
         Ok(Self { protocol, url, given_by })
     }
 
@@ -119,7 +116,9 @@ impl Address {
         let origins: Vec<_> = all.iter().map(|other| &other.url.server).collect();
         let flags = flags.for_server(&url.server, &origins)?;
         let variables = Variables { protocol: *protocol, environment };
-        let is_rival = |other: &Self| other.protocol == *protocol && other.url.server != url.server;
+        let is_rival = |other: &Self| {
+            families(other.protocol) == families(*protocol) && other.url.server != url.server
+        };
         let is_from_flag = given_by.starts_with("--");
         let claimant = Claimant { url, is_from_flag, is_alone: !all.iter().any(is_rival) };
 
@@ -145,7 +144,7 @@ impl Address {
         };
         let gzip = match variables.all("COMPRESSION").next() {
             // The others' profiles are compressed already.
-            _ if *protocol != Protocol::Otlp => false,
+            _ if !protocol.is_otlp() => false,
             None | Some((_, "gzip")) => true,
             Some((_, "none")) => false,
             Some((name, _)) => return Err(error!("{name} must be gzip or none")),

@@ -20,9 +20,9 @@ pub const OTEL_PROFILES: &str = "OTEL_EXPORTER_OTLP_PROFILES";
 pub type Setting<'a> = (String, &'a str);
 
 /// The most specific first.
-fn families(protocol: Protocol) -> &'static [&'static str] {
+pub fn families(protocol: Protocol) -> &'static [&'static str] {
     match protocol {
-        Protocol::Otlp => &[OTEL_PROFILES, OTEL, "UNSPOOL_OTLP"],
+        Protocol::Otlp | Protocol::OtlpGrpc => &[OTEL_PROFILES, OTEL, "UNSPOOL_OTLP"],
         Protocol::Pyroscope => &["UNSPOOL_PYROSCOPE"],
         Protocol::Parca => &["UNSPOOL_PARCA"],
     }
@@ -40,7 +40,7 @@ pub struct Claimant<'a> {
     pub url: &'a Url,
     /// Whether a flag named it, and not a variable.
     pub is_from_flag: bool,
-    /// Whether there is no other server of its protocol.
+    /// Whether there is no other server that reads the same variables.
     pub is_alone: bool,
 }
 
@@ -50,6 +50,25 @@ impl<'a> Variables<'a> {
         families(self.protocol).iter().filter_map(move |family| self.get(family, ending))
     }
 
+    /// The same variables, for the transport that they ask for.
+    pub fn with_transport(self) -> Result<Self> {
+        match self.all("PROTOCOL").next().filter(|_| self.protocol.is_otlp()) {
+            None | Some((_, "http/protobuf")) => Ok(self),
+            Some((_, "grpc")) => Ok(Self { protocol: Protocol::OtlpGrpc, ..self }),
+            Some((name, _)) => Err(error!("{name} must be http/protobuf or grpc")),
+        }
+    }
+
+    /// The URL that an `ENDPOINT` means. For gRPC, OpenTelemetry allows a bare `HOST:PORT`.
+    pub fn with_scheme(self, endpoint: &str) -> String {
+        if self.protocol != Protocol::OtlpGrpc || endpoint.contains("://") {
+            return endpoint.to_owned();
+        }
+        let insecure = self.all("INSECURE").next();
+        let is_plain = insecure.is_some_and(|(_, value)| value.eq_ignore_ascii_case("true"));
+        format!("{}://{endpoint}", if is_plain { "http" } else { "https" })
+    }
+
     /// The most specific variable that ends in `ending` and was set for this server.
     pub fn credential(self, ending: &str, server: &Claimant<'_>) -> Result<Option<Setting<'a>>> {
         let mut withheld = None;
@@ -57,7 +76,8 @@ impl<'a> Variables<'a> {
             let Some((name, value)) = self.get(family, ending) else { continue };
             let endpoints = self.endpoints(family);
             let is_own = |(_, url): &Setting<'_>| {
-                Origin::parse(url).is_some_and(|origin| origin == server.url.server)
+                Origin::parse(&self.with_scheme(url))
+                    .is_some_and(|origin| origin == server.url.server)
             };
             match endpoints.first() {
                 Some(_) if endpoints.iter().any(is_own) => return Ok(Some((name, value))),

@@ -19,6 +19,11 @@ fn each_protocol_keeps_or_drops_a_profile_by_its_own_rules() {
         (Otlp, r#"{"status": 504}"#, KEPT),
         (Otlp, r#"{"status": 307, "headers": {"location": "/elsewhere"}}"#, KEPT),
         (Otlp, r#"{"status": 400}"#, DROPPED),
+        (
+            Otlp,
+            r#"{"status": 400, "body": "Client sent an HTTP request to an HTTPS server."}"#,
+            KEPT,
+        ),
         (Otlp, r#"{"status": 401}"#, KEPT),
         (Otlp, r#"{"status": 500}"#, KEPT),
         (Otlp, r#"{"rejected": 1}"#, DROPPED),
@@ -49,7 +54,7 @@ fn each_protocol_keeps_or_drops_a_profile_by_its_own_rules() {
 #[test]
 fn after_an_outage_every_interval_arrives_once_and_in_order() {
     let scratch = Scratch::new();
-    let receivers = Protocol::ALL.map(|protocol| (protocol, Receiver::new()));
+    let receivers = [Otlp, Pyroscope, Parca].map(|protocol| (protocol, Receiver::new()));
     receivers.iter().for_each(|(_, receiver)| receiver.answer(r#"{"status": 503}"#));
     let servers = receivers.iter().map(|(protocol, receiver)| server(*protocol, receiver));
     let exporter = Exporter::start(plan(&scratch, servers)).unwrap();

@@ -1,6 +1,6 @@
 //! Which server gets a credential.
 
-use unspool_export::Protocol::{self, Otlp, Pyroscope};
+use unspool_export::Protocol::{self, Otlp, OtlpGrpc, Pyroscope};
 use unspool_export::{Server, ServerFlags};
 use unspool_testkit::{Receiver, Scratch};
 
@@ -63,6 +63,7 @@ fn a_variable_s_credential_goes_only_to_the_endpoint_beside_it() {
         (&[], "OTEL_ENDPOINT=$A UNSPOOL_OTLP_TOKEN=b", "it is not clear which server UNSPOOL_"),
         (&[], "UNSPOOL_OTLP_ENDPOINT=$A OTEL_HEADERS=key=b", "it is not clear which server OTEL_"),
         (both, "UNSPOOL_OTLP_TOKEN=b", "it is not clear which server UNSPOOL_OTLP_TOKEN"),
+        (&[(Otlp, "$A"), (OtlpGrpc, "$B")], "OTEL_HEADERS=key=a", "it is not clear which server"),
         (both, "OTEL_CLIENT_CERTIFICATE=me.pem", "it is not clear which server OTEL_"),
     ] {
         let outcome = pair.outcome(named, variables, "");

@@ -3,6 +3,7 @@
 mod answers;
 mod credentials;
 mod example;
+mod grpc;
 mod metrics;
 mod protocols;
 mod pyroscope;

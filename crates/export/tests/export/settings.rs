@@ -11,7 +11,7 @@ use crate::rig::{arrived, await_arrival, export, plan, server_at};
 fn configured(protocol: Protocol, variables: &[(&str, &str)]) -> Result<Server, String> {
     let environment = variables.iter().copied().collect();
     let servers = Server::from_environment(&ServerFlags::default(), &environment);
-    let position = Protocol::ALL.iter().position(|&other| other == protocol).unwrap();
+    let position = [Otlp, Pyroscope, Parca].iter().position(|&other| other == protocol).unwrap();
     Ok(servers.map_err(|error| error.to_string())?.remove(position))
 }
 
@@ -91,7 +91,7 @@ fn a_bad_setting_is_named_and_its_value_is_not() {
         ("HEADERS", "a=s3cret%0d%0ab: c"),
         ("HEADERS", "content-length=1"),
         ("TOKEN", "s3cret\nmore"),
-        ("PROTOCOL", "grpc"),
+        ("PROTOCOL", "http/json"),
         ("TIMEOUT", "10s"),
         ("COMPRESSION", "zstd"),
     ] {
@@ -118,13 +118,19 @@ fn certificates() -> Scratch {
 
 #[test]
 fn tls_checks_the_server_shows_the_client_and_takes_up_new_files() {
+    check_tls("http/protobuf", Receiver::with_tls);
+    check_tls("grpc", Receiver::grpc);
+}
+
+fn check_tls(transport: &str, start: fn(&str) -> Receiver) {
     let scratch = certificates();
     let path = |name: &str| scratch.path(name).display().to_string();
-    let receiver = Receiver::with_tls(&format!("{} {}", path("server.pem"), path("ca.crt")));
+    let receiver = start(&format!("{} {}", path("server.pem"), path("ca.crt")));
     let server = |files: [&str; 3]| {
         let files = files.map(|name| if name.is_empty() { String::new() } else { path(name) });
         let variables = [
             ("OTEL_EXPORTER_OTLP_ENDPOINT", &*receiver.url),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", transport),
             ("OTEL_EXPORTER_OTLP_CERTIFICATE", &files[0]),
             ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &files[1]),
             ("OTEL_EXPORTER_OTLP_CLIENT_KEY", &files[2]),

@@ -36,6 +36,11 @@ HARMLESS = {"status", "limit", "over", "pyroscope"}
 LOG = threading.Lock()
 
 
+def note(request: decode.Json) -> None:
+    with LOG, open("requests.jsonl", "a") as log:
+        log.write(json.dumps(request) + "\n")
+
+
 def frame(flags: int, content: bytes) -> bytes:
     return struct.pack(">BI", flags, len(content)) + content
 
@@ -86,8 +91,7 @@ class Handler(BaseHTTPRequestHandler):
             request["kept"] = kept
             answer |= verdict
         request["accepted"] = answer["status"] == 200 and answer.keys() <= HARMLESS
-        with LOG, open("requests.jsonl", "a") as log:
-            log.write(json.dumps(request) + "\n")
+        note(request)
         if answer.get("hang"):
             threading.Event().wait()
         reply = content(answer, kind)

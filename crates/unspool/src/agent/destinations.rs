@@ -12,9 +12,13 @@ const ACCESS: &str = "Authenticating with servers";
 #[derive(Args)]
 #[command(next_help_heading = "Where to send profiles")]
 pub struct DestinationArgs {
-    /// Send to an OpenTelemetry collector's HTTP port; may be repeated, like the next three
+    /// Send to an OpenTelemetry Collector's HTTP port, usually 4318; may be repeated, like the next four
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
     otlp: Vec<String>,
+
+    /// Send to an OpenTelemetry Collector's gRPC port, usually 4317
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
+    otlp_grpc: Vec<String>,
 
     /// Send to Pyroscope
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
@@ -81,7 +85,7 @@ impl DestinationArgs {
         let servers = self.servers(&environment)?;
         ensure!(
             !servers.is_empty() || !self.folders.is_empty(),
-            "the profiles have nowhere to go; give --otlp, --pyroscope, --parca or --dir"
+            "the profiles have nowhere to go; give --otlp, --otlp-grpc, --pyroscope, --parca or --dir"
         );
         let spool = self.spool.clone().or_else(default_spool);
         let spool = (spool.or(servers.is_empty().then(PathBuf::new)))
@@ -109,6 +113,7 @@ impl DestinationArgs {
         let mut named = Vec::new();
         for (protocol, urls) in [
             (Protocol::Otlp, &self.otlp),
+            (Protocol::OtlpGrpc, &self.otlp_grpc),
             (Protocol::Pyroscope, &self.pyroscope),
             (Protocol::Parca, &self.parca),
         ] {

@@ -32,7 +32,8 @@ const FILE_PATIENCE: Duration = Duration::from_secs(1);
 
 const EXAMPLES: &str = "\
 Examples:
-  unspool agent --otlp http://localhost:4318         send the whole machine to a collector
+  unspool agent --otlp http://localhost:4318         send the whole machine to a Collector
+  unspool agent --otlp-grpc http://localhost:4317    the same, over gRPC
   unspool agent --pyroscope https://host --token-file token --label env=prod
   unspool agent -p 4321 --dir profiles               keep a process's profiles in rotated files
   unspool agent --off-cpu --parca http://host:7070   send where threads wait

@@ -107,7 +107,8 @@ impl<'a> Dictionary<'a> {
         let frame = self.profile.frame(id);
         let name = self.string(self.profile.name(id));
         let filename = self.string(frame.file.unwrap_or_default().into());
-        let function = index(&mut self.functions, proto::Function { name, filename });
+        let start_line = frame.definition.line.unwrap_or(0).into();
+        let function = index(&mut self.functions, proto::Function { name, filename, start_line });
         proto::Line { function, line: frame.line.unwrap_or(0).into() }
     }
 

@@ -1,5 +1,6 @@
 //! OpenTelemetry's profiles: a resource for each process, and attributes for each thread.
 
+mod answers;
 mod dictionary;
 mod expansion;
 mod proto;
@@ -10,8 +11,8 @@ use std::time::UNIX_EPOCH;
 use prost::Message;
 use unspool_profile::{LabelsId, Profile, label};
 
+pub use self::answers::{IS_GRPC_PORT, IS_HTTP_PORT, judge_grpc, judge_http};
 use self::dictionary::{Dictionary, any_value};
-use super::answer::{Answer, Verdict, by_status, header, text};
 use super::part::{Body, Part, Piece, SeriesLabels};
 use crate::label_names::attribute_name;
 
@@ -82,26 +83,4 @@ fn resource(labels: &SeriesLabels<'_>, profile: proto::Profile) -> proto::Resour
         resource: Some(proto::Resource { attributes: attributes.collect() }),
         scope_profiles: vec![proto::ScopeProfiles { scope: Some(scope), profiles: vec![profile] }],
     }
-}
-
-/// The specification names the four statuses after which a request is repeated as it is.
-pub fn judge(answer: &Answer) -> (Verdict, String) {
-    let verdict = match (answer.status().as_u16(), by_status(answer.status())) {
-        (429 | 502 | 503 | 504, _) => Verdict::Unavailable,
-        (_, Verdict::Unavailable) => Verdict::Failed,
-        (_, verdict) => verdict,
-    };
-    let body = answer.body().as_slice();
-    if verdict == Verdict::Accepted {
-        let remark = proto::Response::decode(body).ok().and_then(|all| all.partial_success);
-        return match remark.unwrap_or_default() {
-            proto::Remark { number: ..=0, message } => (Verdict::Accepted, message),
-            proto::Remark { number, message } => {
-                (Verdict::PartlyAccepted, format!("it rejected {number} profiles: {message}"))
-            }
-        };
-    }
-    let is_protobuf = header(answer, "content-type").is_some_and(|name| name.contains("protobuf"));
-    let status = proto::Remark::decode(body).ok().filter(|_| is_protobuf);
-    (verdict, status.map_or_else(|| text(answer), |status| status.message))
 }

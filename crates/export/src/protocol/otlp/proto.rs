@@ -138,6 +138,9 @@ pub struct Function {
     pub name: i32,
     #[prost(int32, tag = "3")]
     pub filename: i32,
+    /// Only this tells apart two functions of one name in one file, such as Java's overloads.
+    #[prost(int64, tag = "4")]
+    pub start_line: i64,
 }
 
 /// `KeyValueAndUnit`.

@@ -249,3 +249,18 @@ fn metrics_count_samples_exports_cost_and_what_a_stalled_agent_lost() {
     });
     agent.stop();
 }
+
+#[test]
+fn the_wrong_transport_for_a_port_is_named_and_loses_nothing() {
+    let ((scratch, shapes), http, grpc) = (workload(), Receiver::new(), Receiver::grpc(""));
+    let flags = format!("{OFTEN} --otlp {} --otlp-grpc {}", grpc.url, http.url);
+    let agent = Agent::start(&scratch, command(&scratch, &shapes, "", &flags));
+    for line in [
+        format!("cannot send to {}: this port speaks gRPC, so use --otlp-grpc", grpc.url),
+        format!("{}: this port does not answer in gRPC; if it is for HTTP", http.url),
+    ] {
+        eventually(&line, || scratch.read("log").contains(&line).then_some(()));
+    }
+    let log = agent.stop();
+    assert_eq!(log.matches("for the next start").count(), 2, "{log}");
+}
