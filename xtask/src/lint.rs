@@ -59,6 +59,8 @@ fn go(files: &[&str]) -> Result<()> {
     let changes = command(tools.join("gofmt")).arg("-d").args(files).read()?;
     ensure!(changes.is_empty(), "gofmt would change:\n{changes}");
     let mut folders: Vec<_> = files.iter().filter_map(|f| Some(f.rsplit_once('/')?.0)).collect();
+    // These import modules that only the lab fetches.
+    folders.retain(|folder| !folder.starts_with("xtask/lab/"));
     folders.sort_unstable();
     folders.dedup();
     for folder in folders {

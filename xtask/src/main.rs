@@ -12,6 +12,7 @@ mod csc;
 mod cuda;
 mod demo;
 mod dist;
+mod go;
 mod gpu_check;
 mod install;
 mod javac;

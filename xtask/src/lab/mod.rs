@@ -1,5 +1,6 @@
 //! `cargo xtask lab`: the slow matrix. A step that has passed on the same sources is not run again.
 
+mod collector;
 mod compilers;
 mod cores;
 mod count;
@@ -16,6 +17,7 @@ mod recording;
 mod release;
 mod ruby;
 mod runtimes;
+mod services;
 mod tarantool;
 mod userlands;
 
@@ -64,6 +66,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     count::steps,
     dotnet::steps,
     deploy::steps,
+    collector::steps,
 ];
 
 /// Runs the steps whose names contain any of `filters`, or else all, and prints what each found.
