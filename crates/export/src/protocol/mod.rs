@@ -13,7 +13,6 @@ mod series;
 use unspool_profile::Profile;
 
 pub(crate) use self::answer::{Answer, NEEDS_TLS, Verdict, header, wants_tls};
-use self::answer::{by_status, text};
 pub(crate) use self::failures::Failures;
 pub(crate) use self::interval::Interval;
 pub(crate) use self::otlp::{IS_GRPC_PORT, IS_HTTP_PORT};
@@ -94,7 +93,11 @@ impl Protocol {
             Self::Otlp | Self::OtlpGrpc => {
                 Interval::new(profile, otlp::series_labels, PYROSCOPE_DEPTH)
             }
-            Self::Pyroscope => Interval::new(profile, series::series_labels, PYROSCOPE_DEPTH),
+            Self::Pyroscope => Interval::new(
+                pyroscope::fit_labels(profile),
+                series::series_labels,
+                PYROSCOPE_DEPTH,
+            ),
             Self::Parca => Interval::new(profile, series::series_labels, usize::MAX),
         }
     }
@@ -122,7 +125,7 @@ impl Protocol {
         let (verdict, message) = match self {
             Self::Otlp => otlp::judge_http(answer),
             Self::OtlpGrpc => otlp::judge_grpc(answer),
-            Self::Pyroscope => (by_status(answer.status()), text(answer)),
+            Self::Pyroscope => pyroscope::judge(answer),
             Self::Parca => parca::judge(answer),
         };
         (verdict, if is_page { String::new() } else { message })

@@ -50,6 +50,8 @@ pub fn encode(part: &Part<'_>) -> (Vec<Series>, usize) {
         metric if metric.is_of_allocations() => "memory",
         metric => &metric.name,
     };
+    // Both servers refuse a name that starts with a digit, as `9p:9p_client_req` does.
+    let name = if name.starts_with(char::is_numeric) { &format!("_{name}") } else { name };
     let series = part.pieces.iter().map(|piece| {
         let mut labels = series_labels(part.profile, piece.rows[0].labels);
         if !labels.iter().any(|label| label.0 == label::SERVICE) {

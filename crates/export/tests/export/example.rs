@@ -30,6 +30,10 @@ pub fn waits() -> Profile {
     filled(timed(Profile::new([Metric::new("off-cpu", Unit::Microseconds)]), 0))
 }
 
+pub fn events(name: &str) -> Profile {
+    filled(timed(Profile::new([Metric::new(name, Unit::Count)]), 0))
+}
+
 /// Two processes of the service `shop`, and a script whose stack is incomplete.
 fn filled(mut profile: Profile) -> Profile {
     let module = Some(profile.add_module("/opt/shop", Some("0123abcd")));

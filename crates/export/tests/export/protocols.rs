@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use unspool_export::Protocol;
 use unspool_testkit::{Receiver, Scratch};
 
-use crate::example::{crowd, idle, interval, waits, wide};
+use crate::example::{crowd, events, idle, interval, waits, wide};
 use crate::rig::{read, send};
 
 fn by_label<'a>(profiles: &'a [Value], key: &str, value: Value) -> &'a Value {
@@ -108,6 +108,13 @@ fn waits_go_as_nanoseconds_under_a_name_that_servers_take() {
     let shop = by_label(&series, "service_name", json!("shop"));
     assert_eq!(shop["labels"]["__name__"], "off_cpu");
     assert_holds(&raw(shop), &["Period: 1 ", "off_cpu/nanoseconds[dflt] 7000:"]);
+}
+
+#[test]
+fn an_event_s_series_has_a_name_that_does_not_start_with_a_digit() {
+    let receiver = Receiver::new();
+    let series = send(Protocol::Parca, &receiver, events("9p:9p_client_req"));
+    assert_eq!(series[0]["labels"]["__name__"], "_9p_9p_client_req");
 }
 
 #[test]

@@ -1,11 +1,12 @@
 //! Fitting what Pyroscope does with a request, over OTLP and in its own API.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use unspool_export::Exporter;
 use unspool_export::Protocol::{Otlp, Parca, Pyroscope};
+use unspool_profile::{Frame, Thread};
 use unspool_testkit::{Receiver, Scratch, eventually};
 
-use crate::example::{deep, interval, services, workers};
+use crate::example::{deep, idle, interval, services, workers};
 use crate::rig::{LONG, export, plan, read, send, server};
 
 /// The service and the total of each series that `receiver` has kept, sorted.
@@ -41,6 +42,42 @@ fn a_lower_burst_limit_only_takes_more_requests() {
     eventually("the workers", || (receiver.profiles().len() >= 5).then_some(()));
     exporter.finish(LONG);
     assert_eq!(kept(&receiver), ["pool 1"; 5]);
+}
+
+#[test]
+fn a_request_over_connect_s_size_limit_is_halved() {
+    for complaint in [
+        "message size 901 is larger than configured max 700",
+        "read first 700 bytes of message: exceeded 700 byte http.MaxBytesReader limit",
+    ] {
+        let receiver = Receiver::new();
+        let body = json!({"code": "resource_exhausted", "message": complaint}).to_string();
+        receiver.answer(&json!({"limit": 700, "over": 429, "over_body": body}).to_string());
+        send(Pyroscope, &receiver, services(&["a", "b", "c"]));
+        assert_eq!(kept(&receiver), ["a 1", "b 2", "c 3"]);
+        assert_eq!(receiver.requests()[0]["accepted"], false);
+    }
+}
+
+#[test]
+fn a_series_with_too_many_labels_gives_up_the_program_s_rarest() {
+    let mut profile = idle(0);
+    let frame = profile.add_frame(Frame::named("main"));
+    let stack = profile.add_stack([frame], None);
+    let keys: Vec<_> = (0..30).map(|index| format!("key{index}")).collect();
+    let thread = Thread { pid: 1, tid: 1, process: "a", name: "a" };
+    for (request, count) in [("1", 30), ("2", 30), ("", 0)] {
+        let own = keys[..count].iter().map(|key| (&**key, "same")).chain([("id", request)]);
+        let labels = profile.add_thread(thread, own.chain([("service.name", "shop")]));
+        profile.add_sample(stack, labels, &[1]);
+    }
+    let receiver = Receiver::new();
+    for series in send(Pyroscope, &receiver, profile) {
+        let labels = &series["labels"];
+        assert!(labels.as_object().unwrap().len() <= 30, "{labels}");
+        assert!(labels["team_name"] == "red" && labels["thread"] == "a", "{labels}");
+    }
+    assert_eq!(kept(&receiver), ["shop 1", "shop 2"]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ DECODERS = {
     "application/proto": decode.pyroscope,
     "application/grpc-web+proto": decode.parca,
 }
-HARMLESS = {"status", "limit", "over", "pyroscope"}
+HARMLESS = {"status", "limit", "over", "over_body", "pyroscope"}
 LOG = threading.Lock()
 
 
@@ -75,6 +75,7 @@ class Handler(BaseHTTPRequestHandler):
         answer = {"status": 200} | json.loads(Path("answer.json").read_text())
         if len(body) > answer.get("limit", len(body)):
             answer["status"] = answer.get("over", 413)
+            answer["body"] = answer.get("over_body", "")
         request = {
             "path": self.path,
             "headers": {name.lower(): value for name, value in self.headers.items()},
