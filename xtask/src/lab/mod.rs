@@ -17,6 +17,7 @@ mod recording;
 mod release;
 mod ruby;
 mod runtimes;
+mod servers;
 mod services;
 mod tarantool;
 mod userlands;
@@ -67,6 +68,7 @@ const GROUPS: &[fn() -> Vec<Step>] = &[
     dotnet::steps,
     deploy::steps,
     collector::steps,
+    servers::steps,
 ];
 
 /// Runs the steps whose names contain any of `filters`, or else all, and prints what each found.
