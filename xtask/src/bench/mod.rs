@@ -12,6 +12,7 @@ mod java;
 mod measure;
 mod node;
 mod overhead;
+mod peer;
 mod perf;
 mod scale;
 mod scripts;
@@ -58,6 +59,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("events", events::run),
     ("tasks", tasks::run),
     ("agent", agent::run),
+    ("peer", peer::run),
     ("java", java::run),
     ("dotnet", dotnet::run),
     ("viewer", viewer::run),
