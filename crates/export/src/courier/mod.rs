@@ -6,6 +6,7 @@ mod sender;
 mod turns;
 
 use std::io::ErrorKind;
+use std::ops::RangeFrom;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -85,10 +86,10 @@ impl Courier {
             let mut queue = lock(&self.queue);
             let newest = queue.serials().next_back().filter(|_| std::mem::take(&mut insists));
             let serial = self.turns.next(queue.serials()).or(newest)?;
-            let name = queue.lend(serial);
+            let (name, later) = (queue.lend(serial), queue.later_serials());
             drop(queue);
             let pause = match self.open(serial, &name) {
-                Ok(interval) => self.send(serial, interval),
+                Ok(interval) => self.send(serial, interval, later),
                 Err(pause) => pause,
             };
             lock(&self.queue).keep();
@@ -121,8 +122,14 @@ impl Courier {
         Err(None)
     }
 
-    /// Sends the profile that is lent, until it is finished, set aside, or has to wait.
-    fn send(&mut self, serial: u64, mut interval: Interval) -> Option<Pause> {
+    /// Sends the profile that is lent, until it is finished, set aside, or has to wait. The
+    /// `later` ones had not arrived when it was chosen, so its failure does not hold them back.
+    fn send(
+        &mut self,
+        serial: u64,
+        mut interval: Interval,
+        later: RangeFrom<u64>,
+    ) -> Option<Pause> {
         let (mut saved_at, mut is_saved) = (Instant::now(), true);
         let mut was_taken = false;
         // One server of several may be failing, so a single failure is not held against a profile.
@@ -153,13 +160,12 @@ impl Courier {
                 }
                 _ if asked.is_none() && std::mem::take(&mut has_second_try) => {}
                 Verdict::Failed | Verdict::Misdirected => {
-                    let mut queue = lock(&self.queue);
-                    if self.turns.fail(serial, queue.later_serials()) == Fate::SetAside {
+                    if self.turns.fail(serial, later) == Fate::SetAside {
                         return asked;
                     }
                     let server = self.sender.server.origin();
                     tracing::warn!("dropping a profile that {server} fails on, and takes others");
-                    queue.lose(Loss::Refused);
+                    lock(&self.queue).lose(Loss::Refused);
                     break;
                 }
             }

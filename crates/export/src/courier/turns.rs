@@ -55,7 +55,8 @@ impl Turns {
         self.failures == 0 && self.set_aside.contains_key(&serial)
     }
 
-    /// Sets a profile aside, unless it is time to give it up. `later` are those yet to arrive.
+    /// Sets a profile aside, unless it is time to give it up. `later` are those that had yet to
+    /// arrive when it was chosen.
     pub fn fail(&mut self, serial: u64, later: RangeFrom<u64>) -> Fate {
         let is_suspect = self.is_suspect(serial);
         self.failures = self.failures.saturating_add(1);
