@@ -92,9 +92,10 @@ static __noinline void settle(struct timesheet *sheet, struct arena_header *head
         count_losses(config.wait_event, 1, 0);
 }
 
-// Sends the sample of a wait that has just begun, or holds it back.
+// Sends the sample of a wait that has just begun, or holds it back. After a miss, its copy of the
+// stack has been sent, and the next copy would take that one's place.
 static __noinline void offer(struct timesheet *sheet, struct walker *w, int is_urgent) {
-    if (!config.min_wait || is_urgent || !hold_sample(&sheet->hold, w))
+    if (!config.min_wait || is_urgent || w->cursor.end == END_MISS || !hold_sample(&sheet->hold, w))
         send_sample(w, is_urgent);
 }
 

@@ -1,7 +1,12 @@
-// Spends 4 ms in each of 256 functions that lie 64 KiB apart, under a stack of the given KiB.
+// Spends 4 ms in each of 256 functions that lie 64 KiB apart, under a stack of the given KiB. With a
+// second argument, four processes sleep in the first 64 of them instead.
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
+
+static int sleeps;
 
 static long cpu_milliseconds(void) {
     struct timespec time;
@@ -16,16 +21,27 @@ static long cpu_milliseconds(void) {
 
 #define DEFINE(name)                                                                               \
     __attribute__((noipa, aligned(1 << 16))) static void name(void) {                              \
-        for (long until = cpu_milliseconds() + 4; cpu_milliseconds() < until;)                     \
+        if (sleeps)                                                                                \
+            usleep(10000);                                                                         \
+        for (long until = cpu_milliseconds() + 4; !sleeps && cpu_milliseconds() < until;)          \
             for (volatile int i = 0; i < 20000; i++)                                               \
                 continue;                                                                          \
     }
 ALL(DEFINE)
 
 int main(int count, char **arguments) {
-    char pad[1024 * atoi(arguments[count - 1])];
+    char pad[1024 * atoi(arguments[1])];
     memset(pad, 1, sizeof pad);
     __asm__ volatile("" : : "r"(pad) : "memory");
 #define CALL(name) name();
-    ALL(CALL)
+    sleeps = count > 2;
+    if (!sleeps) {
+        ALL(CALL)
+        return 0;
+    }
+    fork();
+    fork();
+    SIXTY_FOUR(CALL, f0)
+    while (wait(0) > 0)
+        continue;
 }

@@ -25,7 +25,7 @@ const LOAD_AT_ONCE: u64 = 12;
 /// One of up to this many is loaded whole at its first miss. Every stack runs through the program
 /// and the C library, which counts as one, so those do not wait for a miss.
 const LOAD_AT_FIRST_MISS: u64 = 32;
-/// A larger one is loaded whole once its misses have cost as much as that would. Costs are counted
+/// A larger one is loaded whole once its chunks' first misses have cost as much as that would. Costs are counted
 /// in bytes of copied stack: loading a chunk takes about as long as dealing with this many.
 const CHUNK_COST: u64 = 128 << 10;
 /// What a miss costs besides its copy.
@@ -212,7 +212,8 @@ impl Tables {
         toll: Option<Toll>,
     ) -> Result<(), Full> {
         let is_new = self.load(module, chunk)?;
-        if self.is_frugal || !is_new {
+        // Any other miss would come again with the whole file loaded.
+        if self.is_frugal || !(is_new || matches!(toll, Some(Toll::Stack))) {
             return Ok(());
         }
         let file = self.file(module)?;

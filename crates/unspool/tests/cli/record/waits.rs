@@ -93,6 +93,17 @@ fn min_block_holds_back_stacks_of_any_depth() {
 }
 
 #[test]
+fn min_block_keeps_the_stacks_of_waits_whose_rules_are_not_loaded_yet() {
+    let (samples, _) =
+        run(&built("gcc", "far_apart"), "--off-cpu --min-block 1ms ./far_apart 1 naps");
+    let cut = samples.incomplete("short-copy").total();
+    assert!(
+        samples.with("^ _start * main f0333").total() > 0 && cut * 50 < samples.total(),
+        "{samples}"
+    );
+}
+
+#[test]
 fn wall_time_adds_up_to_the_threads_life() {
     let (samples, said) = run(&built("gcc", "waits"), "--wall ./waits life 300");
     assert_near(samples.with("^ _start * main life").total(), own_time(&said, "life"), &samples);
