@@ -121,6 +121,11 @@ impl Client {
         route.exchange(request, limit, config.timeouts().global)
     }
 
+    /// Whether requests to `server` have to go through a proxy.
+    pub fn has_proxy_for(&self, server: &Origin) -> bool {
+        !matches!(self.proxies.choose(server), Ok(None))
+    }
+
     /// Follows redirects. Each step takes its own proxy, and only `url`'s server sees `headers`.
     pub fn get(&self, url: &str, headers: &HeaderMap) -> Result<Response<Body>, Failure> {
         let first: Uri = url.parse().map_err(|_| Failure::bad_url())?;

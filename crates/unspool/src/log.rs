@@ -55,6 +55,10 @@ where
         mut writer: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
+        // The HTTP/2 library tells of every frame.
+        if event.metadata().target().starts_with("h2::") {
+            return Ok(());
+        }
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         let label = if *event.metadata().level() <= Level::WARN { "warning" } else { "debug" };

@@ -112,12 +112,13 @@ fn run_step(step: &Step, sources: &str) -> Result<String> {
     Ok(found)
 }
 
-/// A line that changes with any file of the checkout but its documents.
+/// A line that changes with any file of the checkout but its documents. One of those holds a
+/// configuration that a step runs.
 fn fingerprint() -> Result<String> {
     let mut git = command("git");
     git.args(["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", ":!*.md"]);
     let mut hasher = DefaultHasher::new();
-    for name in git.read()?.split_terminator('\0') {
+    for name in git.read()?.split_terminator('\0').chain(["docs/guides/fleet.md"]) {
         (name, fs::read(checkout().join(name)).ok()).hash(&mut hasher);
     }
     Ok(format!("{:016x}\n", hasher.finish()))

@@ -83,7 +83,8 @@ impl Client {
                 Reply {
                     verdict: Verdict::Unavailable,
                     failures: Failures::default(),
-                    message: advice.map_or_else(|| error.to_string(), str::to_owned),
+                    message: advice
+                        .map_or_else(|| error.to_string(), |it| format!("{it} ({error})")),
                     retry_after: None,
                     bytes_sent: 0,
                 }

@@ -59,12 +59,9 @@ impl Server {
             if let Some((own, _)) = endpoints.find(|(name, _)| name.starts_with("UNSPOOL")) {
                 tracing::warn!("ignoring {own}, since {variable} comes first");
             }
-            let variables = variables.with_transport()?;
-            addresses.push(Address::parse(
-                variables.protocol,
-                &variables.with_scheme(url),
-                variable,
-            )?);
+            let variables = variables.with_transport(&variable)?;
+            let url = variables.with_scheme(&(variable.clone(), url));
+            addresses.push(Address::parse(variables.protocol, &url, variable)?);
         }
         Self::at(&addresses, flags, environment)
     }

@@ -61,6 +61,8 @@ pub fn diagnose(http: &Client, protocol: Protocol, url: &Url) -> Option<&'static
     match ask(other, &url.origin)? {
         Ok(answer) if wants_tls(&answer) => Some(NEEDS_TLS),
         Ok(answer) => (other == Protocol::Otlp || grpc::is_spoken_in(&answer)).then_some(advice),
+        // TLS has a proxy of its own, or none.
+        Err(_) if http.has_proxy_for(&url.server) => None,
         Err(_) => {
             // A certificate shows that the port speaks TLS, whether or not it is trusted.
             let address =

@@ -50,9 +50,9 @@ impl<'a> Variables<'a> {
         families(self.protocol).iter().filter_map(move |family| self.get(family, ending))
     }
 
-    /// The same variables, for the transport that they ask for.
-    pub fn with_transport(self) -> Result<Self> {
-        match self.all("PROTOCOL").next().filter(|_| self.protocol.is_otlp()) {
+    /// The same variables, for the transport that they ask for with the `endpoint` of this name.
+    pub fn with_transport(self, endpoint: &str) -> Result<Self> {
+        match self.beside(endpoint, "PROTOCOL").filter(|_| self.protocol.is_otlp()) {
             None | Some((_, "http/protobuf")) => Ok(self),
             Some((_, "grpc")) => Ok(Self { protocol: Protocol::OtlpGrpc, ..self }),
             Some((name, _)) => Err(error!("{name} must be http/protobuf or grpc")),
@@ -60,11 +60,11 @@ impl<'a> Variables<'a> {
     }
 
     /// The URL that an `ENDPOINT` means. For gRPC, OpenTelemetry allows a bare `HOST:PORT`.
-    pub fn with_scheme(self, endpoint: &str) -> String {
+    pub fn with_scheme(self, (name, endpoint): &Setting<'_>) -> String {
         if self.protocol != Protocol::OtlpGrpc || endpoint.contains("://") {
-            return endpoint.to_owned();
+            return (*endpoint).to_owned();
         }
-        let insecure = self.all("INSECURE").next();
+        let insecure = self.beside(name, "INSECURE");
         let is_plain = insecure.is_some_and(|(_, value)| value.eq_ignore_ascii_case("true"));
         format!("{}://{endpoint}", if is_plain { "http" } else { "https" })
     }
@@ -75,8 +75,8 @@ impl<'a> Variables<'a> {
         for family in families(self.protocol) {
             let Some((name, value)) = self.get(family, ending) else { continue };
             let endpoints = self.endpoints(family);
-            let is_own = |(_, url): &Setting<'_>| {
-                Origin::parse(&self.with_scheme(url))
+            let is_own = |endpoint: &Setting<'_>| {
+                Origin::parse(&self.with_scheme(endpoint))
                     .is_some_and(|origin| origin == server.url.server)
             };
             match endpoints.first() {
@@ -101,6 +101,12 @@ impl<'a> Variables<'a> {
             );
         }
         Ok(None)
+    }
+
+    /// The variable that says how to reach the `endpoint` of this name. OpenTelemetry's were set
+    /// for its own endpoints, and must not turn off TLS for unspool's.
+    fn beside(self, endpoint: &str, ending: &str) -> Option<Setting<'a>> {
+        self.all(ending).find(|(name, _)| name.starts_with(OTEL) == endpoint.starts_with(OTEL))
     }
 
     /// The URLs for which the credentials of `family` were set.

@@ -100,6 +100,19 @@ fn opentelemetry_s_variables_choose_grpc_with_or_without_a_scheme() {
 }
 
 #[test]
+fn opentelemetry_s_variables_do_not_turn_off_tls_for_unspool_s_own_endpoint() {
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_INSECURE", "true"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+        ("UNSPOOL_OTLP_PROTOCOL", "grpc"),
+        ("UNSPOOL_OTLP_ENDPOINT", "127.0.0.1:4317"),
+    ];
+    let environment = variables.iter().map(|it| (it.0.to_owned(), it.1.to_owned())).collect();
+    let servers = Server::from_environment(&ServerFlags::default(), &environment).unwrap();
+    assert_eq!(servers[0].origin(), "https://127.0.0.1:4317");
+}
+
+#[test]
 fn a_call_goes_through_the_proxy() {
     let (scratch, receiver) = (Scratch::new(), Receiver::grpc(""));
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();

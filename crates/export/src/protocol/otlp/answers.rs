@@ -41,7 +41,10 @@ pub fn judge_grpc(answer: &Answer) -> (Verdict, String) {
                 (Verdict::Unavailable, "its answer ended without a gRPC status".to_owned())
             }
             verdict @ (Verdict::Unavailable | Verdict::TooLarge) => (verdict, text(answer)),
-            _ => (Verdict::Misdirected, IS_HTTP_PORT.to_owned()),
+            _ if matches!(answer.status().as_u16(), 200..300 | 404 | 405 | 415) => {
+                (Verdict::Misdirected, IS_HTTP_PORT.to_owned())
+            }
+            _ => (Verdict::Misdirected, text(answer)),
         };
     };
     let verdict = match status.code {
