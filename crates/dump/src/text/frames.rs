@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anstyle::Style;
+use unspool_profile::Kind;
 use unspool_profile::text::Variable;
 
 use super::{DETAIL, FUNCTION, HEADING, Page, SOURCE};
@@ -61,7 +62,8 @@ fn write_frame(page: &mut Page<'_>, depth: usize, frame: &Frame) -> io::Result<(
     page.put(Style::new(), format_args!("  #{depth:<4} "))?;
     match source.inlined {
         true => page.put(DETAIL, format_args!("{:<14}  ", "inlined"))?,
-        false if frame.kind.is_script() => {
+        // A runtime names its stubs as it does a script's functions, with no address.
+        false if frame.kind.is_script() || frame.kind == Kind::Jit && frame.address.0 == 0 => {
             page.put(DETAIL, format_args!("{:<14}  ", frame.kind.name()))?
         }
         false => page.put(DETAIL, format_args!("{:#014x}  ", frame.address.0))?,

@@ -93,7 +93,8 @@ fn text(profile: &Profile) -> String {
         let mut known =
             walks.chain(Unjoined::ALL.map(|reason| (reason.name(), reason.explanation())));
         let explanation = known.find(|reason| reason.0 == name).map_or("", |reason| reason.1);
-        text += &format!("{:>7} {name}: {explanation}\n", percent(*weight, stacks.total));
+        let share = Some(percent(*weight, stacks.total)).filter(|share| share != "0.0%");
+        text += &format!("{:>7} {name}: {explanation}\n", share.as_deref().unwrap_or("<0.1%"));
     }
     let columns =
         rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col.into());
