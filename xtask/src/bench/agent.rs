@@ -31,7 +31,6 @@ pub fn run(bench: &Bench) -> Result<()> {
     );
     let (agent, began) = (Running::new(bench.script(&agent)), Instant::now());
 
-    let share = |seconds: f64| 100.0 * seconds / 60.0;
     println!("minute  % of one CPU  of that in BPF  MB in all  of that anonymous  files  BPF maps");
     let mut last = Usage::default();
     for minute in 1..=MINUTES {
@@ -39,6 +38,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let due = Duration::from_mins(minute.into()) + Duration::from_secs(5);
         std::thread::sleep(due.saturating_sub(began.elapsed()));
         let now @ Usage { anonymous, files, maps, .. } = Usage::of(agent.pid())?;
+        let share = |seconds: f64| 100.0 * seconds / if minute == 1 { 65.0 } else { 60.0 };
         let in_bpf = share(now.bpf_cpu - last.bpf_cpu);
         let (cpu, memory) = (share(now.cpu - last.cpu) + in_bpf, now.memory());
         println!(
@@ -46,6 +46,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         );
         last = now;
     }
+    println!("the most that it had resident, with the ring counted twice: {:.1} MB", last.peak);
     println!("the receiver has decoded {} requests", receiver.requests().len());
     Ok(())
 }

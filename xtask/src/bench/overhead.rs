@@ -36,7 +36,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     install::debian(&["clang", "gcc", "linux-perf", "python3", "time"])?;
     let peers = install::conda("profilers", &["samply", "py-spy"])?.join("bin");
     let peers = peers.display();
-    let record = |build: &str| format!("rm -rf .cache; {build} record -F $HZ -o out.folded --");
+    let record = |build: &str| format!("{build} record -F $HZ -o out.folded --");
     let unspool: Tool = ("unspool", record("$UNSPOOL"));
     let mut native = vec![unspool.clone()];
     if let Some(before) = std::env::var_os("UNSPOOL_BEFORE") {
@@ -44,7 +44,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
     if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")?.trim().parse::<i32>()? <= 1 {
         let flags = "-s -r $HZ --unstable-presymbolicate -o out.json";
-        native.push(("samply", format!("rm -rf .cache; {peers}/samply record {flags} --")));
+        native.push(("samply", format!("{peers}/samply record {flags} --")));
     } else {
         println!("samply is left out: it wants kernel.perf_event_paranoid at 1 or less");
     }
@@ -64,7 +64,9 @@ pub fn run(bench: &Bench) -> Result<()> {
 
 /// The tools take turns, and each ratio is of the first tool to the other in the same round.
 fn compare(bench: &Bench, title: &str, tools: &[Tool], work: &str) -> Result<()> {
-    let cost = |(_, tool): &Tool| own_cost(bench, &format!("HZ={USUAL_HERTZ}; {tool}"), work);
+    let cost = |(_, tool): &Tool| {
+        own_cost(bench, &format!("rm -rf .cache; HZ={USUAL_HERTZ}; {tool}"), work)
+    };
     let rounds: Vec<Vec<Cost>> =
         (0..ROUNDS).map(|_| tools.iter().map(cost).collect()).collect::<Result<_>>()?;
     let cpu: Vec<_> = rounds.iter().map(|round| round.iter().map(|it| it.cpu).collect()).collect();
@@ -96,7 +98,7 @@ fn break_down(bench: &Bench) -> Result<()> {
 fn start_delays(bench: &Bench, tools: &[Tool]) -> Result<()> {
     let delay = |(_, tool): &Tool| {
         let script = format!(
-            "HZ={USUAL_HERTZ}; a=$EPOCHREALTIME; {tool} bash -c 'echo $EPOCHREALTIME >b' &>log
+            "rm -rf .cache; HZ={USUAL_HERTZ}; a=$EPOCHREALTIME; {tool} bash -c 'echo $EPOCHREALTIME >b' &>log
              b=$(<b); echo $((${{b//[.,]}} - ${{a//[.,]}}))"
         );
         Ok(bench.script(&script).read()?.trim().parse::<f64>()? / 1e3)
@@ -116,7 +118,8 @@ fn sample_costs(bench: &Bench, tools: &[Tool]) -> Result<()> {
     let per_sample = |tool: &str| -> Result<f64> {
         let [short, long] = MILLISECONDS.map(|milliseconds| -> Result<f64> {
             let work = format!("sh -c 'exec ./spin {milliseconds} >gaps'");
-            let own = own_cost(bench, &format!("HZ={FAST_HERTZ}; {tool}"), &work)?.cpu;
+            let own =
+                own_cost(bench, &format!("rm -rf .cache; HZ={FAST_HERTZ}; {tool}"), &work)?.cpu;
             let gaps: f64 = fs::read_to_string(bench.folder.join("gaps"))?.trim().parse()?;
             Ok(own * 1e6 + gaps / 1e3)
         });

@@ -15,8 +15,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         .script(&format!("{record} -- clang++ -O2 -include regex -c $CHECKOUT/xtask/demo.cc"))
         .run()?;
     let tools = [
-        ("perf script", "perf script"),
-        ("the same, --no-inline", "perf script --no-inline"),
+        // With inlined calls, which unspool shows, perf takes minutes.
+        ("perf script", "perf script --no-inline"),
         ("unspool", "$UNSPOOL report perf.data -o -"),
     ];
     compare(bench, 3, &tools).map(drop)

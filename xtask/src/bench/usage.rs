@@ -16,6 +16,8 @@ pub struct Usage {
     pub anonymous: f64,
     /// The resident pages of the files that it has mapped, its own code among them, in MB.
     pub files: f64,
+    /// The most that it has had resident, in MB. That counts the maps each time that they are mapped.
+    pub peak: f64,
     /// The memory of its BPF maps, in MB.
     pub maps: f64,
 }
@@ -28,6 +30,8 @@ impl Usage {
             let times = fs::read_to_string(task?.path().join("schedstat"))?;
             usage.cpu += times.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9;
         }
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        usage.peak = field(&status, "VmHWM").context("it has exited")? * 1024.0 / 1e6;
         // It has mapped some of its BPF maps, and the ring twice. They count once, below.
         let mut is_bpf = false;
         for line in fs::read_to_string(format!("/proc/{pid}/smaps"))?.lines() {
