@@ -18,6 +18,9 @@ const OPTIONAL: [&str; 6] = ["on_timer", "waits_", "wakers_", "probes_", "alloc_
 /// command that the shim reaches needs neither.
 pub const ALLOCATOR_PROBES: [&str; 2] = ["alloc_entry", "alloc_return"];
 
+/// Up to this many bytes apart, the samples of allocations can come as fast as any counted event.
+const SHORT_INTERVAL: u32 = 256 << 10;
+
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
 
@@ -38,11 +41,15 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     let period = timer.map_or(Duration::from_secs(1), |timer| timer.1);
     let min_wait = waits.map_or(Duration::ZERO, |waits| waits.1);
     let is_measured = |event| matches!(event, &Trigger::Timer { is_measured: true, .. });
+    // A burst of events before the tables are ready brings a copy of the stack for each.
+    let has_bursts = options.events.iter().any(|event| {
+        matches!(
+            event,
+            Trigger::Count { .. } | Trigger::Allocations { interval: ..=SHORT_INTERVAL }
+        )
+    });
     let megabytes = match (options.frugal, has_waits || has_probes) {
-        // A burst of events before the tables are ready brings a copy of the stack for each.
-        (false, _) if options.events.iter().any(|it| matches!(it, Trigger::Count { .. })) => {
-            64..=64
-        }
+        (false, _) if has_bursts => 64..=64,
         (false, _) => 32..=64,
         (true, true) => 8..=32,
         (true, false) => 4..=16,

@@ -43,8 +43,9 @@ use crate::perf::{Start, Subject};
 use crate::shared::{self, ArenaHeader, KernelName};
 use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, Site, host, perf};
 
-/// How many records one round takes from the ring. It bounds the memory for stack copies.
-const RECORDS_PER_ROUND: usize = 4096;
+/// How many records one round takes from the ring. Mappings reach the kernel only at the end of a
+/// round, so a long round of misses would bring more of them.
+const RECORDS_PER_ROUND: usize = 1024;
 
 pub struct Bpf {
     /// Present while running time is sampled.
