@@ -21,6 +21,10 @@ INLINE u64 *host_hint(struct walker *w, u64 key);
 // runtimes defines THIS_RUNTIME.
 #define CANNOT_RUN(w) (!host_has_runtime(THIS_RUNTIME) || !(w))
 
+// For an argument of an OUTLINED function that one architecture does not use. Callers would leave
+// its register unset, which the verifier refuses.
+#define KEEP_ARGUMENT(name) __asm__ volatile("" : : "r"(name))
+
 // A runtime's own view of its words, during its turn.
 #define DESCRIPTOR(w, type) ((const type *)(w)->machine.descriptor.words)
 #define STATE(w, type) ((type *)(w)->machine.state.words)

@@ -87,6 +87,7 @@ OUTLINED int dotnet_arm64_find_epilogue(struct walker *w) {
 
 // Counts the codes up to an end, and then leaves in `low` how many are to be skipped.
 OUTLINED int dotnet_arm64_count(struct walker *w, u64 step) {
+    KEEP_ARGUMENT(step);
     if (CANNOT_RUN(w) || !host_arch(w)->has_link_register)
         return 0;
     struct dotnet_state *s = DN_STATE;

@@ -13,6 +13,7 @@ enum { HOTSPOT_QUIET_STEPS = 16 };
 OUTLINED int hotspot_return_frameless(struct walker *w, u64 above, u64 sp) {
     if (CANNOT_RUN(w))
         return 0;
+    KEEP_ARGUMENT(above);
     u64 address = HS_STATE->stored;
     if (hotspot_is_arm64(w) && !get_register(w, HS_LR, &address))
         return 0;
