@@ -13,7 +13,7 @@ pub use crate::types::ruby::RubyLayout as Layout;
 /// `vm_exec_core` has the code of every instruction. In the builds seen it takes 16 KiB or more.
 const MIN_LOOP_BYTES: u64 = 8 << 10;
 
-const PROC_CALLS: [&str; 2] = ["rb_method_call_with_block_kw", "rb_funcall_with_block_kw"];
+const START_UP: [&str; 4] = ["ruby_sysinit", "ruby_init", "ruby_setup", "ruby_options"];
 
 /// The native code that runs Ruby's frames.
 pub struct Loop {
@@ -21,8 +21,8 @@ pub struct Loop {
     pub exec: Vec<Range<ElfAddress>>,
     /// The parts of `vm_exec_core`, the interpreter, which that calls.
     pub core: Vec<Range<ElfAddress>>,
-    /// The functions by which a proc that was made from a method or a symbol calls that method.
-    pub proc_calls: Vec<Range<ElfAddress>>,
+    /// The functions in which the main thread gets the interpreter ready.
+    pub start_up: Vec<Range<ElfAddress>>,
 }
 
 /// The addresses of an exported symbol. Debian's builds have no others, so no other is relied on.
@@ -153,6 +153,6 @@ fn find_loop(module: &Module) -> Option<Loop> {
     (size(&core) >= MIN_LOOP_BYTES).then(|| Loop {
         exec: eval_loop::parts(module, exec),
         core: eval_loop::parts(module, core),
-        proc_calls: PROC_CALLS.iter().filter_map(|name| exported(elf, name)).collect(),
+        start_up: START_UP.iter().filter_map(|name| exported(elf, name)).collect(),
     })
 }

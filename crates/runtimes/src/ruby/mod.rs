@@ -198,7 +198,7 @@ impl Interpreter for Ruby {
 
     fn is_running(&self, native: &[Frame]) -> bool {
         match self.native(native) {
-            Some(native) => native.is_running(),
+            Some(native) => native.may_be_running(),
             None => native.iter().any(|&frame| self.file.holds(frame)),
         }
     }

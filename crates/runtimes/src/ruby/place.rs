@@ -45,10 +45,12 @@ impl Native<'_> {
         (0..self.frames.len()).filter(|&index| self.is_in(index, &self.code.exec)).collect()
     }
 
-    /// Whether the native frames alone show that the thread has frames of Ruby's.
-    pub fn is_running(&self) -> bool {
-        let Loop { exec, proc_calls, .. } = self.code;
-        (0..self.frames.len()).any(|index| self.is_in(index, exec) || self.is_in(index, proc_calls))
+    /// Whether the thread may have frames of Ruby's. A method in C can run without `vm_exec`, and
+    /// which functions lead to it is the compiler's choice, so only starting up is known to have none.
+    pub fn may_be_running(&self) -> bool {
+        let any_in = |parts| (0..self.frames.len()).any(|index| self.is_in(index, parts));
+        any_in(&self.code.exec)
+            || self.frames.iter().any(|&it| self.file.holds(it)) && !any_in(&self.code.start_up)
     }
 
     /// Whether the thread was interrupted in the interpreter itself.

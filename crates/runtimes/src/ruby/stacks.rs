@@ -36,7 +36,7 @@ pub fn resolve(
     if state.context == 0 {
         return match root {
             Some(root) => out.cut(root + 1, Reason::ScriptNotRead),
-            None if !native.is_running() => Ok(()),
+            None if executions.is_empty() => Ok(()),
             None => Err(Reason::ScriptNotRead),
         };
     }
