@@ -6,9 +6,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use unspool_testkit::Folded;
 
-use super::Step;
+use super::{Step, release};
 use crate::arch::Arch;
-use crate::cargo::build_release;
 use crate::shell::{Run, checkout, command, quote};
 use crate::{csc, test, viewer};
 
@@ -29,7 +28,7 @@ pub fn steps() -> Vec<Step> {
 }
 
 fn with_csc(folder: &Path) -> Result<String> {
-    let (compile, unspool) = (csc::prepare(folder)?, quote(build_release()?));
+    let (compile, unspool) = (csc::prepare(folder)?, quote(release::unspool()?));
     let script = format!("{unspool} record -F 499 -o out.folded -- {compile}");
     command("bash").args(["-ec", &script]).current_dir(folder).run()?;
     let all = Folded::parse(&fs::read_to_string(folder.join("out.folded"))?);

@@ -8,9 +8,8 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use unspool_testkit::Folded;
 
-use super::Step;
+use super::{Step, release};
 use crate::arch::Arch;
-use crate::cargo::build_release;
 use crate::shell::{Run, command, quote};
 use crate::{install, javac, test};
 
@@ -48,7 +47,7 @@ fn on_arm64() -> Result<String> {
 /// Both profilers sample one run. async-profiler counts the CPU time of each thread.
 fn with_javac(folder: &Path) -> Result<String> {
     install::debian(&["maven"])?;
-    let (compile, unspool) = (javac::prepare(folder)?, quote(build_release()?));
+    let (compile, unspool) = (javac::prepare(folder)?, quote(release::unspool()?));
     let machine = if Arch::HOST == Arch::Arm64 { "arm64" } else { "x64" };
     let library = format!("linux-{machine}/libasyncProfiler.so");
     let script = format!(

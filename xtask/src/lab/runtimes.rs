@@ -81,7 +81,6 @@ const RUNTIMES: &[Runtime] = &[
             ("3.14", "python=3.14"),
             ("3.13t", "python-freethreading=3.13"),
             ("3.14t", "python-freethreading=3.14"),
-            ("3.15t", "python-freethreading=3.15"),
         ],
         tests: &[
             "python::the_newest_release",
