@@ -24,10 +24,11 @@ mod userlands;
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::cargo::target_dir;
 use crate::shell::{Run, announce, checkout, command};
@@ -106,7 +107,10 @@ fn run_step(step: &Step, sources: &str) -> Result<String> {
     announce(&step.name);
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder)?;
-    let found = (step.work)(&folder).inspect_err(|error| eprintln!("xtask: {error:#}"))?;
+    // The tests' helpers fail by a panic, which must not end the other steps.
+    let found = panic::catch_unwind(AssertUnwindSafe(|| (step.work)(&folder)));
+    let found = found.unwrap_or_else(|_| Err(anyhow!("it panicked, with the message above")));
+    let found = found.inspect_err(|error| eprintln!("xtask: {error:#}"))?;
     eprintln!("{found}");
     fs::write(folder.join("passed"), format!("{sources}{found}"))?;
     Ok(found)

@@ -44,7 +44,8 @@ fn run(minor: u32, folder: &Path) -> Result<String> {
         }
     }
     let mut services = Services::start(folder)?;
-    deliver(Agent::start(unspool, folder, &services, &flags)?, &mut collectors, &mut services)?;
+    let agent = Agent::start(unspool, folder, &services, &flags, "a-wrong-token")?;
+    deliver(agent, &mut collectors, &mut services)?;
     mistake_ports(unspool, &folder.join("mistakes"), &collectors, &services)?;
 
     let written = samples::in_files(&folder.join("files"))?;
@@ -118,7 +119,7 @@ fn mistake_ports(
         flags.push(format!("{flag}={url}"));
         expected.push((url, "use https://"));
     }
-    let agent = Agent::start(unspool, folder, services, &flags)?;
+    let agent = Agent::start(unspool, folder, services, &flags, TOKEN)?;
     expected.iter().for_each(|(url, advice)| agent.await_line(&[url, advice, "wait in the spool"]));
     Ok(())
 }
@@ -178,16 +179,22 @@ fn judge(decoded: &Decoded, service: &Service) -> Result<()> {
     Ok(())
 }
 
-/// An agent that samples only the services. Its token is wrong at first.
+/// An agent that samples only the services.
 struct Agent {
     folder: PathBuf,
     process: Running,
 }
 
 impl Agent {
-    fn start(unspool: &Path, folder: &Path, services: &Services, flags: &[String]) -> Result<Self> {
+    fn start(
+        unspool: &Path,
+        folder: &Path,
+        services: &Services,
+        flags: &[String],
+        token: &str,
+    ) -> Result<Self> {
         fs::create_dir_all(folder)?;
-        fs::write(folder.join("token"), "a-wrong-token")?;
+        fs::write(folder.join("token"), token)?;
         let mut agent = command(unspool);
         agent.arg("agent").args(RECORDING).args(flags).arg("--cgroup").arg(&services.cgroup.path);
         agent.args(["--report-interval=1s", "--label=env=lab", "--dir=files", "--spool=spool"]);
