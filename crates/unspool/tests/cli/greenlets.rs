@@ -23,10 +23,10 @@ fn ends_at_its_entry(python: &str) {
         }
     }
 
-    // Nearly all of this is spent switching.
-    let switches = "import greenlet\ndef ping():\n while 1: top.switch()\ntop = greenlet.getcurrent()\n\
-                    def pong(other):\n for _ in range(300000): other.switch()\n\
-                    pong(greenlet.greenlet(ping))";
+    // Nearly all of this is spent switching. Then it waits, since names are read from a live process.
+    let switches = "import greenlet, time\ndef ping():\n while 1: top.switch()\ntop = greenlet.getcurrent()\n\
+                    def pong(other):\n for _ in range(900000): other.switch()\n\
+                    pong(greenlet.greenlet(ping))\ntime.sleep(1)";
     scratch.run(&format!("{UNSPOOL} record -F 4999 -o out.folded {python} -c '{switches}'"));
     let whole = Folded::parse(&scratch.read("out.folded")).complete();
     let (ping, pong) = (whole.with("ping*"), whole.with("pong*"));
