@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
-use object::{LittleEndian as LE, Object, ObjectSection};
+use object::{CompressedData, CompressionFormat, LittleEndian as LE, Object, ObjectSection};
 
 use crate::{Arch, ElfAddress, Error, FileOffset, MappedFile, Root};
 
@@ -219,13 +220,30 @@ impl Elf {
     pub fn section(&self, name: &str) -> Option<Section<'_>> {
         let parsed = self.parse().ok()?;
         let section = parsed.section_by_name(name)?;
-        let stored = section.compressed_data().ok()?;
-        if stored.uncompressed_size > (stored.data.len() as u64).saturating_mul(MAX_EXPANSION) {
-            return None;
-        }
-        let data = stored.decompress().ok().filter(|data| !data.is_empty())?;
+        let data = stored(&section)?.decompress().ok().filter(|data| !data.is_empty())?;
         Some(Section { address: ElfAddress(section.address()), data })
     }
+
+    /// Decompresses the section called `name` as it is read, if it is a compressed one.
+    pub fn unpack_section(&self, name: &str) -> Option<impl Read + use<'_>> {
+        let CompressedData { format, data, uncompressed_size } =
+            stored(&self.parse().ok()?.section_by_name(name)?)?;
+        let stream: Box<dyn Read + '_> = match format {
+            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(data)),
+            CompressionFormat::Zstandard => {
+                Box::new(ruzstd::decoding::StreamingDecoder::new(data).ok()?)
+            }
+            _ => return None,
+        };
+        Some(stream.take(uncompressed_size))
+    }
+}
+
+/// A section as it lies in the file, unless its size is not credible.
+fn stored<'a>(section: &impl ObjectSection<'a>) -> Option<CompressedData<'a>> {
+    let stored = section.compressed_data().ok()?;
+    let limit = (stored.data.len() as u64).saturating_mul(MAX_EXPANSION);
+    (stored.uncompressed_size <= limit).then_some(stored)
 }
 
 /// zlib's own limit. It keeps a damaged header from choosing the size of an allocation.

@@ -30,6 +30,11 @@ impl<'a> SymbolTable<'a> {
         self.entries.is_empty()
     }
 
+    /// How many entries it has.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     /// The entry that a relocation refers to by `index`.
     pub fn get(&self, index: usize) -> Option<Symbol<'a>> {
         Some(Symbol { entry: self.entries.get(index)?, strings: self.strings })
@@ -37,9 +42,14 @@ impl<'a> SymbolTable<'a> {
 
     /// The symbols that the file itself defines.
     pub fn defined(&self) -> impl Iterator<Item = Symbol<'a>> + use<'a> {
+        self.numbered().map(|(_, symbol)| symbol)
+    }
+
+    /// The same, each with its index.
+    pub fn numbered(&self) -> impl Iterator<Item = (usize, Symbol<'a>)> + use<'a> {
         let strings = self.strings;
-        let defined = self.entries.iter().filter(|entry| entry.st_shndx.get(LE) != elf::SHN_UNDEF);
-        defined.map(move |entry| Symbol { entry, strings })
+        let all = self.entries.iter().map(move |entry| Symbol { entry, strings }).enumerate();
+        all.filter(|(_, symbol)| symbol.entry.st_shndx.get(LE) != elf::SHN_UNDEF)
     }
 
     /// The symbol defined as `name`, a global one before a local one. Without the loader's index,

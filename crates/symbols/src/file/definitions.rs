@@ -7,7 +7,7 @@ use std::rc::Rc;
 use gimli::{AttributeValue, DebugInfoOffset, DwoId, Unit, UnitHeader, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::units::Reader;
+use super::units::{Reader, Units};
 
 /// An inlined call refers to an abstract function, and that to a declaration. More is a loop.
 const MAX_REFERENCES: usize = 8;
@@ -18,7 +18,8 @@ type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 pub(super) type ParsedUnit<'a> = Rc<Unit<Reader<'a>>>;
 
 pub(super) struct Definitions<'a> {
-    dwarf: Dwarf<'a>,
+    units: Rc<Units<'a>>,
+    dwarf: OnceCell<Dwarf<'a>>,
     /// In the file itself, and in its dwz file.
     headers: [OnceCell<Vec<UnitHeader<Reader<'a>>>>; 2],
     skeletons: OnceCell<FxHashMap<DwoId, DebugInfoOffset>>,
@@ -26,9 +27,9 @@ pub(super) struct Definitions<'a> {
 }
 
 impl<'a> Definitions<'a> {
-    pub fn new(dwarf: Dwarf<'a>) -> Self {
-        let (headers, skeletons, parsed) = Default::default();
-        Self { dwarf, headers, skeletons, parsed }
+    pub fn new(units: Rc<Units<'a>>) -> Self {
+        let (dwarf, headers, skeletons, parsed) = Default::default();
+        Self { units, dwarf, headers, skeletons, parsed }
     }
 
     /// Where the function or inlined call at `offset` in `unit` is defined.
@@ -75,7 +76,7 @@ impl<'a> Definitions<'a> {
     fn path(&self, unit: UnitRef<Reader<'a>>, index: u64) -> Option<String> {
         // The table of a split unit's files is with its skeleton.
         let skeleton = unit.dwo_id.and_then(|id| self.skeleton(id));
-        let unit = skeleton.as_ref().map_or(unit, |skeleton| skeleton.unit_ref(&self.dwarf));
+        let unit = skeleton.as_ref().map_or(unit, |skeleton| skeleton.unit_ref(self.dwarf()));
         let header = unit.line_program.as_ref()?.header();
         let file = header.file(index)?;
         let folder = file.directory(header).filter(|_| file.directory_index() != 0);
@@ -87,7 +88,7 @@ impl<'a> Definitions<'a> {
 
     fn skeleton(&self, id: DwoId) -> Option<ParsedUnit<'a>> {
         let skeleton = |header: &UnitHeader<Reader<'a>>| {
-            Some((self.dwarf.unit(*header).ok()?.dwo_id?, header.debug_info_offset()?))
+            Some((self.dwarf().unit(*header).ok()?.dwo_id?, header.debug_info_offset()?))
         };
         let all = || self.headers(false).iter().filter_map(skeleton).collect();
         self.unit_at(false, *self.skeletons.get_or_init(all).get(&id)?)
@@ -116,7 +117,12 @@ impl<'a> Definitions<'a> {
     }
 
     pub fn file(&self, supplement: bool) -> Option<&Dwarf<'a>> {
-        if supplement { self.dwarf.sup() } else { Some(&self.dwarf) }
+        if supplement { self.dwarf().sup() } else { Some(self.dwarf()) }
+    }
+
+    /// Few entries lead out of their unit, and only those need all of `.debug_info`.
+    fn dwarf(&self) -> &Dwarf<'a> {
+        self.dwarf.get_or_init(|| self.units.dwarf())
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
@@ -13,13 +14,14 @@ use gimli::{
 use unspool_binary::{Elf, ElfAddress};
 
 use super::definitions::Definitions;
+use super::info::Info;
 use super::store::Store;
 use super::units::{Reader, Units};
 
 pub(super) struct Dwarf<'a> {
     store: &'a Store,
     path: &'a Path,
-    units: Units<'a>,
+    units: Rc<Units<'a>>,
     pub definitions: Definitions<'a>,
     packages: OnceCell<Vec<DwarfPackage<Reader<'a>>>>,
     warned: Cell<bool>,
@@ -46,11 +48,16 @@ impl<'a> Dwarf<'a> {
             let path = file.path.display();
             tracing::warn!("cannot find the dwz file of {path}, so some names will be missing");
         }
-        let units = Units::new(load(&file.elf)?, supplement.and_then(|it| load(store.keep(it))));
+        let supplement = supplement.and_then(|it| load(store.keep(it)));
+        let others = DwarfSections::load(|id| match id {
+            SectionId::DebugInfo => Ok(reader(&[])),
+            _ => section(store, &file.elf, id),
+        });
+        let units = Rc::new(Units::new(Info::new(store, &file.elf), others.ok()?, supplement));
         Some(Self {
             store,
             path: &file.path,
-            definitions: Definitions::new(units.dwarf()),
+            definitions: Definitions::new(units.clone()),
             units,
             packages: OnceCell::new(),
             warned: false.into(),
@@ -59,6 +66,10 @@ impl<'a> Dwarf<'a> {
 
     pub fn heap_bytes(&self) -> usize {
         self.units.heap_bytes()
+    }
+
+    pub fn read_ahead(&self, addresses: impl Iterator<Item = ElfAddress>) {
+        self.units.read_ahead(addresses.map(|address| address.0));
     }
 
     /// The scopes that `address` lies in, innermost first. Empty if the DWARF there is damaged.

@@ -5,16 +5,27 @@ use std::ops::Range;
 
 use object::read::elf::SectionHeader;
 use object::{LittleEndian as LE, SectionIndex, elf};
-use unspool_binary::{Elf, ElfAddress, Symbol};
+use unspool_binary::{Elf, ElfAddress, Symbol, SymbolTable};
 
 /// Real symbols nest a few deep and have a few aliases, or some hundreds after identical code is
 /// folded. The limit keeps a hostile table from making each lookup a scan.
 const MAX_STEPS: usize = 1024;
 
 pub(super) struct SymbolIndex<'a> {
-    symbols: Vec<Symbol<'a>>,
+    tables: Tables<'a>,
     /// Ordered by start, and the longest first.
     spans: Vec<Span>,
+}
+
+/// `.symtab` and `.dynsym`, whose symbols are numbered in one run.
+struct Tables<'a>(SymbolTable<'a>, SymbolTable<'a>);
+
+impl<'a> Tables<'a> {
+    fn symbol(&self, span: &Span) -> Symbol<'a> {
+        let number = span.symbol as usize;
+        let symbol = self.0.get(number).or_else(|| self.1.get(number - self.0.len()));
+        symbol.expect("each span was made from one")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -38,42 +49,45 @@ impl<'a> SymbolIndex<'a> {
                     .is_some_and(|n| n < segment.memory_size)
             })
         };
-        let wanted = |symbol: &Symbol| may_be_code(symbol) && in_code(symbol);
-        let mut symbols: Vec<_> = full.symbols().defined().filter(wanted).collect();
-        // A table without local functions has gaps, which a symbol of no size must not fill.
-        let is_local_function =
-            |symbol: &Symbol| symbol.entry().st_bind() == elf::STB_LOCAL && symbol.size() > 0;
-        let is_file = |symbol: Symbol| symbol.entry().st_type() == elf::STT_FILE;
-        let complete =
-            symbols.iter().any(is_local_function) || full.symbols().defined().any(is_file);
-        let stretchable = if complete { symbols.len() } else { 0 };
-        symbols.extend(elf.dynamic_symbols().defined().filter(wanted));
-
-        let span = |(symbol, index): (&Symbol, u32)| {
-            let start = symbol.address().0;
-            Span { start, end: start.saturating_add(symbol.size()), symbol: index, enclosing: 0 }
+        let tables = Tables(full.symbols(), elf.dynamic_symbols());
+        let dynamic = tables.1.numbered().map(|(index, symbol)| (tables.0.len() + index, symbol));
+        let span = |(number, symbol): (usize, Symbol)| {
+            let start =
+                Some(symbol.address().0).filter(|_| may_be_code(&symbol) && in_code(&symbol))?;
+            let end = start.saturating_add(symbol.size());
+            Some(Span { start, end, symbol: number.try_into().ok()?, enclosing: 0 })
         };
-        let mut spans: Vec<_> = symbols.iter().zip(0..u32::MAX).map(span).collect();
+        let mut spans: Vec<_> = tables.0.numbered().filter_map(span).collect();
+        // A table without local functions has gaps, which a symbol of no size must not fill.
+        let is_local_function = |span: &Span| {
+            tables.symbol(span).entry().st_bind() == elf::STB_LOCAL && span.end > span.start
+        };
+        let is_file = |symbol: Symbol| symbol.entry().st_type() == elf::STT_FILE;
+        let complete = spans.iter().any(is_local_function) || tables.0.defined().any(is_file);
+        let stretchable = if complete { tables.0.len() } else { 0 };
+        spans.extend(dynamic.filter_map(span));
+
         spans.sort_unstable_by_key(|span| (span.start, Reverse(span.end)));
         let sections = full.section_headers();
         give_sizes(&mut spans, |span| {
-            let index = span.symbol as usize;
-            if index >= stretchable {
-                let is_function = symbols[index].entry().st_type() != elf::STT_NOTYPE;
+            let entry = tables.symbol(span).entry();
+            if span.symbol as usize >= stretchable {
+                let is_function = entry.st_type() != elf::STT_NOTYPE;
                 return span.start.saturating_add(is_function.into());
             }
-            let section = SectionIndex(symbols[index].entry().st_shndx.get(LE).0.into());
+            let section = SectionIndex(entry.st_shndx.get(LE).0.into());
             let section = sections.section(section).ok();
             let code = section.filter(|section| section.sh_flags(LE).contains(elf::SHF_EXECINSTR));
             code.filter(|section| section.sh_addr(LE) <= span.start)
                 .map_or(0, |section| section.sh_addr(LE).saturating_add(section.sh_size(LE)))
         });
         link_enclosing(&mut spans);
-        Self { symbols, spans }
+        spans.shrink_to_fit();
+        Self { tables, spans }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&self.symbols[..]) + size_of_val(&self.spans[..])
+        size_of_val(&self.spans[..])
     }
 
     /// The best-known name of the smallest function that `address` lies in.
@@ -89,7 +103,7 @@ impl<'a> SymbolIndex<'a> {
 
     pub fn all(&self) -> impl Iterator<Item = (Range<ElfAddress>, Symbol<'a>)> {
         self.spans.chunk_by(Span::is_alias_of).filter_map(|aliases| {
-            let symbols = aliases.iter().map(|span| self.symbols[span.symbol as usize]);
+            let symbols = aliases.iter().map(|span| self.tables.symbol(span));
             let range = ElfAddress(aliases[0].start)..ElfAddress(aliases[0].end);
             Some((range, symbols.filter(is_named).min_by_key(obscurity)?))
         })
@@ -103,7 +117,7 @@ impl<'a> SymbolIndex<'a> {
         let found = outward.take(MAX_STEPS).find(|&index| address.0 < self.spans[index].end)?;
         let before = self.spans[..=found].iter().rev().take(MAX_STEPS);
         let aliases = before.take_while(move |span| span.is_alias_of(&self.spans[found]));
-        Some(aliases.map(|span| self.symbols[span.symbol as usize]).filter(is_named))
+        Some(aliases.map(|span| self.tables.symbol(span)).filter(is_named))
     }
 }
 

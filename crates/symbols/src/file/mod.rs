@@ -4,6 +4,7 @@ mod definitions;
 mod dwarf;
 mod entries;
 mod index;
+mod info;
 mod plt;
 mod sources;
 mod statics;
@@ -98,10 +99,12 @@ impl FileSymbols {
         self.read(|sources| sources.frames(address))
     }
 
-    /// [`Self::lookup`] for each of `addresses`, without a system call for each.
+    /// [`Self::lookup`] for each of `addresses`. It is faster, and takes less memory.
     pub fn lookup_all(&mut self, addresses: &[ElfAddress]) -> Vec<Vec<SourceFrame>> {
-        let each = |sources: &mut Sources| addresses.iter().map(|&at| sources.frames(at)).collect();
-        let mut frames: Vec<_> = self.read(each);
+        let mut frames: Vec<_> = self.read(|sources| {
+            sources.read_ahead(addresses);
+            addresses.iter().map(|&at| sources.frames(at)).collect()
+        });
         frames.resize(addresses.len(), Vec::new());
         frames
     }

@@ -63,6 +63,18 @@ impl<'a> Sources<'a> {
         self.entries.get_or_init(|| UnwindEntries::new(self.elf())).as_ref()
     }
 
+    /// Gets ready for [`Self::frames`] at each of `addresses`.
+    pub fn read_ahead(&self, addresses: &[ElfAddress]) {
+        let go = self.elf().go_table();
+        let is_go = |at| go.and_then(|go| go.function_at(at)).is_some_and(|it| it.is_go());
+        let mut native = addresses.iter().copied().filter(|&at| !is_go(at)).peekable();
+        if native.peek().is_some()
+            && let Some(dwarf) = self.dwarf()
+        {
+            dwarf.read_ahead(native);
+        }
+    }
+
     pub fn frames(&mut self, address: ElfAddress) -> Vec<SourceFrame> {
         let Some(function) = self.elf().go_table().and_then(|go| go.function_at(address)) else {
             return self.native_frames(address);
@@ -75,7 +87,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn checksum(&self, address: ElfAddress, path: &std::path::Path) -> Option<[u8; 16]> {
-        self.dwarf.get_or_init(|| Dwarf::load(self.store)).as_ref()?.checksum(address, path)
+        self.dwarf()?.checksum(address, path)
     }
 
     fn go_frames(
@@ -147,8 +159,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn variables(&self, frames: &[FrameState<'_>]) -> Vec<Vec<Variable>> {
-        let dwarf = self.dwarf.get_or_init(|| Dwarf::load(self.store)).as_ref();
-        dwarf.map(|dwarf| variables::of_frame(dwarf, frames)).unwrap_or_default()
+        self.dwarf().map(|dwarf| variables::of_frame(dwarf, frames)).unwrap_or_default()
     }
 
     pub fn variable_at(&self, address: ElfAddress) -> Option<(String, u64, u64)> {
@@ -200,6 +211,10 @@ impl<'a> Sources<'a> {
 
     fn elf(&self) -> &'a Elf {
         &self.store.binary.elf
+    }
+
+    fn dwarf(&self) -> Option<&Dwarf<'a>> {
+        self.dwarf.get_or_init(|| Dwarf::load(self.store)).as_ref()
     }
 
     fn index(&self) -> &SymbolIndex<'a> {

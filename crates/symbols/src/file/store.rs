@@ -88,7 +88,8 @@ impl Store {
         self.watched.borrow().iter().for_each(|file| file.elf.release_pages());
     }
 
-    fn own(&self, bytes: Vec<u8>) -> &[u8] {
+    /// Keeps `bytes` for as long as the store lives.
+    pub fn own(&self, bytes: Vec<u8>) -> &[u8] {
         self.section_bytes.update(|total| total + bytes.len());
         self.sections.alloc(bytes)
     }

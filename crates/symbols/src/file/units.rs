@@ -2,31 +2,40 @@
 //! every unit, and the C library alone has thousands.
 
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use addr2line::Context;
 use gimli::{
-    DebugInfoOffset, Dwarf, DwarfSections, EndianSlice, LittleEndian, Reader as _, Section,
+    DebugInfo, DebugInfoOffset, Dwarf, DwarfSections, EndianSlice, LittleEndian, Reader as _,
+    Section,
 };
+
+use super::info::Info;
 
 pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// About how much memory parsing takes, for each byte of `.debug_info`.
 const MEMORY_PER_BYTE: usize = 3;
 
+/// Where a unit is, and its context if it can be read alone.
+type Unit<'a> = (DebugInfoOffset, OnceCell<Option<Context<Reader<'a>>>>);
+
 pub(super) struct Units<'a> {
+    info: Info<'a>,
+    /// The other sections.
     sections: DwarfSections<Reader<'a>>,
     supplement: Option<DwarfSections<Reader<'a>>>,
     /// From `.debug_aranges`, in order: some addresses, and an index into `units`.
     ranges: Vec<(Range<u64>, usize)>,
-    /// Each with its context, if it can be read alone.
-    units: Vec<(DebugInfoOffset, OnceCell<Option<Context<Reader<'a>>>>)>,
+    units: Vec<Unit<'a>>,
     whole: OnceCell<gimli::Result<Context<Reader<'a>>>>,
     parsed_bytes: Cell<usize>,
 }
 
 impl<'a> Units<'a> {
     pub fn new(
+        info: Info<'a>,
         sections: DwarfSections<Reader<'a>>,
         supplement: Option<DwarfSections<Reader<'a>>>,
     ) -> Self {
@@ -44,15 +53,29 @@ impl<'a> Units<'a> {
             units.push((header.debug_info_offset(), OnceCell::new()));
         }
         ranges.sort_unstable_by_key(|(range, _)| range.start);
-        Self { sections, supplement, ranges, units, whole: OnceCell::new(), parsed_bytes: 0.into() }
+        let (whole, parsed_bytes) = Default::default();
+        Self { info, sections, supplement, ranges, units, whole, parsed_bytes }
+    }
+
+    /// Parses the units that claim `addresses`, if that saves decompressing all the others.
+    pub fn read_ahead(&self, addresses: impl Iterator<Item = u64>) {
+        let units = addresses.filter_map(|address| self.claimant(address));
+        let unread = units.filter(|(_, context)| context.get().is_none());
+        let wanted: BTreeMap<_, _> = unread.map(|(offset, context)| (*offset, context)).collect();
+        let Some(mut pass) = self.info.pass() else { return };
+        for (offset, context) in wanted {
+            let Some(unit) = pass.unit(offset) else { return };
+            // Then the whole is needed after all.
+            if context.get_or_init(|| self.parse_alone(unit)).is_none() {
+                return;
+            }
+        }
     }
 
     /// The context of the one unit that claims `address`, if that can be read alone.
     pub fn one_at(&self, address: u64) -> Option<&Context<Reader<'a>>> {
-        let before = self.ranges.partition_point(|(range, _)| range.start <= address);
-        let (_, unit) = self.ranges[..before].last().filter(|(range, _)| address < range.end)?;
-        let (offset, context) = &self.units[*unit];
-        context.get_or_init(|| self.parse_alone(*offset)).as_ref()
+        let (offset, context) = self.claimant(address)?;
+        context.get_or_init(|| self.parse_alone(self.info.whole().get(offset.0..)?)).as_ref()
     }
 
     /// The context of all the units.
@@ -63,6 +86,7 @@ impl<'a> Units<'a> {
     /// All the sections, with nothing parsed.
     pub fn dwarf(&self) -> Dwarf<Reader<'a>> {
         let mut dwarf = self.sections.borrow(|&bytes| bytes);
+        dwarf.debug_info = DebugInfo::new(self.info.whole(), LittleEndian);
         self.supplement.iter().for_each(|it| dwarf.set_sup(it.borrow(|&bytes| bytes)));
         dwarf
     }
@@ -72,17 +96,23 @@ impl<'a> Units<'a> {
         self.parsed_bytes.get() * MEMORY_PER_BYTE
     }
 
-    fn parse_alone(&self, offset: DebugInfoOffset) -> Option<Context<Reader<'a>>> {
+    fn claimant(&self, address: u64) -> Option<&Unit<'a>> {
+        let before = self.ranges.partition_point(|(range, _)| range.start <= address);
+        let (_, unit) = self.ranges[..before].last().filter(|(range, _)| address < range.end)?;
+        Some(&self.units[*unit])
+    }
+
+    /// Parses the unit that `bytes` start with.
+    fn parse_alone(&self, bytes: &'a [u8]) -> Option<Context<Reader<'a>>> {
         let mut dwarf = self.sections.borrow(|&bytes| bytes);
-        let header = dwarf.debug_info.header_from_offset(offset).ok()?;
+        let header = DebugInfo::new(bytes, LittleEndian).units().next().ok()??;
         let mut abbreviations = *dwarf.debug_abbrev.reader();
         abbreviations.skip(header.debug_abbrev_offset().0).ok()?;
         if refers_to_others(abbreviations).unwrap_or(true) {
             return None;
         }
-        let mut unit = *dwarf.debug_info.reader();
-        unit.skip(offset.0).and_then(|()| unit.truncate(header.length_including_self())).ok()?;
-        (dwarf.debug_info, dwarf.debug_aranges) = (unit.into(), Default::default());
+        let unit = DebugInfo::new(bytes.get(..header.length_including_self())?, LittleEndian);
+        (dwarf.debug_info, dwarf.debug_aranges) = (unit, Default::default());
         self.parse(dwarf).ok()
     }
 
