@@ -33,7 +33,7 @@ pub struct Header {
     pub has_private_fields: bool,
     /// Whether its structures implement `Default`.
     pub has_defaults: bool,
-    /// The structures that implement `Debug` and `Hash` by hand.
+    /// The structures that implement `Debug`, `Hash` and `PartialEq` by hand.
     pub by_hand: &'static [&'static str],
 }
 
@@ -72,8 +72,10 @@ impl ParseCallbacks for Header {
 
     fn add_derives(&self, item: &DeriveInfo<'_>) -> Vec<String> {
         let bytes = ["FromBytes", "IntoBytes", "Immutable", "KnownLayout"];
-        let usual = ["Clone", "Copy", "PartialEq", "Eq"];
-        let shown = ["Debug", "Hash"].into_iter().filter(|_| !self.by_hand.contains(&item.name));
+        let usual = ["Clone", "Copy", "Eq"];
+        let shown = ["Debug", "Hash", "PartialEq"]
+            .into_iter()
+            .filter(|_| !self.by_hand.contains(&item.name));
         let own = usual
             .into_iter()
             .chain(shown)

@@ -96,14 +96,15 @@ impl Stacks {
         lookup: impl Fn(CodeAddress) -> ProcessAddress,
     ) -> StackIndex {
         let mut frames = Vec::with_capacity(sample.user.frames.len() + sample.kernel.len());
-        for frame in sample.user.mixed().rev() {
+        // A `for` loop over nested iterators takes twice as long.
+        sample.user.mixed().rev().for_each(|frame| {
             frames.push(match frame {
                 MixedFrame::Native(frame) => self.native_frame(sample, lookup(frame.address())),
                 MixedFrame::Script(script) => {
                     self.intern(RawFrame::Script(script.clone()), sample.time)
                 }
             });
-        }
+        });
         for (depth, &address) in sample.kernel.iter().enumerate().rev() {
             let lookup = address.wrapping_sub((depth > 0).into());
             frames.push(self.intern(RawFrame::Kernel(lookup), sample.time));

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // A task's place in the version 2 hierarchy of cgroups. From here its whole path shows, even after
 // the task has exited, and whichever cgroup namespace unspool is in.
+//
+// ../build.rs sets KNOWS_CGROUPS. Without it, nothing is left that names the kernel's types.
 #pragma once
 #include "ring.h"
 
@@ -21,6 +23,8 @@ INLINE struct cgroup *parent_of(struct cgroup *cgroup) {
 }
 
 INLINE int is_under_cgroup(struct task_struct *task, u64 id) {
+    if (!KNOWS_CGROUPS)
+        return 0;
     struct cgroup *cgroup = cgroup_of(task);
     for (u64 level = 0; level < CGROUP_LEVELS && cgroup; level++) {
         if (BPF_CORE_READ(cgroup, kn, id) == id)
@@ -32,6 +36,8 @@ INLINE int is_under_cgroup(struct task_struct *task, u64 id) {
 
 // The ID of the current task's cgroup. Its path is sent first, unless it has been.
 __noinline u64 announce_cgroup(void) {
+    if (!KNOWS_CGROUPS)
+        return 0;
     u64 id = bpf_get_current_cgroup_id();
     u32 slot = id % CGROUP_SLOTS;
     u64 *known = bpf_map_lookup_elem(&announced, &slot);

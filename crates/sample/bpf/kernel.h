@@ -85,11 +85,14 @@ struct task_struct {
     struct thread_struct thread;
 };
 
+#pragma clang attribute pop
+
+// The arguments of an iterator over tasks. libbpf searches all of the kernel's types for each of
+// the structures above, so one whose layout is fixed is better here.
 struct bpf_iter__task {
+    void *meta;
     struct task_struct *task;
 };
-
-#pragma clang attribute pop
 
 // The registers that a probe is given. Their layout is that of ptrace, and so is fixed.
 #if defined(__TARGET_ARCH_x86)

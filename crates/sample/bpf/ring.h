@@ -3,8 +3,10 @@
 #pragma once
 #include "task.h"
 
+// ../src/bpf/large_maps.rs replaces it with a larger one.
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1);
 } ring SEC(".maps");
 
 INLINE u64 ring_used(void) {

@@ -9,9 +9,10 @@ struct arena_page {
     u8 bytes[ARENA_PAGE_BYTES];
 };
 
+// ../src/bpf/large_maps.rs replaces it with a larger one.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
     __type(key, u32);
     __type(value, struct arena_page);
 } arena SEC(".maps");

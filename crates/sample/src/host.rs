@@ -25,6 +25,13 @@ pub(crate) fn make_room() {
     let _ = rustix::process::setpriority_process(None, nice.min(-10));
 }
 
+/// Grows the table of descriptors. Once a process has a second thread, each growth waits until
+/// every CPU has passed through the scheduler, which can take tens of milliseconds.
+pub(crate) fn reserve_descriptors() {
+    const USUAL_LIMIT: i32 = 1024;
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), USUAL_LIMIT - 1);
+}
+
 /// The process that `id` names, which can be the ID of any of its threads.
 pub(crate) fn process_of(id: u32) -> Result<u32, Error> {
     let status = procfs::process::Process::new(id as i32).and_then(|process| process.status());

@@ -41,7 +41,7 @@ pub struct Options {
     pub children: bool,
     /// The kernel memory for rule tables: a multiple of the page size.
     pub table_bytes: usize,
-    /// Whether to find out each process's [`crate::Identity`].
+    /// Whether to find out each process's [`crate::Identity`]. A [`Scope::Cgroup`] needs it.
     pub labels: bool,
     /// Whether samples are so few that nothing is worth doing before one needs it.
     pub frugal: bool,
@@ -71,7 +71,7 @@ impl Options {
     /// The defaults for a sampler that is left on: little memory, and few wake-ups.
     pub fn continuous() -> Self {
         // More CPUs run more programs.
-        let table_bytes = crate::perf::possible_cpus().len().clamp(6, 16) << 20;
+        let table_bytes = crate::perf::possible_cpus().len().clamp(4, 16) << 20;
         Self { table_bytes, labels: true, frugal: true, ..Self::default() }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use unspool_binary::DebugSearch;
 
 use crate::blend::Blend;
-use crate::bpf::Bpf;
+use crate::bpf::{Bpf, Programs};
 use crate::events::EventSampler;
 use crate::perf::StackCopier;
 use crate::polling::Poller;
@@ -121,16 +121,26 @@ pub fn open(
     search: &DebugSearch,
 ) -> Result<Box<dyn Sampler>, Error> {
     Ok(match backend {
-        Backend::Bpf => {
-            Box::new(EventSampler::new(backend, Box::new(Bpf::new(options)?), options, search)?)
-        }
+        Backend::Bpf => Box::new(open_bpf(options, search)?),
         Backend::Perf => Box::new(open_perf(options, search)?),
         Backend::Ptrace => Box::new(Poller::new(options, search)?),
     })
 }
 
+fn open_bpf(options: &Options, search: &DebugSearch) -> Result<EventSampler, Error> {
+    options.timer().map_or(Ok(()), |(_, period)| crate::perf::check_rate(period))?;
+    crate::host::reserve_descriptors();
+    std::thread::scope(|scope| {
+        let loading = scope.spawn(|| Programs::load(options));
+        EventSampler::new(Backend::Bpf, options, search, || {
+            let programs = loading.join().expect("loading does not panic")?;
+            Ok(Box::new(Bpf::new(programs, options)?))
+        })
+    })
+}
+
 fn open_perf(options: &Options, search: &DebugSearch) -> Result<EventSampler, Error> {
-    EventSampler::new(Backend::Perf, Box::new(StackCopier::new(options)?), options, search)
+    EventSampler::new(Backend::Perf, options, search, || Ok(Box::new(StackCopier::new(options)?)))
 }
 
 /// Gets the best back end that works ready. If that is not BPF, also returns one line that says

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use unspool_binary::{Binary, DebugSearch, Elf, ElfAddress};
 
 use crate::cfi::{FrameSection, Shapes, Sink};
-use crate::table::{Filler, Rules};
+use crate::table::{CHUNK_BITS, Filler, Rules};
 use crate::{Chunk, ChunkIndex, End, Reason, Rule, RuleId, infer};
 
 /// Tells modules apart. Never reused.
@@ -103,6 +103,16 @@ impl Module {
         let rule = rule.unwrap_or(Rule::ending(End::Incomplete(Reason::NoUnwindInfo)));
         tables.add(address, rule);
         rule
+    }
+
+    /// The numbers of the chunks from its first executable byte to its last. There are none if
+    /// those are over 4 GiB apart, which means that its headers are damaged.
+    pub fn code_chunks(&self) -> Range<u64> {
+        let code = || self.elf().segments().iter().filter(|segment| segment.executable);
+        let start = code().map(|segment| segment.address).min().unwrap_or_default();
+        let end = code().map(|segment| segment.addresses().end).max().unwrap_or_default();
+        let chunks = ChunkIndex::of(start).0..ChunkIndex::of(end).0 + 1;
+        if chunks.end - chunks.start > 1 << (32 - CHUNK_BITS) { 0..0 } else { chunks }
     }
 
     /// A number that changes whenever the chunk's rows do. Compiles the chunk if need be.

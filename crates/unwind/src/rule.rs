@@ -200,6 +200,12 @@ impl Rule {
     }
 }
 
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
 impl Hash for Rule {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let unused = MAX_SAVES.saturating_sub(self.save_count.into()) * size_of::<Save>();

@@ -1,14 +1,17 @@
 //! Loading the BPF programs, and saying why a kernel refuses them.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use libbpf_rs::{Object, ObjectBuilder, OpenObject, PrintLevel, Program};
+use libbpf_rs::{
+    AsRawLibbpf, MapCore, MapHandle, Object, ObjectBuilder, OpenObject, PrintLevel, Program,
+};
 use unspool_runtimes::Set;
 use zerocopy::IntoBytes;
 
-use super::{LiveBlocks, ticks};
-use crate::shared::{ARENA_PAGE_BYTES, CONTEXT_PROBE, CONTEXT_SWITCH, CONTEXTS, Config};
+use super::{LiveBlocks, large_maps, ticks};
+use crate::shared::{CONTEXT_PROBE, CONTEXT_SWITCH, CONTEXTS, Config};
 use crate::{Backend, Error, Machine, Options, Trigger, host, perf};
 
 /// How the names of the programs start that only some triggers need.
@@ -18,21 +21,26 @@ const OPTIONAL: [&str; 6] = ["on_timer", "waits_", "wakers_", "probes_", "alloc_
 /// command that the shim reaches needs neither.
 pub const ALLOCATOR_PROBES: [&str; 2] = ["alloc_entry", "alloc_return"];
 
-/// Up to this many bytes apart, the samples of allocations can come as fast as any counted event.
-const SHORT_INTERVAL: u32 = 256 << 10;
-
 #[repr(C, align(8))]
 struct Aligned<Bytes: ?Sized>(Bytes);
 
+macro_rules! object {
+    ($name:literal) => {
+        &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".bpf.o")))
+    };
+}
+
 /// The programs with the runtimes that are always loaded.
-static FIRST: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/first.bpf.o")));
-/// The same with every runtime.
-static ALL: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/all.bpf.o")));
+static FIRST: &Aligned<[u8]> = object!("first");
+static FIRST_WITH_CGROUPS: &Aligned<[u8]> = object!("first_with_cgroups");
+/// Those with every runtime, and with cgroups.
+static ALL: &Aligned<[u8]> = object!("all");
 
 /// The name of the map that holds the programs' `config`.
 pub const CONFIG: &str = "unspool.rodata";
 
-/// The programs for `options`, whose walker has these `runtimes`, ready to be loaded.
+/// The programs for `options`, whose walker has these `runtimes`. Its ring and its arena are tiny
+/// stand-ins, until [`share`] replaces them.
 pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     libbpf_rs::set_print(Some((PrintLevel::Warn, log)));
     let cpus = perf::possible_cpus();
@@ -41,21 +49,6 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     let period = timer.map_or(Duration::from_secs(1), |timer| timer.1);
     let min_wait = waits.map_or(Duration::ZERO, |waits| waits.1);
     let is_measured = |event| matches!(event, &Trigger::Timer { is_measured: true, .. });
-    // A burst of events before the tables are ready brings a copy of the stack for each.
-    let has_bursts = options.events.iter().any(|event| {
-        matches!(
-            event,
-            Trigger::Count { .. } | Trigger::Allocations { interval: ..=SHORT_INTERVAL }
-        )
-    });
-    let megabytes = match (options.frugal, has_waits || has_probes) {
-        (false, _) if has_bursts => 64..=64,
-        (false, _) => 32..=64,
-        (true, true) => 8..=32,
-        (true, false) => 4..=16,
-    };
-    let ring_bytes =
-        (cpus.len() as u32).next_power_of_two().clamp(*megabytes.start(), *megabytes.end()) << 20;
     // Each kind of recording needs the contexts that come before the next kind's.
     let contexts = match (has_probes, has_waits) {
         (true, _) => CONTEXTS,
@@ -72,7 +65,7 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         period: period.as_nanos() as u64,
         tick: ticks::interval(period).as_nanos() as u64,
         pointer_auth_mask: unspool_target::own_pointer_auth_mask(),
-        ring_bytes: ring_bytes.into(),
+        ring_bytes: large_maps::ring_bytes(options).into(),
         min_wait: min_wait.as_nanos() as u64,
         times_running: options.events.iter().any(is_measured).into(),
         names_cgroups: options.labels.into(),
@@ -82,8 +75,11 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
         symbol_format: *b"%ps\0\0\0\0\0",
     };
 
-    let programs =
-        if Set::ALWAYS_LOADED.with(runtimes) == Set::ALWAYS_LOADED { FIRST } else { ALL };
+    let programs = match Set::ALWAYS_LOADED.with(runtimes) {
+        Set::ALWAYS_LOADED if options.labels => FIRST_WITH_CGROUPS,
+        Set::ALWAYS_LOADED => FIRST,
+        _ => ALL,
+    };
     let mut object = ObjectBuilder::default().name("unspool")?.open_memory(&programs.0)?;
     keep_only(&mut object, |name| {
         let is_optional = OPTIONAL.iter().any(|start| name.starts_with(start));
@@ -92,8 +88,6 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
     for mut map in object.maps_mut() {
         match map.name().to_str() {
             Some(CONFIG) => map.set_initial_value(config.as_bytes())?,
-            Some("ring") => map.set_max_entries(ring_bytes)?,
-            Some("arena") => map.set_max_entries(options.table_bytes as u32 / ARENA_PAGE_BYTES)?,
             Some("walkers") => map.set_max_entries((cpus.last().unwrap_or(&0) + 1) * contexts)?,
             Some("alloc_blocks") => {
                 map.set_max_entries(options.allocation_interval().map_or(1, LiveBlocks::capacity))?
@@ -110,9 +104,37 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
 
 /// Loads the programs that a recording with `options` starts with.
 pub fn first(options: &Options) -> Result<Object, Error> {
-    let mut object = open(options, options.runtimes)?;
-    keep_only(&mut object, |name| !ALLOCATOR_PROBES.contains(&name));
-    load(object)
+    thread::scope(|scope| {
+        let large_maps = scope.spawn(|| large_maps::create(options));
+        let mut object = open(options, options.runtimes)?;
+        keep_only(&mut object, |name| !ALLOCATOR_PROBES.contains(&name));
+        prepare(&mut object)?;
+        share(&mut object, &large_maps.join().expect("making maps does not panic")?)?;
+        let began = Instant::now();
+        load(object).inspect(|_| tracing::debug!("µs to verify: {}", began.elapsed().as_micros()))
+    })
+}
+
+/// Does all of loading that comes before the verifier. A map can still be replaced afterwards,
+/// since the programs name it by its descriptor's number, and libbpf keeps that.
+#[expect(unsafe_code, reason = "libbpf-rs has no such call")]
+fn prepare(object: &mut OpenObject) -> Result<(), libbpf_rs::Error> {
+    // SAFETY: the object is open, and nothing else has a reference to it.
+    match unsafe { libbpf_rs::libbpf_sys::bpf_object__prepare(object.as_libbpf_object().as_ptr()) }
+    {
+        0 => Ok(()),
+        error => Err(libbpf_rs::Error::from_raw_os_error(-error)),
+    }
+}
+
+/// Has the programs use `maps` in place of their own with the same names.
+pub fn share(object: &mut OpenObject, maps: &[MapHandle]) -> Result<(), Error> {
+    for mut own in object.maps_mut() {
+        if let Some(map) = maps.iter().find(|map| map.name() == own.name()) {
+            own.reuse_fd(map.as_fd())?;
+        }
+    }
+    Ok(())
 }
 
 /// Leaves out the programs that are not wanted.

@@ -4,8 +4,10 @@ mod arena;
 mod blocks;
 mod follow;
 mod labels;
+mod large_maps;
 mod load;
 mod probes;
+mod programs;
 mod records;
 mod tables;
 mod ticks;
@@ -19,8 +21,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
 use libbpf_rs::{
-    Link, MapCore, MapFlags, MapHandle, Object, ProgramInput, ProgramMut, ProgramType, RingBuffer,
-    RingBufferBuilder,
+    Link, MapCore, MapFlags, MapHandle, ProgramInput, ProgramType, RingBuffer, RingBufferBuilder,
 };
 use rustc_hash::FxHashSet;
 use unspool_runtimes::Set;
@@ -34,6 +35,7 @@ use self::follow::{Marker, Survey};
 use self::labels::Labelled;
 pub use self::load::verify;
 use self::probes::Probes;
+pub use self::programs::Programs;
 use self::records::Assembler;
 use self::tables::Tables;
 use self::ticks::Ticks;
@@ -41,7 +43,7 @@ use self::wider::Wider;
 use crate::events::{Raw, Source, Target, Toll};
 use crate::perf::{Start, Subject};
 use crate::shared::{self, ArenaHeader, KernelName};
-use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, Site, host, perf};
+use crate::{Backend, Error, Loss, Losses, Machine, Options, Probe, Site, host};
 
 /// How many records one round takes from the ring. Mappings reach the kernel only at the end of a
 /// round, so a long round of misses would bring more of them.
@@ -67,20 +69,12 @@ pub struct Bpf {
     follows_cgroup: bool,
     /// The processes that the kernel's maps may know.
     published: FxHashSet<u32>,
-    /// The first programs, and then the probes of allocators, once those are needed.
-    objects: Vec<Object>,
+    programs: Programs,
 }
 
 impl Bpf {
-    pub fn new(options: &Options) -> Result<Self, Error> {
-        let period = options.timer().map(|timer| timer.1);
-        period.map_or(Ok(()), perf::check_rate)?;
-        let objects = vec![load::first(options)?];
-        let object = &objects[0];
-        let map = |name: &str| {
-            let map = object.maps().find(|map| map.name() == name).expect("the programs define it");
-            MapHandle::try_from(&map)
-        };
+    pub fn new(programs: Programs, options: &Options) -> Result<Self, Error> {
+        let map = |name| programs.map(name);
         let arena = Arena::new(map("arena")?.as_fd(), options.table_bytes).map_err(|error| {
             Error::Unavailable(Backend::Bpf, Machine::read().explain_bpf(&error.to_string()))
         })?;
@@ -98,7 +92,7 @@ impl Bpf {
         let reader = builder.build()?;
 
         let (mut links, mut marking, mut waits) = (Vec::new(), None, None);
-        for program in object.progs_mut() {
+        for program in programs.first.progs_mut() {
             if program.autoload() && program.prog_type() == ProgramType::Tracing {
                 match program.attach()? {
                     link if program.name() == "mark_chosen" => marking = Some(Survey(link)),
@@ -109,12 +103,13 @@ impl Bpf {
         }
         let marker = Marker { chosen: map("chosen")?, survey: marking.expect("it is loaded") };
         let open_ticks = |period| {
-            let on_timer = program(&objects, "on_timer").as_fd().try_clone_to_owned()?;
+            let on_timer = programs.get("on_timer").as_fd().try_clone_to_owned()?;
             Ticks::new(period, on_timer)
         };
-        let ticks = period.map(open_ticks).transpose().map_err(|error| {
-            Error::Unavailable(Backend::Bpf, Machine::read().explain_perf(&error))
-        })?;
+        let ticks =
+            options.timer().map(|timer| open_ticks(timer.1)).transpose().map_err(|error| {
+                Error::Unavailable(Backend::Bpf, Machine::read().explain_perf(&error))
+            })?;
         Ok(Self {
             ticks,
             marker,
@@ -125,13 +120,13 @@ impl Bpf {
             ring,
             interpreters,
             labelled: Labelled::new(map("labelled")?),
-            wider: Wider::new(object, options)?,
+            wider: Wider::new(&programs.first, options)?,
             links,
             losses: map("losses")?,
-            probes: Probes::new(&objects, options)?,
+            probes: Probes::new(&programs, options)?,
             follows_cgroup: false,
             published: FxHashSet::default(),
-            objects,
+            programs,
         })
     }
 
@@ -142,30 +137,24 @@ impl Bpf {
     }
 }
 
-fn program<'a>(objects: &'a [Object], name: &str) -> ProgramMut<'a> {
-    let mut all = objects.iter().flat_map(Object::progs_mut);
-    all.find(|program| program.autoload() && program.name() == name).expect("it is loaded")
-}
-
 impl Source for Bpf {
     fn samples_by_cpu(&self) -> bool {
         true
     }
 
     fn add_probe(&mut self, probe: Probe<'_>) -> Result<(), Error> {
-        if matches!(probe.site, Site::Allocator(_)) && self.objects.len() == 1 {
-            self.objects.push(self.wider.load_allocator_probes()?);
+        if matches!(probe.site, Site::Allocator(_)) && self.programs.allocator_probes.is_none() {
+            self.programs.allocator_probes = Some(self.wider.load_allocator_probes()?);
         }
-        self.probes.add(&self.objects, probe)
+        self.probes.add(&self.programs, probe)
     }
 
     fn add_timer(&mut self, subject: Subject<'_>, _start: Start) -> io::Result<()> {
-        self.probes.uprobes.follow(&self.objects, subject)
+        self.probes.uprobes.follow(&self.programs, subject)
     }
 
     fn live_blocks(&self) -> Option<LiveBlocks> {
-        let map = self.objects[0].maps().find(|map| map.name() == "alloc_blocks")?;
-        MapHandle::try_from(&map).ok().map(LiveBlocks)
+        self.programs.map("alloc_blocks").ok().map(LiveBlocks)
     }
 
     fn remove_probes(&mut self, pid: u32) {
@@ -211,7 +200,7 @@ impl Source for Bpf {
 
     fn drain(&mut self, records: &mut Vec<Raw>) -> bool {
         self.ticks.iter_mut().for_each(Ticks::keep_up);
-        self.probes.keep_up(&self.objects);
+        self.probes.keep_up(&self.programs);
         let count = self.reader.consume_raw_n(RECORDS_PER_ROUND);
         records.append(&mut self.assembler.borrow_mut().records);
         count == RECORDS_PER_ROUND as i32
@@ -231,7 +220,7 @@ impl Source for Bpf {
     fn publish(&mut self, pid: u32, space: &AddressSpace, as_of: u64) {
         self.published.insert(pid);
         self.tables.publish(pid, space, as_of);
-        self.probes.uprobes.cover(&self.objects, pid, self.follows_cgroup);
+        self.probes.uprobes.cover(&self.programs, pid, self.follows_cgroup);
         self.labelled.publish(pid, space);
     }
 
@@ -272,7 +261,7 @@ impl Source for Bpf {
         let mut query = KernelName { address, ..KernelName::new_zeroed() };
         let input =
             ProgramInput { context_in: Some(query.as_mut_bytes()), ..ProgramInput::default() };
-        program(&self.objects, "name_address").test_run(input).ok()?;
+        self.programs.get("name_address").test_run(input).ok()?;
         Some(String::from_utf8_lossy(host::until_nul(query.name.as_bytes())).into_owned())
     }
 }

@@ -5,11 +5,11 @@ use std::os::fd::{IntoRawFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use libbpf_rs::{Link, Object, PerfEventOpts, UsdtOpts};
+use libbpf_rs::{Link, PerfEventOpts, UsdtOpts};
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_binary::FileOffset;
 
-use super::program;
+use super::Programs;
 use super::uprobes::{Hook, Uprobes};
 use crate::counted::{Counter, Origin};
 use crate::perf::{self, Start, Subject};
@@ -51,7 +51,7 @@ pub struct Probes {
 
 impl Probes {
     /// Attaches to the events that `options` counts.
-    pub fn new(objects: &[Object], options: &Options) -> Result<Self, Error> {
+    pub fn new(programs: &Programs, options: &Options) -> Result<Self, Error> {
         let releases = options.events.iter().position(|trigger| *trigger == Trigger::Releases);
         let allocations = Cookie {
             release_event: releases.unwrap_or(0) as u8,
@@ -69,7 +69,7 @@ impl Probes {
         for (event, trigger) in options.numbered() {
             if let Trigger::Count { what, period } = trigger {
                 probes
-                    .count(objects, event, what, *period)
+                    .count(programs, event, what, *period)
                     .map_err(|error| what.explain(&error))?;
             }
         }
@@ -78,7 +78,7 @@ impl Probes {
 
     fn count(
         &mut self,
-        objects: &[Object],
+        programs: &Programs,
         event: EventId,
         what: &Counted,
         period: Option<u32>,
@@ -87,19 +87,19 @@ impl Probes {
         match &what.origin {
             &Origin::Counter(counter) => {
                 self.counters.push(Counters { counter, period, event, cpus: Vec::new() });
-                self.cover_cpus(objects)
+                self.cover_cpus(programs)
             }
             // The program belongs to the tracepoint, and runs whichever thread reaches it.
             &Origin::Tracepoint(id) => {
                 let mut attributes = perf::tracepoint_attributes(id, Start::Now);
                 attributes.set_inherit(0);
                 let own = perf::open(attributes, Subject::Thread(0), None)?;
-                let link = attach(objects, program, own, cookie)?;
+                let link = attach(programs, program, own, cookie)?;
                 self.links.entry(None).or_default().push(link);
                 Ok(())
             }
             Origin::Code(file, spots) => self.uprobes.add(
-                objects,
+                programs,
                 Hook { program, cookie, at_return: false },
                 file,
                 spots,
@@ -108,13 +108,13 @@ impl Probes {
         }
     }
 
-    pub fn add(&mut self, objects: &[Object], probe: Probe<'_>) -> Result<(), Error> {
+    pub fn add(&mut self, programs: &Programs, probe: Probe<'_>) -> Result<(), Error> {
         let Probe { event, process, file, site } = probe;
         let cookie = Cookie { event: event.0 as u8, ..self.allocations };
         let (name, marker) = match site {
             Site::Marker(name, marker) => (name, marker),
             Site::Allocator(functions) => {
-                let added = self.add_allocator(objects, cookie, file, functions, process);
+                let added = self.add_allocator(programs, cookie, file, functions, process);
                 return added
                     .map_err(|error| Error::Probe("on the allocator".into(), error.to_string()));
             }
@@ -129,8 +129,7 @@ impl Probes {
         };
         let pid = process.map_or(-1, u32::cast_signed);
         let options = UsdtOpts { cookie: cookie.word(), ..UsdtOpts::default() };
-        let link =
-            program(objects, handler).attach_usdt_with_opts(pid, file, "unspool", name, options);
+        let link = programs.get(handler).attach_usdt_with_opts(pid, file, "unspool", name, options);
         let link = link.map_err(|error| Error::Probe(name.into(), format!("{error:#}")))?;
         self.links.entry(process).or_default().push(link);
         Ok(())
@@ -138,7 +137,7 @@ impl Probes {
 
     fn add_allocator(
         &mut self,
-        objects: &[Object],
+        programs: &Programs,
         cookie: Cookie,
         file: &Path,
         functions: &[(Call, FileOffset)],
@@ -150,7 +149,7 @@ impl Probes {
                 wanted.map(|&(_, offset)| Spot { offset, semaphore: None }).collect();
             let hook =
                 Hook { program, cookie: cookie.word(), at_return: program == "alloc_return" };
-            self.uprobes.add(objects, hook, file, &spots, process)
+            self.uprobes.add(programs, hook, file, &spots, process)
         };
         // No allocation must be seen without its return, or without its free.
         add("alloc_return", cookie, &|call| !matches!(call, Call::Free | Call::Munmap))?;
@@ -165,15 +164,15 @@ impl Probes {
     }
 
     /// Gives counters to each CPU that has come online. It looks once a second.
-    pub fn keep_up(&mut self, objects: &[Object]) {
+    pub fn keep_up(&mut self, programs: &Programs) {
         if self.checked.elapsed() > Duration::from_secs(1)
-            && let Err(error) = self.cover_cpus(objects)
+            && let Err(error) = self.cover_cpus(programs)
         {
             tracing::warn!("the events on a CPU that has come online are not counted: {error}");
         }
     }
 
-    fn cover_cpus(&mut self, objects: &[Object]) -> io::Result<()> {
+    fn cover_cpus(&mut self, programs: &Programs) -> io::Result<()> {
         self.checked = Instant::now();
         let links = self.links.entry(None).or_default();
         self.counters.iter_mut().try_for_each(|Counters { counter, period, event, cpus }| {
@@ -184,7 +183,7 @@ impl Probes {
                 let attributes = counter.attributes(kernels, Start::WhenEnabled);
                 let opened = perf::open(attributes, Subject::Cpu(cpu, None), None)?;
                 links.push(attach(
-                    objects,
+                    programs,
                     "counts_counter",
                     opened,
                     Cookie::new(*event, own).word(),
@@ -212,9 +211,9 @@ impl Probes {
 }
 
 /// Enables a perf event, and runs the program called `name` whenever it fires.
-pub fn attach(objects: &[Object], name: &str, event: OwnedFd, cookie: u64) -> io::Result<Link> {
+pub fn attach(programs: &Programs, name: &str, event: OwnedFd, cookie: u64) -> io::Result<Link> {
     let options = PerfEventOpts { cookie, ..PerfEventOpts::default() };
     // The link closes the event.
-    let link = program(objects, name).attach_perf_event_with_opts(event.into_raw_fd(), options);
+    let link = programs.get(name).attach_perf_event_with_opts(event.into_raw_fd(), options);
     link.map_err(|error| io::Error::other(format!("{error:#}")))
 }

@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use rustc_hash::FxHashMap;
-use unspool_binary::ElfAddress;
 use unspool_unwind::{
     AddressSpace, ChunkIndex, Code, End, Frame, Module, ModuleId, Reason, Rule, RuleId,
 };
@@ -32,8 +31,6 @@ const CHUNK_COST: u64 = 128 << 10;
 const MISS_COST: u64 = 16 << 10;
 /// A file is also loaded whole after this many misses that put a stack at risk.
 const RISKY_MISSES: u64 = 16;
-/// Beyond 4 GiB of code, headers are damaged. Such a file is walked in user space.
-const MAX_CHUNKS: u64 = 1 << 16;
 
 pub struct Tables {
     pub arena: Arena,
@@ -119,7 +116,7 @@ impl Tables {
         let modules =
             space.regions().iter().filter_map(|region| region.in_module(region.range.start));
         let mut files: Vec<_> =
-            modules.map(|(module, _)| (Arc::downgrade(module), code_chunks(module))).collect();
+            modules.map(|(module, _)| (Arc::downgrade(module), module.code_chunks())).collect();
         files.sort_by_key(|(_, chunks)| chunks.end - chunks.start);
         self.ahead.extend(files);
     }
@@ -176,7 +173,7 @@ impl Tables {
 
     fn file(&mut self, module: &Arc<Module>) -> Result<&mut File, Full> {
         if !self.files.contains_key(&module.id()) {
-            let chunks = code_chunks(module);
+            let chunks = module.code_chunks();
             let count = chunks.end - chunks.start;
             let is_queued =
                 !self.is_frugal && count <= LOAD_AT_FIRST_MISS && module.elf().is_program();
@@ -264,13 +261,4 @@ impl Tables {
         self.arena.set(file.directory + 4 * (index.0 - file.chunks.start) as u32, rows);
         Ok(true)
     }
-}
-
-/// The chunks from a file's first executable byte to its last.
-fn code_chunks(module: &Module) -> Range<u64> {
-    let code = || module.elf().segments().iter().filter(|segment| segment.executable);
-    let start = code().map(|segment| segment.address).min().unwrap_or_default();
-    let end = code().map(|segment| segment.addresses().end).max().unwrap_or(ElfAddress(0));
-    let chunks = ChunkIndex::of(start).0..ChunkIndex::of(end).0 + 1;
-    if chunks.end - chunks.start > MAX_CHUNKS { 0..0 } else { chunks }
 }

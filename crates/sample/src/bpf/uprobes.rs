@@ -14,11 +14,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use libbpf_rs::{Link, Object};
+use libbpf_rs::Link;
 use perf_event_open_sys::bindings::{PERF_SAMPLE_READ, PERF_SAMPLE_TID};
 use rustc_hash::FxHashMap;
 use unspool_target::Process;
 
+use super::Programs;
 use super::probes::attach;
 use crate::perf::{self, Start, Subject};
 use crate::tracefs::{Definitions, Spot};
@@ -56,7 +57,7 @@ impl Uprobes {
     /// Probes `spots` in one `process`, or else in whatever is followed from now on.
     pub fn add(
         &mut self,
-        objects: &[Object],
+        programs: &Programs,
         hook: Hook,
         path: &Path,
         spots: &[Spot],
@@ -82,29 +83,30 @@ impl Uprobes {
             });
         }
         let index = known.unwrap_or(self.defined.len() - 1);
-        process.map_or(Ok(()), |pid| self.open_for_threads(objects, index, pid))
+        process.map_or(Ok(()), |pid| self.open_for_threads(programs, index, pid))
     }
 
     /// Gives the standing probes to a thread and whatever it starts, or to the whole machine.
-    pub fn follow(&mut self, objects: &[Object], subject: Subject<'_>) -> io::Result<()> {
+    pub fn follow(&mut self, programs: &Programs, subject: Subject<'_>) -> io::Result<()> {
         match subject {
             // The kernel would put them into every process. See [`Self::cover`].
             Subject::Cpu(_, Some(_cgroup)) => Ok(()),
-            _ => {
-                self.standing().into_iter().try_for_each(|it| self.open(objects, it, subject, None))
-            }
+            _ => self
+                .standing()
+                .into_iter()
+                .try_for_each(|it| self.open(programs, it, subject, None)),
         }
     }
 
     /// Makes sure that a followed process has the standing probes. One `is_in_cgroup` need not have
     /// inherited them.
-    pub fn cover(&mut self, objects: &[Object], pid: u32, is_in_cgroup: bool) {
+    pub fn cover(&mut self, programs: &Programs, pid: u32, is_in_cgroup: bool) {
         let is_new = !self.events.contains_key(&Some(pid)) && pid != std::process::id();
         for index in self.standing().into_iter().filter(|_| is_new) {
             self.events.entry(Some(pid)).or_default();
             // It can have exited by now.
             let _ = if is_in_cgroup {
-                self.open_for_threads(objects, index, pid)
+                self.open_for_threads(programs, index, pid)
             } else {
                 self.anchor(index, pid)
             };
@@ -119,9 +121,9 @@ impl Uprobes {
         (0..self.defined.len()).filter(|&index| self.defined[index].is_standing).collect()
     }
 
-    fn open_for_threads(&mut self, objects: &[Object], index: usize, pid: u32) -> io::Result<()> {
+    fn open_for_threads(&mut self, programs: &Programs, index: usize, pid: u32) -> io::Result<()> {
         for tid in Process::new(pid).threads()? {
-            match self.open(objects, index, Subject::Thread(tid), Some(pid)) {
+            match self.open(programs, index, Subject::Thread(tid), Some(pid)) {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 result => result?,
             }
@@ -143,7 +145,7 @@ impl Uprobes {
 
     fn open(
         &mut self,
-        objects: &[Object],
+        programs: &Programs,
         index: usize,
         subject: Subject<'_>,
         process: Option<u32>,
@@ -171,7 +173,7 @@ impl Uprobes {
             let mut holder = plain;
             holder.set_inherit(0);
             *link = Some(attach(
-                objects,
+                programs,
                 hook.program,
                 perf::open(holder, subject, None)?,
                 hook.cookie,

@@ -4,8 +4,6 @@
 //! program that walks stacks is loaded again, on the same maps. The program that is attached has a
 //! map `wider_NAME`, and passes every event to the one in there. See `bpf/user_stack.h`.
 
-use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -17,11 +15,9 @@ use zerocopy::IntoBytes;
 use super::load;
 use crate::{Error, Options};
 
-type Maps = HashMap<OsString, MapHandle>;
-
 pub struct Wider {
     options: Options,
-    maps: Arc<Maps>,
+    maps: Arc<[MapHandle]>,
     /// Those that the walker has, or soon will.
     runtimes: Set,
     loading: Option<JoinHandle<()>>,
@@ -31,8 +27,7 @@ impl Wider {
     /// `first` has the programs that are attached.
     pub fn new(first: &Object, options: &Options) -> Result<Self, Error> {
         let shared = first.maps().filter(|map| map.name() != load::CONFIG);
-        let maps = shared.map(|map| Ok((map.name().to_owned(), MapHandle::try_from(&map)?)));
-        let maps = Arc::new(maps.collect::<Result<_, Error>>()?);
+        let maps = shared.map(|map| MapHandle::try_from(&map)).collect::<Result<_, _>>()?;
         Ok(Self { options: options.clone(), maps, runtimes: options.runtimes, loading: None })
     }
 
@@ -61,8 +56,9 @@ impl Wider {
     }
 }
 
-fn swap(options: &Options, runtimes: Set, maps: &Maps) -> Result<(), Error> {
-    let slot_of = |program: &str| maps.get(OsStr::new(&format!("wider_{program}")));
+fn swap(options: &Options, runtimes: Set, maps: &[MapHandle]) -> Result<(), Error> {
+    let slot_of =
+        |program: &str| maps.iter().find(|map| *map.name() == *format!("wider_{program}"));
     let object = load_more(options, runtimes, maps, |name| slot_of(name).is_some())?;
     for program in object.progs().filter(|program| program.autoload()) {
         let (slot, descriptor) =
@@ -76,15 +72,11 @@ fn swap(options: &Options, runtimes: Set, maps: &Maps) -> Result<(), Error> {
 fn load_more(
     options: &Options,
     runtimes: Set,
-    maps: &Maps,
+    maps: &[MapHandle],
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Object, Error> {
     let mut object = load::open(options, runtimes)?;
     load::keep_only(&mut object, is_wanted);
-    for mut map in object.maps_mut() {
-        if let Some(first) = maps.get(map.name()) {
-            map.reuse_fd(first.as_fd())?;
-        }
-    }
+    load::share(&mut object, maps)?;
     load::load(object)
 }

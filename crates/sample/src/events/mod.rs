@@ -65,17 +65,24 @@ pub struct EventSampler {
 }
 
 impl EventSampler {
+    /// `source` is asked for last, so that another thread can be getting it ready.
     pub fn new(
         backend: Backend,
-        source: Box<dyn Source>,
         options: &Options,
         search: &DebugSearch,
+        source: impl FnOnce() -> Result<Box<dyn Source>, Error>,
     ) -> Result<Self, Error> {
         let refused = |error| Error::Unavailable(backend, Machine::read().explain_perf(&error));
+        // The first event on a machine waits until every CPU has passed through the scheduler.
+        let sideband = Sideband::new(options.frugal);
+        let mut processes = Processes::new(options, search);
+        if backend == Backend::Bpf && !options.frugal {
+            processes.compile_c_library();
+        }
         Ok(Self {
-            source,
-            sideband: Sideband::new(options.frugal).map_err(refused)?,
-            processes: Processes::new(options, search),
+            source: source()?,
+            sideband: sideband.map_err(refused)?,
+            processes,
             chosen: (!options.children).then(Chosen::default),
             kernel_frames: KernelFrames::new(),
             wide: None,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 use unspool_binary::patience;
 use unspool_target::{self as target, Backing, Mapping};
-use unspool_unwind::{AddressSpace, Code, Region};
+use unspool_unwind::{AddressSpace, ChunkIndex, Code, Contents, Region};
 
 use super::{GRACE_NANOSECONDS, Process, Processes};
 use crate::{Program, clock};
@@ -21,14 +21,21 @@ impl Processes {
         let program = Program::new(pid, "unspool".into(), SystemTime::now());
         let root = self.roots.of(pid);
         self.insert(Process { root, is_unspool: true, ..Process::new(program) });
-        for mapping in target::Process::new(pid).mappings().unwrap_or_default() {
-            let Backing::File { path, .. } = &mapping.backing else { continue };
-            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-            if mapping.executable && (name.starts_with(b"libc.") || name.starts_with(b"ld-")) {
-                self.map(pid, pid, &mapping, 0);
+        own_c_library().for_each(|mapping| self.map(pid, pid, &mapping, 0));
+        &self.by_pid[&pid].code.space
+    }
+
+    /// Compiles the rules of those two files, for a caller that has time to spare.
+    pub fn compile_c_library(&mut self) {
+        let pid = std::process::id();
+        for mapping in own_c_library() {
+            let contents = self.files.contents((pid, pid), &mapping, || self.roots.of(pid));
+            if let Contents::Module(module) = contents {
+                for chunk in module.code_chunks() {
+                    module.revision(ChunkIndex(chunk));
+                }
             }
         }
-        &self.by_pid[&pid].code.space
     }
 
     /// Reads a process from `/proc`, and takes mappings that are new to have been made at `since`.
@@ -120,4 +127,14 @@ pub(super) fn is_alive(pid: u32) -> bool {
     const PF_EXITING: u32 = 4;
     let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
     stat.is_ok_and(|stat| stat.flags & PF_EXITING == 0)
+}
+
+/// The code of unspool's own C library and loader. A static build has none.
+fn own_c_library() -> impl Iterator<Item = Mapping> {
+    let mappings = target::Process::new(std::process::id()).mappings().unwrap_or_default();
+    mappings.into_iter().filter(|mapping| {
+        let Backing::File { path, .. } = &mapping.backing else { return false };
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        mapping.executable && (name.starts_with(b"libc.") || name.starts_with(b"ld-"))
+    })
 }
