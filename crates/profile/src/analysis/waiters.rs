@@ -22,6 +22,9 @@ const CALL_HANDLERS: &[&str] =
 /// Parts of the names of frames that tell one use of a futex from another. The first to match counts.
 const FUTEX_USES: &[(&str, &str)] = &[
     ("take_gil", "the GIL"),
+    // A JVM does all of its waiting on conditions.
+    ("JVM_Sleep", "time to pass"),
+    ("ObjectMonitor::enter", "a lock"),
     ("_join", "a thread's end"),
     ("JoinHandle", "a thread's end"),
     ("pthread_cond_", "a condition"),
