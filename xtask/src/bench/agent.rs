@@ -6,11 +6,20 @@ use anyhow::Result;
 use unspool_testkit::{Cgroup, Receiver, Running};
 
 use super::Bench;
+use super::shares::{Part, print_shares};
 use super::usage::{Usage, time_bpf};
-use crate::shell::quote;
+use crate::shell::{Run, quote};
 use crate::{install, javac, packages};
 
 const MINUTES: u32 = 5;
+
+const PARTS: [Part; 5] = [
+    ("storing and sending profiles", &["unspool_export"]),
+    ("naming native frames", &["Recording::take_interval"]),
+    ("reading the frames of Java, Node and Python", &["Interpreter>::resolve"]),
+    ("following processes and their mappings", &["unspool_sample::processes"]),
+    ("waking, and taking in samples", &["Recording::advance"]),
+];
 
 /// Runs the agent on a cgroup that holds the load, and prints its cost in each minute.
 pub fn run(bench: &Bench) -> Result<()> {
@@ -48,5 +57,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
     println!("the most that it had resident, with the ring counted twice: {:.1} MB", last.peak);
     println!("the receiver has decoded {} requests", receiver.requests().len());
-    Ok(())
+    println!("the time outside BPF goes to");
+    let profile =
+        format!("$UNSPOOL record -F 9999 -p {} -d 30 --format folded -o - 2>log", agent.pid());
+    print_shares(&bench.script(&profile).read()?, &PARTS)
 }

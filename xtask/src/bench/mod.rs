@@ -16,6 +16,7 @@ mod peer;
 mod perf;
 mod scale;
 mod scripts;
+mod shares;
 mod tasks;
 mod usage;
 mod viewer;

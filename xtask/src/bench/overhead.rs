@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Bench;
 use super::measure::{Cost, Spread, own_cost};
+use super::shares::{Part, print_shares};
 use crate::install;
 use crate::shell::{Run, quote};
 
@@ -16,15 +17,14 @@ const ROUNDS: usize = 5;
 const USUAL_HERTZ: u32 = 499;
 const FAST_HERTZ: u32 = 9999;
 
-/// The parts of unspool's own work, each with a function that all of it goes through.
-const PARTS: [(&str, &str); 7] = [
-    ("verifying and compiling the BPF programs", "bpf_prog_load"),
-    ("reading the kernel's types, making maps", "bpf_object"),
-    ("unpacking glibc's DWARF", "Dwarf::load"),
-    ("naming frames", "name_frames"),
-    ("compiling rules", "FrameSection::compile"),
-    ("taking in samples", "Recording::advance"),
-    ("the output, and the rest", ""),
+const PARTS: [Part; 7] = [
+    ("verifying and compiling the BPF programs", &["bpf_prog_load"]),
+    ("reading the kernel's types, making maps", &["bpf_object", "map_create"]),
+    ("unpacking glibc's DWARF", &["inflate"]),
+    ("naming frames", &["Recording::profile"]),
+    ("compiling rules", &["cfi::compile"]),
+    ("taking in samples", &["Recording::advance"]),
+    ("the summary and the output", &["unspool_profile::"]),
 ];
 
 /// A name, and what goes before a command to record it at `$HZ` and name its frames.
@@ -70,7 +70,7 @@ fn compare(bench: &Bench, title: &str, tools: &[Tool], work: &str) -> Result<()>
     let rounds: Vec<Vec<Cost>> =
         (0..ROUNDS).map(|_| tools.iter().map(cost).collect()).collect::<Result<_>>()?;
     let cpu: Vec<_> = rounds.iter().map(|round| round.iter().map(|it| it.cpu).collect()).collect();
-    print_table(&format!("own CPU s, {title}"), tools, &cpu);
+    print_table(&format!("own CPU s, {title}"), tools.iter().map(|tool| tool.0), &cpu);
     Ok(())
 }
 
@@ -82,19 +82,11 @@ fn break_down(bench: &Bench) -> Result<()> {
          $UNSPOOL record -F 1999 -o self.pb.gz -- sh -c '{inner}; {inner}; {inner}' 2>log
          $UNSPOOL report self.pb.gz --label process=unspool -o - --format folded"
     );
-    let mut samples = [0.0; PARTS.len()];
-    for line in bench.script(&script).read()?.lines() {
-        let part = PARTS.iter().position(|(_, function)| line.contains(function));
-        samples[part.unwrap_or_default()] +=
-            line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?;
-    }
     println!("unspool's share of that compile goes to");
-    for ((part, _), own) in PARTS.iter().zip(samples) {
-        println!("{:>8.0}%  {part}", 100.0 * own / samples.iter().sum::<f64>());
-    }
-    Ok(())
+    print_shares(&bench.script(&script).read()?, &PARTS)
 }
 
+/// The time that unspool's programs spend in the verifier is a row too, since no start is shorter.
 fn start_delays(bench: &Bench, tools: &[Tool]) -> Result<()> {
     let delay = |(_, tool): &Tool| {
         let script = format!(
@@ -103,8 +95,14 @@ fn start_delays(bench: &Bench, tools: &[Tool]) -> Result<()> {
         );
         Ok(bench.script(&script).read()?.trim().parse::<f64>()? / 1e3)
     };
-    let rounds = (0..3 * ROUNDS).map(|_| tools.iter().map(delay).collect());
-    print_table("ms until a command starts", tools, &rounds.collect::<Result<Vec<_>>>()?);
+    let verifying = || {
+        let script = "UNSPOOL_LOG=debug $UNSPOOL record -o out.folded -- true 2>&1 | sed -n 's/.*µs to verify://p'";
+        Ok(bench.script(script).read()?.trim().parse::<f64>()? / 1e3)
+    };
+    let round = |_| tools.iter().map(delay).chain([verifying()]).collect();
+    let names = tools.iter().map(|tool| tool.0).chain(["unspool's verifying alone"]);
+    let rounds = (0..5 * ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+    print_table("ms until a command starts", names, &rounds);
     Ok(())
 }
 
@@ -133,14 +131,14 @@ fn sample_costs(bench: &Bench, tools: &[Tool]) -> Result<()> {
         rounds.push(tools.iter().map(|it| Ok(per_sample(&it.1)? - timer)).collect::<Result<_>>()?);
     }
     println!("µs for a tick of perf's timer, with no stack: {}", Spread::of(timers));
-    print_table("µs more for a sample", tools, &rounds);
+    print_table("µs more for a sample", tools.iter().map(|tool| tool.0), &rounds);
     Ok(())
 }
 
-/// Each round has a figure for each tool.
-fn print_table(title: &str, tools: &[Tool], rounds: &[Vec<f64>]) {
+/// Each round has a figure for each name.
+fn print_table(title: &str, names: impl Iterator<Item = &'static str>, rounds: &[Vec<f64>]) {
     println!("{title:<36}{:>20}{:>24}", "median (range)", "unspool's over it");
-    for (index, (name, _)) in tools.iter().enumerate() {
+    for (index, name) in names.enumerate() {
         let figure = Spread::of(rounds.iter().map(|round| round[index]));
         let ratio = Spread::of(rounds.iter().map(|round| round[0] / round[index]));
         println!("  {name:<28}{figure:>26}{ratio:>24}");

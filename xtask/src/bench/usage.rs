@@ -1,5 +1,6 @@
 //! What a running unspool costs, in its own process and in the kernel.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::fd::{FromRawFd, OwnedFd};
 
@@ -42,15 +43,16 @@ impl Usage {
                 usage.files += megabytes("Rss") - megabytes("Anonymous");
             }
         }
-        let mut maps = Vec::new();
+        // A program or a map can have several descriptors.
+        let (mut programs, mut maps) = (HashMap::new(), HashMap::new());
         for descriptor in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
             let info = fs::read_to_string(descriptor?.path()).unwrap_or_default();
-            usage.bpf_cpu += field(&info, "run_time_ns").unwrap_or(0.0) / 1e9;
-            if let Some(id) = field(&info, "map_id").filter(|id| !maps.contains(id)) {
-                maps.push(id);
-                usage.maps += field(&info, "memlock").unwrap_or(0.0) / 1e6;
-            }
+            let figure = |id, name| Some((field(&info, id)? as u64, field(&info, name)?));
+            programs.extend(figure("prog_id", "run_time_ns"));
+            maps.extend(figure("map_id", "memlock"));
         }
+        usage.bpf_cpu = programs.values().sum::<f64>() / 1e9;
+        usage.maps = maps.values().sum::<f64>() / 1e6;
         Ok(usage)
     }
 
