@@ -97,6 +97,12 @@ fn waits_have_java_frames_and_thread_names() {
         folded.total() > 0 && folded.complete().with(&chain).total() == folded.total(),
         "{folded}"
     );
+
+    let profile = std::fs::File::open(scratch.path("out.pb.gz")).unwrap();
+    let table = unspool_profile::read(profile, 1 << 30).unwrap().waiters_table(0, 100, None);
+    for (kind, function) in [("time to pass", "Parked.descend"), ("a lock", "Parked.lambda$main")] {
+        assert!(table.lines().any(|row| row.contains(kind) && row.contains(function)), "{table}");
+    }
 }
 
 #[test]
