@@ -224,18 +224,18 @@ impl Elf {
         Some(Section { address: ElfAddress(section.address()), data })
     }
 
-    /// Decompresses the section called `name` as it is read, if it is a compressed one.
-    pub fn unpack_section(&self, name: &str) -> Option<impl Read + use<'_>> {
-        let CompressedData { format, data, uncompressed_size } =
+    /// Decompresses the section called `name` as it is read, if it is a compressed one. A damaged
+    /// one can go on past its [size](Self::section_size).
+    pub fn unpack_section(&self, name: &str) -> Option<Box<dyn Read + '_>> {
+        let CompressedData { format, data, .. } =
             stored(&self.parse().ok()?.section_by_name(name)?)?;
-        let stream: Box<dyn Read + '_> = match format {
+        Some(match format {
             CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(data)),
             CompressionFormat::Zstandard => {
                 Box::new(ruzstd::decoding::StreamingDecoder::new(data).ok()?)
             }
             _ => return None,
-        };
-        Some(stream.take(uncompressed_size))
+        })
     }
 }
 

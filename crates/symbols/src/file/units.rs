@@ -62,13 +62,9 @@ impl<'a> Units<'a> {
         let units = addresses.filter_map(|address| self.claimant(address));
         let unread = units.filter(|(_, context)| context.get().is_none());
         let wanted: BTreeMap<_, _> = unread.map(|(offset, context)| (*offset, context)).collect();
-        let Some(mut pass) = self.info.pass() else { return };
-        for (offset, context) in wanted {
-            let Some(unit) = pass.unit(offset) else { return };
-            // Then the whole is needed after all.
-            if context.get_or_init(|| self.parse_alone(unit)).is_none() {
-                return;
-            }
+        let units = (!wanted.is_empty()).then(|| self.info.units(wanted.keys().copied())).flatten();
+        for (context, unit) in wanted.into_values().zip(units.unwrap_or_default()) {
+            context.get_or_init(|| self.parse_alone(unit));
         }
     }
 
