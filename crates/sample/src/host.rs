@@ -2,6 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
+use std::thread::{Builder, Scope};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -30,6 +31,19 @@ pub(crate) fn make_room() {
 pub(crate) fn reserve_descriptors() {
     const USUAL_LIMIT: i32 = 1024;
     let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), USUAL_LIMIT - 1);
+}
+
+/// Starts `work` on another thread, and returns a call that waits for its result. If a limit allows
+/// no more threads, that call does the work.
+pub(crate) fn meanwhile<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl Fn() -> T + Copy + Send + 'scope,
+) -> impl FnOnce() -> T {
+    let thread = Builder::new().spawn_scoped(scope, work);
+    move || match thread {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(_) => work(),
+    }
 }
 
 /// The process that `id` names, which can be the ID of any of its threads.

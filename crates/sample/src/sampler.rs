@@ -11,9 +11,9 @@ use unspool_binary::DebugSearch;
 use crate::blend::Blend;
 use crate::bpf::{Bpf, Programs};
 use crate::events::EventSampler;
-use crate::perf::StackCopier;
+use crate::perf::{self, StackCopier};
 use crate::polling::Poller;
-use crate::{Error, LiveBlocks, Losses, Options, Probe, Program, Report, Scope};
+use crate::{Error, LiveBlocks, Losses, Options, Probe, Program, Report, Scope, host};
 
 /// How stacks are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,13 +128,12 @@ pub fn open(
 }
 
 fn open_bpf(options: &Options, search: &DebugSearch) -> Result<EventSampler, Error> {
-    options.timer().map_or(Ok(()), |(_, period)| crate::perf::check_rate(period))?;
-    crate::host::reserve_descriptors();
+    options.timer().map_or(Ok(()), |(_, period)| perf::check_rate(period))?;
+    host::reserve_descriptors();
     std::thread::scope(|scope| {
-        let loading = scope.spawn(|| Programs::load(options));
+        let programs = host::meanwhile(scope, || Programs::load(options));
         EventSampler::new(Backend::Bpf, options, search, || {
-            let programs = loading.join().expect("loading does not panic")?;
-            Ok(Box::new(Bpf::new(programs, options)?))
+            Ok(Box::new(Bpf::new(programs()?, options)?))
         })
     })
 }

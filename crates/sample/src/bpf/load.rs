@@ -105,11 +105,11 @@ pub fn open(options: &Options, runtimes: Set) -> Result<OpenObject, Error> {
 /// Loads the programs that a recording with `options` starts with.
 pub fn first(options: &Options) -> Result<Object, Error> {
     thread::scope(|scope| {
-        let large_maps = scope.spawn(|| large_maps::create(options));
+        let large_maps = host::meanwhile(scope, || large_maps::create(options));
         let mut object = open(options, options.runtimes)?;
         keep_only(&mut object, |name| !ALLOCATOR_PROBES.contains(&name));
         prepare(&mut object)?;
-        share(&mut object, &large_maps.join().expect("making maps does not panic")?)?;
+        share(&mut object, &large_maps()?)?;
         let began = Instant::now();
         load(object).inspect(|_| tracing::debug!("µs to verify: {}", began.elapsed().as_micros()))
     })

@@ -107,6 +107,15 @@ fn bpf_needs_only_two_capabilities() {
 }
 
 #[test]
+fn a_running_process_is_recorded_where_no_thread_can_be_started() {
+    let scratch = open_folder();
+    let target =
+        scratch.start(&format!("{AS_NOBODY} sh -c 'echo ready; exec ./shapes plain 600000'"));
+    let user = format!("{AS_NOBODY} prlimit --nproc=1");
+    record_as(&user, &scratch, &format!("-d 2 -p {}", target.pid())).0.assert_chain("spin", PLAIN);
+}
+
+#[test]
 fn under_sudo_the_command_and_the_files_are_the_callers() {
     let scratch = open_folder();
     let command = "sh -c 'id -u; id -G; echo $USER; ./shapes plain 200'";
