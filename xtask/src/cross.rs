@@ -83,8 +83,6 @@ pub fn build(arch: Arch, goal: Goal) -> Result<Vec<Built>> {
     if let Goal::Release = goal {
         copies.push("release");
     } else {
-        // It would take minutes for each test's executable.
-        cargo.args(["--config", "profile.release.lto = false"]);
         for name in own_crates()? {
             let level = format!("opt-level = {}", u8::from(OPTIMIZED.contains(&name.as_str())));
             for setting in CHECKED.iter().chain([&level.as_str()]) {
