@@ -77,7 +77,9 @@ impl<'a> Dwarf<'a> {
         if address.0 == u64::MAX {
             return Vec::new();
         }
-        let find = |context| self.try_scopes(context, address.0).ok().filter(|it| !it.is_empty());
+        // A unit that claims the address and has no scope there, as for a signal's trampoline, is
+        // believed. Asking all the others takes 30 MB in the C library.
+        let find = |context| self.try_scopes(context, address.0);
         let found = self.units.one_at(address.0).and_then(find).or_else(|| find(self.whole()?));
         let mut scopes = found.unwrap_or_default();
         // An inlined call without a name tells nothing, and its line is not its caller's.
@@ -127,15 +129,16 @@ impl<'a> Dwarf<'a> {
         whole.ok()
     }
 
+    /// There are none if the DWARF is damaged, or describes some other code.
     fn try_scopes<'c>(
         &self,
         context: &'c Context<Reader<'a>>,
         address: u64,
-    ) -> gimli::Result<Vec<Scope<'a, 'c>>> {
+    ) -> Option<Vec<Scope<'a, 'c>>> {
         let mut lookup = context.find_frames(address);
         let mut frames = loop {
             match lookup {
-                LookupResult::Output(frames) => break frames?,
+                LookupResult::Output(frames) => break frames.ok()?,
                 LookupResult::Load { load, continuation } => {
                     lookup = continuation.resume(self.split_unit(&load).map(Arc::new));
                 }
@@ -143,7 +146,7 @@ impl<'a> Dwarf<'a> {
         };
         let (mut scopes, mut function) = (Vec::new(), None);
         let unit = context.find_dwarf_and_unit(address).skip_all_loads();
-        while let Some(frame) = frames.next()? {
+        while let Some(frame) = frames.next().ok()? {
             function = frame.dw_die_offset;
             let location = frame.location.as_ref();
             let definition =
@@ -158,10 +161,8 @@ impl<'a> Dwarf<'a> {
                 line: location.and_then(|location| location.line).filter(|&line| line > 0),
             });
         }
-        if unit.zip(function).is_some_and(|(unit, function)| was_discarded(unit, function)) {
-            scopes.clear();
-        }
-        Ok(scopes)
+        let is_stray = unit.zip(function).is_some_and(|(unit, at)| was_discarded(unit, at));
+        (!is_stray).then_some(scopes)
     }
 
     fn split_unit(&self, load: &SplitDwarfLoad<Reader<'a>>) -> Option<gimli::Dwarf<Reader<'a>>> {

@@ -84,7 +84,7 @@ mod tests {
         scratch.build(
             "for n in a b c d e f; do
                (seq -f 'struct s%g { int field; };' 2000
-                echo \"int $n(int x) { return x * 3; }\") >$n.c
+                echo \"int $n(int x) { return x * 3; } asm(\\\"bare_$n: nop\\\");\") >$n.c
              done
              gcc -g -O1 -fno-eliminate-unused-debug-types -shared -fPIC ?.c -o plain",
         );
@@ -101,6 +101,8 @@ mod tests {
                 assert!(expected.iter().all(|frames| frames[0].line == Some(2001)));
                 assert_eq!(batched.lookup_all(&addresses), expected);
             }
+            let bare = batched.find("bare_e").unwrap().0;
+            assert_eq!(batched.lookup_all(&[bare])[0][0].line, None);
             let size = singly.binary().elf.section_size(".debug_info").unwrap() as usize;
             let saved = singly.footprint().dwarf - batched.footprint().dwarf;
             assert!(saved.abs_diff(size / 2) < size / 20, "{saved} of {size}");
