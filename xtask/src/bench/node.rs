@@ -32,5 +32,5 @@ pub fn run(bench: &Bench) -> Result<()> {
         ROUNDS,
         &[("alone", &compile("")), ("--cpu-prof", &own), ("unspool", &recorded)],
     )?;
-    bench.script("grep -A9 'of stacks are complete' log | grep '% ' | grep -v function").run()
+    bench.script("grep -E 'of stacks are complete|% [a-z-]+: ' log").run()
 }
