@@ -4,6 +4,8 @@
 # Usage: deploy.sh systemd|podman FOLDER, where the folder holds shapes and gets the results.
 set -ex
 folder=$2 server=http://127.0.0.1:1
+# It keeps the kernel busy, so that some stacks surely have kernel frames.
+calls='/usr/bin/dd if=/dev/zero of=/dev/null bs=1'
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 install -D -m 711 "$folder/shapes" /usr/local/bin/shapes
 
@@ -21,10 +23,12 @@ with_systemd() {
     echo "UNSPOOL_ARGS=--otlp $server" | install -D -m 600 /dev/stdin /etc/unspool/agent.env
     mkdir -p /etc/systemd/system/unspool-agent.service.d
     # Nothing of a usual boot is wanted.
-    printf '%s\n' '[Unit]' DefaultDependencies=no Wants=shapes.service '[Service]' \
+    printf '%s\n' '[Unit]' DefaultDependencies=no Wants={shapes,calls}.service '[Service]' \
         StandardError=file:/agent.log >/etc/systemd/system/unspool-agent.service.d/lab.conf
     printf '%s\n' '[Unit]' DefaultDependencies=no '[Service]' User=nobody \
         'ExecStart=/usr/local/bin/shapes plain 600000' >/etc/systemd/system/shapes.service
+    printf '%s\n' '[Unit]' DefaultDependencies=no '[Service]' "ExecStart=$calls" \
+        >/etc/systemd/system/calls.service
     trap 'cat /agent.log' EXIT
     # It has to be process 1, so it gets a namespace.
     container=lab unshare --pid --fork --mount-proc /usr/lib/systemd/systemd \
@@ -39,6 +43,7 @@ with_podman() {
     mkdir /sys/fs/cgroup/shapes.service
     (echo 0 >/sys/fs/cgroup/shapes.service/cgroup.procs &&
         exec setpriv --reuid=nobody --regid=nogroup --clear-groups shapes plain 600000) &
+    $calls &
     # Podman has neither namespaces nor nodes. Its seccomp profile refuses perf events, as CRI-O's
     # does, and only an annotation lifts it.
     local unconfined='annotations: {seccomp.security.alpha.kubernetes.io/pod: unconfined}'
