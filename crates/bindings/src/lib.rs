@@ -73,12 +73,12 @@ impl ParseCallbacks for Header {
     fn add_derives(&self, item: &DeriveInfo<'_>) -> Vec<String> {
         let bytes = ["FromBytes", "IntoBytes", "Immutable", "KnownLayout"];
         let usual = ["Clone", "Copy", "Eq"];
-        let shown = ["Debug", "Hash", "PartialEq"]
+        let unless_by_hand = ["Debug", "Hash", "PartialEq"]
             .into_iter()
             .filter(|_| !self.by_hand.contains(&item.name));
         let own = usual
             .into_iter()
-            .chain(shown)
+            .chain(unless_by_hand)
             .chain(self.has_defaults.then_some("Default"))
             .map(String::from);
         own.chain(bytes.map(|name| format!("zerocopy::{name}"))).collect()

@@ -96,7 +96,7 @@ impl Stacks {
         lookup: impl Fn(CodeAddress) -> ProcessAddress,
     ) -> StackIndex {
         let mut frames = Vec::with_capacity(sample.user.frames.len() + sample.kernel.len());
-        // A `for` loop over nested iterators takes twice as long.
+        // Over nested iterators, this is faster than a `for` loop.
         sample.user.mixed().rev().for_each(|frame| {
             frames.push(match frame {
                 MixedFrame::Native(frame) => self.native_frame(sample, lookup(frame.address())),

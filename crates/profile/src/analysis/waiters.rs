@@ -22,7 +22,7 @@ const CALL_HANDLERS: &[&str] =
 /// Parts of the names of frames that tell one use of a futex from another. The first to match counts.
 const FUTEX_USES: &[(&str, &str)] = &[
     ("take_gil", "the GIL"),
-    // A JVM does all of its waiting on conditions.
+    // A JVM builds both of these on conditions.
     ("JVM_Sleep", "time to pass"),
     ("ObjectMonitor::enter", "a lock"),
     ("_join", "a thread's end"),
